@@ -1,0 +1,13 @@
+"""The error types."""
+
+
+class Error(Exception):
+    """Something that the caller gave cannot be used. The message says what, and what to change."""
+
+
+class EmulatorError(Error):
+    """The emulator met assembly that it cannot read, or whose result hardware leaves undefined."""
+
+
+class GraphError(Error):
+    """A kernel graph breaks one of its constraints, usually because a pass rewrote it wrongly."""
