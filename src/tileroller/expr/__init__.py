@@ -1,0 +1,38 @@
+"""Immutable symbolic expressions, simplified as they are built."""
+
+from tileroller.expr import algebra, text
+from tileroller.expr.algebra import apply, bitcast, ceil_div, convert, equal, maximum, minimum, select
+from tileroller.expr.indices import assume, partition, terms, total
+from tileroller.expr.node import FALSE, ONE, TRUE, ZERO, Expr, Operand, Stage, as_expr, const, node, variable
+from tileroller.expr.traversal import evaluate, subexpressions, substitute
+
+__all__ = [
+    "FALSE",
+    "ONE",
+    "TRUE",
+    "ZERO",
+    "Expr",
+    "Operand",
+    "Stage",
+    "algebra",
+    "apply",
+    "as_expr",
+    "assume",
+    "bitcast",
+    "ceil_div",
+    "const",
+    "convert",
+    "equal",
+    "evaluate",
+    "maximum",
+    "minimum",
+    "node",
+    "partition",
+    "select",
+    "subexpressions",
+    "substitute",
+    "terms",
+    "text",
+    "total",
+    "variable",
+]

@@ -1,0 +1,181 @@
+"""The expression node. Nodes are interned, so equal expressions are one object."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tileroller import expr as _package
+from tileroller.expr.semantics import typed
+from tileroller.numerics.types import DType, boolean, index
+
+UNBOUNDED = 2**62
+
+
+class Stage(IntEnum):
+    """How early a value is known, and how widely it is shared."""
+
+    CONSTANT = 0
+    LAUNCH = 1  # the host can work it out
+    UNIFORM = 2  # the same in all lanes of a wave
+    LANE = 3
+
+
+class Expr:
+    """`op` applied to `args`. Build them with operators and the functions of `algebra`, which simplify.
+
+    An index also carries its range `lo..hi` and a number that it is a `multiple` of (0 for the constant 0).
+    `value` is a constant's number, a variable's name, or a sum's coefficients followed by its constant.
+    """
+
+    __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "multiple", "op", "rank", "stage", "value", "variables")
+    __match_args__ = ("op", "args")
+    op: str
+    args: tuple[Expr, ...]
+    dtype: DType
+    value: Any
+    lo: int
+    hi: int
+    multiple: int
+    stage: Stage
+    variables: frozenset[Expr]
+    rank: int  # orders operands the same way in every process
+
+    def __add__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("div", self, other)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("floordiv", self, other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("mod", self, other)
+
+    def __and__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("shr", self, other)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("le", other, self)
+
+    def __neg__(self) -> Expr:
+        return _package.algebra.apply("neg", self)
+
+    def __invert__(self) -> Expr:
+        return _package.algebra.apply("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} has no truth value until the kernel runs; use select()")
+
+    def __int__(self) -> int:
+        if self.op != "const":
+            raise TypeError(f"{self} is not a constant")
+        return int(self.value)
+
+    def __repr__(self) -> str:
+        return _package.text.show(self)
+
+
+Operand = Expr | int | float
+
+_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_NO_VARIABLES: frozenset[Expr] = frozenset()
+
+
+def node(
+    op: str,
+    args: tuple[Expr, ...],
+    dtype: DType,
+    value: Hashable = None,
+    lo: int = -UNBOUNDED,
+    hi: int = UNBOUNDED,
+    multiple: int = 1,
+    stage: Stage | None = None,
+) -> Expr:
+    """The node with exactly these parts, unsimplified. Its stage is its latest argument's unless given."""
+    label = value.hex() if isinstance(value, float) else value  # tells -0.0 from 0.0, and finds NaN again
+    key = (op, args, dtype, label, lo, hi, multiple, stage)
+    found = _interned.get(key)
+    if found is not None:
+        return found
+    new = Expr()
+    new.op, new.args, new.dtype, new.value, new.lo, new.hi, new.multiple = op, args, dtype, value, lo, hi, multiple
+    latest, variables, rank = Stage.CONSTANT, _NO_VARIABLES, zlib.crc32(f"{op}{label}".encode())
+    for arg in args:
+        if arg.stage > latest:
+            latest = arg.stage
+        if not arg.variables <= variables:
+            variables = variables | arg.variables if variables else arg.variables
+        rank = (rank * 1000003 + arg.rank) & 0xFFFFFFFFFFFFFFF
+    new.stage, new.rank = latest if stage is None else stage, rank
+    new.variables = frozenset((new,)) if op == "var" else variables
+    _interned[key] = new
+    return new
+
+
+def const(value: Any, dtype: DType = index) -> Expr:
+    if dtype is index:
+        value = int(value)
+        return node("const", (), index, value, value, value, abs(value))
+    with np.errstate(all="ignore"):
+        rounded = typed(value, dtype)
+    return node("const", (), dtype, float(rounded) if dtype.is_float else int(rounded))
+
+
+def variable(
+    name: Hashable, dtype: DType = index, stage: Stage = Stage.LANE, lo: int = 0, hi: int = 2**31 - 1, multiple: int = 1
+) -> Expr:
+    """A named value. The range and `multiple` are promises about an index; other types have none."""
+    if dtype is not index:
+        return node("var", (), dtype, name, stage=stage)
+    return node("var", (), index, name, lo, hi, multiple, stage)
+
+
+def as_expr(value: Operand, dtype: DType = index) -> Expr:
+    return value if isinstance(value, Expr) else const(value, dtype)
+
+
+ZERO, ONE = const(0), const(1)
+TRUE, FALSE = const(True, boolean), const(False, boolean)

@@ -1,0 +1,63 @@
+"""Walks over a whole expression. Each visits a shared subexpression once."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tileroller.expr.algebra import rebuild
+from tileroller.expr.node import Expr
+from tileroller.expr.semantics import compute, typed
+
+
+def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node under `roots`, arguments before their users."""
+    seen: dict[Expr, None] = {}
+
+    def visit(x: Expr) -> None:
+        if x not in seen:
+            for arg in x.args:
+                visit(arg)
+            seen[x] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    """`root` with variables replaced, all at once, and simplified."""
+    done: dict[Expr, Expr] = {}
+    replaced = values.keys()
+
+    def visit(x: Expr) -> Expr:
+        new = done.get(x)
+        if new is None:
+            if replaced.isdisjoint(x.variables):
+                return x
+            new = done[x] = values[x] if x.op == "var" else rebuild(x, tuple([visit(arg) for arg in x.args]))
+        return new
+
+    return visit(root)
+
+
+def evaluate(root: Expr, values: Mapping[Any, Any]) -> Any:
+    """The value of `root`, given each variable's by name. Arrays broadcast."""
+    done: dict[Expr, Any] = {}
+
+    def visit(x: Expr) -> Any:
+        if x not in done:
+            args = [visit(arg) for arg in x.args]
+            match x.op:
+                case "const":
+                    done[x] = typed(x.value, x.dtype)
+                case "var":
+                    done[x] = values[x.value]
+                case "sum":
+                    done[x] = sum((arg * c for arg, c in zip(args, x.value, strict=False)), x.value[-1])
+                case _:
+                    done[x] = compute(x.op, x.dtype, args)
+        return done[x]
+
+    with np.errstate(all="ignore"):
+        return visit(root)

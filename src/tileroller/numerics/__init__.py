@@ -1,0 +1,1 @@
+"""Element types and reference arithmetic on the host."""

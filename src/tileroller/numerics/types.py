@@ -1,0 +1,77 @@
+"""Element types."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from tileroller.errors import Error
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. There is one object for each, so `is` compares them."""
+
+    name: str
+    bits: int
+    kind: Literal["float", "signed", "unsigned", "bool", "index"]
+    numpy: np.dtype[Any]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return "boolean" if self.kind == "bool" else self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
+
+
+f64 = DType("f64", 64, "float", np.dtype(np.float64))
+f32 = DType("f32", 32, "float", np.dtype(np.float32))
+f16 = DType("f16", 16, "float", np.dtype(np.float16))
+bf16 = DType("bf16", 16, "float", np.dtype(ml_dtypes.bfloat16))
+i32 = DType("i32", 32, "signed", np.dtype(np.int32))
+u32 = DType("u32", 32, "unsigned", np.dtype(np.uint32))
+
+# These occur inside kernels only.
+i64 = DType("i64", 64, "signed", np.dtype(np.int64))
+boolean = DType("bool", 8, "bool", np.dtype(np.bool_))
+index = DType("index", 64, "index", np.dtype(np.int64))  # never overflows: its range picks 32 or 64 bits
+
+ELEMENT_TYPES = (f64, f32, f16, bf16, i32, u32)
+_BY_NAME = {name: dtype for dtype in ELEMENT_TYPES for name in (dtype.name, dtype.numpy.name)}
+
+
+def as_dtype(given: object) -> DType:
+    """The element type meant by one of ours, NumPy's or PyTorch's, or by its name."""
+    name = given.__name__ if isinstance(given, type) else str(given)
+    if dtype := _BY_NAME.get(name.lower().removeprefix("torch.")):
+        return dtype
+    raise Error(f"unknown element type {name}; use one of {', '.join(t.name for t in ELEMENT_TYPES)}")
+
+
+def wider(a: DType, b: DType) -> DType:
+    """The type of a result that combines an `a` with a `b`."""
+    if a is b or b is boolean:
+        return a
+    if a is boolean:
+        return b
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.bits != b.bits:
+        return a if a.bits > b.bits else b
+    return f32 if a.is_float else i32
+
+
+def working_type(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in."""
+    if dtype.bits >= 32 or dtype is boolean:
+        return dtype
+    return f32 if dtype.is_float else i32
