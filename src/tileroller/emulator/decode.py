@@ -1,0 +1,81 @@
+"""From a line of code to an instruction, and from the kernel's lines to straight-line blocks."""
+
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+from tileroller.emulator import control, global_access, lanes, lds_access, matrix, packed, scalar, vector
+from tileroller.emulator.descriptor import Descriptor
+from tileroller.emulator.hazards import History, Step, check_hazards
+from tileroller.emulator.instruction import Flow, Instruction, Mode, Objection
+from tileroller.emulator.registers import lowest, name_of
+from tileroller.emulator.source import Source
+from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.targets import Target
+from tileroller.errors import EmulatorError
+
+
+@cache
+def decoders(target: Target) -> dict[str, Decoder]:
+    return (
+        control.decoders()
+        | scalar.decoders()
+        | vector.decoders(target)
+        | packed.decoders()
+        | lanes.decoders()
+        | matrix.decoders(target)
+        | lds_access.decoders()
+        | global_access.decoders()
+    )
+
+
+@lru_cache(maxsize=1 << 15)  # lines repeat within a kernel and between kernels
+def decode(text: str, mode: Mode) -> Instruction:
+    mnemonic, *rest = text.split(None, 1)
+    decoder = decoders(mode.target).get(mnemonic)
+    if decoder is None:
+        raise Objection(f"unknown opcode {mnemonic}")
+    return decoder(Statement(mnemonic, "".join(rest), mode))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Code that is left only after its last instruction."""
+
+    steps: list[Step]
+    following: int
+    checked: dict[History, History] = field(default_factory=dict)
+
+
+class Code:
+    def __init__(self, source: Source, descriptor: Descriptor) -> None:
+        self.source = source
+        self._steps: list[Step] = []
+        self._blocks: dict[int, Block] = {}
+        forbidden = ~descriptor.registers
+        for line, text in source.code:
+            try:
+                instruction = decode(text, descriptor.mode)
+                if beyond := instruction.touches & forbidden:
+                    raise Objection(f"{name_of(lowest(beyond))} is beyond the descriptor's register counts")
+                if instruction.label and instruction.label not in source.labels:
+                    raise Objection(f"there is no label {instruction.label}")
+            except Objection as objection:
+                raise EmulatorError(f"{source.quote(line)}: {objection}") from None
+            self._steps.append((line, instruction))
+        if not self._steps:
+            raise EmulatorError(f"the kernel {source.name} has no instructions")
+
+    def enter(self, start: int, history: History) -> tuple[Block, History]:
+        """The block at `start` and the history after it. Wait states are checked once for each way into a block."""
+        block = self._blocks.get(start) or self._cut_block(start)
+        after = block.checked.get(history)
+        if after is None:
+            after = block.checked[history] = check_hazards(history, block.steps, self.source.target)
+        return block, after
+
+    def _cut_block(self, start: int) -> Block:
+        for index in range(start, len(self._steps)):
+            if self._steps[index][1].flow is not Flow.NEXT:
+                block = self._blocks[start] = Block(self._steps[start : index + 1], index + 1)
+                return block
+        raise Objection("execution runs past the last instruction", self._steps[-1][0])

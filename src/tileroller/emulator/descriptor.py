@@ -1,0 +1,143 @@
+"""What a kernel asks of the hardware, from its descriptor and metadata."""
+
+from dataclasses import dataclass
+from math import prod
+
+from tileroller.emulator.instruction import Mode, Objection
+from tileroller.emulator.registers import EXEC_SET, FIRST_AGPR, M0_SET, SCC_SET, VCC_SET, scalars, span
+from tileroller.emulator.source import Source
+from tileroller.emulator.statement import integer
+from tileroller.errors import EmulatorError
+
+# User SGPRs in the order in which hardware loads them, with their widths.
+_USER_SGPRS = {"dispatch_ptr": 2, "queue_ptr": 2, "kernarg_segment_ptr": 2, "dispatch_id": 2, "private_segment_size": 1}
+
+# Fields that are emulated at one value only.
+_FIXED = {
+    "float_round_mode_32": 0,
+    "float_round_mode_16_64": 0,
+    "dx10_clamp": 1,
+    "ieee_mode": 1,
+    "fp16_overflow": 0,
+    "tg_split": 0,
+    "private_segment_fixed_size": 0,
+    "uses_dynamic_stack": 0,
+    "enable_private_segment": 0,
+    "system_sgpr_workgroup_info": 0,
+    "exception_fp_ieee_invalid_op": 0,
+    "exception_fp_denorm_src": 0,
+    "exception_fp_ieee_div_zero": 0,
+    "exception_fp_ieee_overflow": 0,
+    "exception_fp_ieee_underflow": 0,
+    "exception_fp_ieee_inexact": 0,
+    "exception_int_div_zero": 0,
+}
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    mode: Mode
+    registers: int  # the set that the kernel may name
+    agprs: int
+    lds_bytes: int
+    kernarg_bytes: int
+    kernarg_sgpr: int | None
+    preloaded: dict[int, int]  # SGPR to dword of the arguments
+    workgroup_id_sgprs: dict[int, int]  # SGPR to axis
+    workitem_axes: int
+    workgroup_shape: tuple[int, int, int]
+
+
+class _Fields:
+    """The descriptor's fields. Each is taken once, so that those left over are the unknown ones."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.left = dict(source.descriptor)
+
+    def take(self, name: str, default: int | None, low: int, high: int) -> int:
+        if name not in self.left:
+            if default is None:
+                raise EmulatorError(f"the descriptor lacks .amdhsa_{name}")
+            return default
+        line, text = self.left.pop(name)
+        if text == f".amdgcn.{name}":  # the assembler's own count of the registers in use
+            return high
+        try:
+            value = integer(text)
+        except Objection as objection:
+            raise EmulatorError(f"{self.source.quote(line)}: {objection}") from None
+        if not low <= value <= high:
+            allowed = f"from {low} to {high}" if low < high else f"{low}, as nothing else is emulated"
+            raise EmulatorError(f"{self.source.quote(line)}: the value must be {allowed}")
+        return value
+
+
+def read_descriptor(source: Source) -> Descriptor:
+    fields, target = _Fields(source), source.target
+    for name, value in _FIXED.items():
+        fields.take(name, value, value, value)
+    fields.take("reserve_xnack_mask", 0, 0, 1)  # only adds SGPRs that no emulated instruction can name
+
+    vector_registers = fields.take("next_free_vgpr", None, 0, target.vector_registers)
+    accum_offset = fields.take("accum_offset", None, 4, FIRST_AGPR)
+    if accum_offset % 4 or accum_offset > max(vector_registers, 1) + 3:
+        raise EmulatorError(f".amdhsa_accum_offset {accum_offset} must be a multiple of 4 within the vector registers")
+    agprs = min(max(vector_registers - accum_offset, 0), FIRST_AGPR)
+    registers = span(0, min(vector_registers, accum_offset)) | span(FIRST_AGPR, agprs) | M0_SET | EXEC_SET | SCC_SET
+    registers |= scalars(0, fields.take("next_free_sgpr", None, 0, target.sgprs))
+    registers |= VCC_SET * fields.take("reserve_vcc", 1, 0, 1)
+
+    sgpr, kernarg_sgpr = 0, None
+    for name, width in _USER_SGPRS.items():
+        if fields.take(f"user_sgpr_{name}", 0, 0, 1):
+            kernarg_sgpr = sgpr if name == "kernarg_segment_ptr" else kernarg_sgpr
+            sgpr += width
+    length = fields.take("user_sgpr_kernarg_preload_length", 0, 0, 16 - sgpr)
+    offset = fields.take("user_sgpr_kernarg_preload_offset", 0, 0, 511)
+    preloaded = {sgpr + n: offset + n for n in range(length)}
+    sgpr = fields.take("user_sgpr_count", sgpr + length, sgpr + length, 16)
+    axes = [axis for axis in range(3) if fields.take(f"system_sgpr_workgroup_id_{'xyz'[axis]}", int(axis == 0), 0, 1)]
+
+    stated_bytes = _stated(source, ".kernarg_segment_size")
+    descriptor = Descriptor(
+        mode=Mode(
+            target, fields.take("float_denorm_mode_32", 0, 0, 3), fields.take("float_denorm_mode_16_64", 3, 0, 3)
+        ),
+        registers=registers,
+        agprs=agprs,
+        lds_bytes=fields.take("group_segment_fixed_size", 0, 0, target.lds_bytes),
+        kernarg_bytes=fields.take("kernarg_size", 0, 0, 1 << 20) or stated_bytes,  # zero means "not given"
+        kernarg_sgpr=kernarg_sgpr,
+        preloaded=preloaded,
+        workgroup_id_sgprs=dict(enumerate(axes, sgpr)),
+        workitem_axes=fields.take("system_vgpr_workitem_id", 0, 0, 2) + 1,
+        workgroup_shape=_workgroup_shape(source),
+    )
+    for line, _ in fields.left.values():
+        raise EmulatorError(f"{source.quote(line)}: {target.name} has no such descriptor field")
+    if preloaded and 4 * (offset + length) > descriptor.kernarg_bytes + 3:
+        raise EmulatorError("the descriptor preloads more arguments than the kernel has")
+    for key, value in (
+        (".kernarg_segment_size", descriptor.kernarg_bytes),
+        (".group_segment_fixed_size", descriptor.lds_bytes),
+        (".wavefront_size", 64),
+    ):
+        if _stated(source, key) != value:
+            raise EmulatorError(f"the metadata has {key} {source.metadata[key]}, but the descriptor implies {value}")
+    return descriptor
+
+
+def _stated(source: Source, key: str) -> int:
+    value = source.metadata.get(key)
+    if not isinstance(value, int) or value < 0:
+        raise EmulatorError(f"the metadata needs a whole number for {key}")
+    return value
+
+
+def _workgroup_shape(source: Source) -> tuple[int, int, int]:
+    most = _stated(source, ".max_flat_workgroup_size")
+    match shape := source.metadata.get(".reqd_workgroup_size", [most, 1, 1]):
+        case [int(x), int(y), int(z)] if min(x, y, z) > 0 and prod((x, y, z)) <= most <= 1024:
+            return x, y, z
+    raise EmulatorError(f"the workgroup size {shape} must be within .max_flat_workgroup_size {most}, at most 1024")

@@ -1,0 +1,196 @@
+"""The instructions that reach global memory: scalar loads, global_ and buffer_."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tileroller.emulator.addressing import Locator, buffer_locator, global_locator
+from tileroller.emulator.instruction import Flow, Instruction, Objection, Unit
+from tileroller.emulator.registers import EXEC_SET, LANE, LANES, M0, M0_SET, Array
+from tileroller.emulator.scalar import signed
+from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.targets import Feature
+from tileroller.emulator.transfer import Transfer
+from tileroller.emulator.visibility import Finish, Path
+from tileroller.emulator.wave import Wave
+
+_DWORDS = {"dword": Transfer(4), **{f"dwordx{n}": Transfer(4 * n) for n in (2, 3, 4)}}
+_LOADS = _DWORDS | {
+    "ubyte": Transfer(1),
+    "sbyte": Transfer(1, signed=True),
+    "ushort": Transfer(2),
+    "sshort": Transfer(2, signed=True),
+    **{
+        f"{name}_{form}": Transfer(size, name == "sbyte", half)
+        for name, size in (("ubyte", 1), ("sbyte", 1), ("short", 2))
+        for half, form in enumerate(("d16", "d16_hi"))
+    },
+}
+_STORES = _DWORDS | {
+    "byte": Transfer(1),
+    "short": Transfer(2),
+    "byte_d16_hi": Transfer(1, half=1),
+    "short_d16_hi": Transfer(2, half=1),
+}
+# From the data registers, then the old value, to the new value.
+_ATOMICS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": lambda data, old: old - data,
+    "inc": lambda limit, old: 0 if old >= limit else old + 1,
+    "dec": lambda limit, old: limit if old == 0 or old > limit else old - 1,
+    "swap": lambda data, old: data,
+    "cmpswap": lambda data, expected, old: data if old == expected else old,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "umin": min,
+    "umax": max,
+    "smin": lambda data, old: min(signed(data, 32), signed(old, 32)),
+    "smax": lambda data, old: max(signed(data, 32), signed(old, 32)),
+}
+
+
+def _scalar_load(count: int, statement: Statement) -> Instruction:
+    statement.expect(3)
+    result, base = statement.result(0, "s", count), statement.source(1, "s", 2).first
+    if result.registers & (M0_SET | EXEC_SET):
+        raise Objection(f"a scalar load cannot write {result.text}")
+    index, limit = statement.source(2, "sc"), 1 << 20
+    from_register = index.file == "s"
+    offset = (
+        statement.number("offset", -limit, limit - 1) if from_register else statement.immediate(2, -limit, limit - 1)
+    )
+
+    def run(wave: Wave) -> None:
+        address = wave.pair(base) + offset + (wave.s[index.first] if from_register else 0)
+        data, _ = wave.port.load(np.array([signed(address % 2**64, 64)]), 4 * count, Path.SCALAR)
+        wave.s[result.first : result.first + count] = data.view(np.uint32)[0].tolist()
+        wave.issue(wave.scalar_loads, result.registers)
+
+    return statement.finish(Unit.SMEM, run)
+
+
+def _coherent(statement: Statement) -> bool:
+    """Claims the cache modifiers. Of them only sc1 changes what another workgroup can see."""
+    statement.flag("sc0")
+    statement.flag("nt")
+    return statement.flag("sc1")
+
+
+def _locator(statement: Statement, buffer: bool, at: int, size: int) -> tuple[Locator, int]:
+    """The addressing operands start at index `at`, and end with the last operand. Also returns the offset."""
+    offset = statement.number("offset", 0 if buffer else -4096, 4095)
+    if buffer:
+        return buffer_locator(statement, at, size, offset), offset
+    return global_locator(statement, at, len(statement.operands) - 1, size, offset), offset
+
+
+def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | None]:
+    pieces = locate(wave)
+    data, finish = wave.port.load(pieces.addresses, pieces.size, path)
+    return pieces.spread(data), finish
+
+
+def _load(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
+    statement.split()
+    if buffer and statement.flag("lds"):
+        return _load_to_lds(buffer, transfer, statement)
+    statement.expect(3 + buffer)
+    result = statement.result(0, "va", transfer.registers)
+    locate, _ = _locator(statement, buffer, 1, transfer.size)
+    path = Path.COHERENT if _coherent(statement) else Path.VECTOR
+
+    def run(wave: Wave) -> None:
+        data, finish = _fetch(wave, locate, path)
+        wave.write(result.first, transfer.to_registers(data))
+        wave.issue(wave.vector_memory, result.registers, finish)
+
+    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD if path is Path.COHERENT else Flow.NEXT)
+
+
+def _load_to_lds(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
+    if transfer.size == 8 or transfer.half is not None:
+        raise Objection(f"{statement.mnemonic} cannot load into LDS")
+    statement.require(Feature.WIDE_DIRECT_LOADS if transfer.size > 4 else None)
+    statement.expect(2 + buffer)
+    statement.reads |= M0_SET
+    locate, offset = _locator(statement, buffer, 0, transfer.size)
+    path = Path.COHERENT if _coherent(statement) else Path.VECTOR
+    places = (LANE * (16 if transfer.size > 4 else 4)).astype(np.uint32)
+
+    def run(wave: Wave) -> None:
+        data, _ = _fetch(wave, locate, path)
+        if transfer.size < 4:
+            data = transfer.to_registers(data).reshape(LANES, 1).view(np.uint8)
+        wave.lds.issue(wave, 0, direct=True)
+        wave.lds.write(wave, places, wave.s[M0] + offset, data, direct=True)
+
+    return statement.finish(Unit.VMEM, run)
+
+
+def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
+    statement.expect(3 + buffer)
+    data = statement.source(0 if buffer else 1, "va", transfer.registers)
+    locate, _ = _locator(statement, buffer, 1 if buffer else 0, transfer.size)
+    coherent = _coherent(statement)
+
+    def run(wave: Wave) -> None:
+        pieces = locate(wave)
+        stored = pieces.select(transfer.from_registers(wave.v, data.first))
+        wave.issue(wave.vector_memory, 0, wave.port.store(pieces.addresses, stored, wave.line, coherent=coherent))
+
+    wide_data = data.registers if transfer.size > 8 else 0
+    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD if coherent else Flow.NEXT, wide_store_data=wide_data)
+
+
+def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
+    statement.split()
+    returns = statement.flag("sc0")
+    _coherent(statement)  # an atomic is coherent across the device in any case
+    statement.expect(4 if buffer else 3 + returns)
+    data = statement.source(0 if buffer else 1 + returns, "va", 2 if name == "cmpswap" else 1)
+    locate, _ = _locator(statement, buffer, 1 if buffer else int(returns), 4)
+    result = statement.result(0, data.file).first if returns and not buffer else data.first
+    written = statement.writes = returns << result
+
+    def run(wave: Wave) -> None:
+        pieces = locate(wave)
+        lanes = LANE if pieces.chosen is None else np.flatnonzero(pieces.chosen)
+        old, finishes = np.zeros((1, LANES), np.uint32), []
+        for lane, address in zip(lanes.tolist(), pieces.addresses.tolist(), strict=True):
+            update = partial(_ATOMICS[name], *wave.v[data.first : data.first + data.count, lane].tolist())
+            old[0, lane], finish = wave.port.atomic(address, update, wave.line, returns=returns)
+            finishes.append(finish)
+        if returns:
+            wave.write(result, old)
+        wave.issue(wave.vector_memory, written, lambda: [finish() for finish in finishes])
+
+    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD)
+
+
+def _write_back(statement: Statement) -> Instruction:
+    statement.expect(0)
+    device_wide = _coherent(statement)
+    return statement.finish(
+        Unit.VMEM, lambda wave: wave.issue(wave.vector_memory, 0, wave.port.write_back() if device_wide else None)
+    )
+
+
+def _invalidate(statement: Statement) -> Instruction:
+    statement.expect(0)
+    device_wide = _coherent(statement)
+    # LLVM does not count this instruction in vmcnt, and code that does not either is right both ways.
+    return statement.finish(Unit.VMEM, lambda wave: wave.port.invalidate() if device_wide else None)
+
+
+def decoders() -> dict[str, Decoder]:
+    table: dict[str, Decoder] = {"buffer_wbl2": _write_back, "buffer_inv": _invalidate}
+    table |= {"s_load_dword" + f"x{count}" * (count > 1): partial(_scalar_load, count) for count in (1, 2, 4, 8, 16)}
+    table |= {f"global_load_lds_{name}": partial(_load_to_lds, False, load) for name, load in _LOADS.items()}
+    for family, buffer in (("global", False), ("buffer", True)):
+        table |= {f"{family}_load_{name}": partial(_load, buffer, transfer) for name, transfer in _LOADS.items()}
+        table |= {f"{family}_store_{name}": partial(_store, buffer, transfer) for name, transfer in _STORES.items()}
+        table |= {f"{family}_atomic_{name}": partial(_atomic, buffer, name) for name in _ATOMICS}
+    return table

@@ -1,0 +1,98 @@
+"""A decoded instruction: what it does, and what the checks need to know about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from tileroller.emulator.targets import Target
+
+if TYPE_CHECKING:
+    from tileroller.emulator.wave import Wave
+
+
+class Objection(Exception):
+    """A fault, raised where it is found. The caller that knows the line and the wave makes it an EmulatorError."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Unit(Enum):
+    CONTROL = auto()
+    SALU = auto()
+    SMEM = auto()
+    VALU = auto()
+    MATRIX = auto()
+    LDS = auto()
+    VMEM = auto()
+
+
+class Flow(Enum):
+    NEXT = auto()
+    BRANCH = auto()  # taken when `run` returns true
+    YIELD = auto()  # a place where the order of workgroups matters
+    BARRIER = auto()
+    END = auto()
+
+
+class Trait(Enum):
+    """What sets an instruction apart from its unit in the rules for wait states."""
+
+    NONE = auto()
+    TRANSCENDENTAL = auto()
+    READ_LANE = auto()
+    WRITE_LANE = auto()
+    PERMLANE = auto()
+    DIV_FMAS = auto()
+    FMA_F64 = auto()
+
+
+class Pipe(Enum):
+    """The matrix pipelines: inputs narrower than f32, f32, and f64."""
+
+    XDL = auto()
+    SGEMM = auto()
+    DGEMM = auto()
+
+
+@dataclass(frozen=True)
+class MatrixUse:
+    pipe: Pipe
+    passes: int
+    factors: int  # registers of A, B and the scales
+    accumulator: int  # registers of C
+
+
+@dataclass(frozen=True)
+class Mode:
+    """All that decoding depends on besides the text. Denormal modes are the descriptor's two-bit fields."""
+
+    target: Target
+    denormals_32: int
+    denormals_16_64: int
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """Shared between lines and programs, so never changed. It is not frozen, as that triples the cost of making one."""
+
+    unit: Unit
+    run: Callable[[Wave], object]
+    reads: int
+    writes: int
+    touches: int
+    needs: int  # the reads that must hold a value; `run` checks the rest lane by lane
+    defines: int  # the writes that give a value to every active lane
+    ignores_exec: bool = False
+    flow: Flow = Flow.NEXT
+    label: str = ""
+    wait_states: int = 1
+    trait: Trait = Trait.NONE
+    writes_part: bool = False  # the result goes through the destination selector
+    lane_select: int = 0
+    wide_store_data: int = 0
+    matrix: MatrixUse | None = None

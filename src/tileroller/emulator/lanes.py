@@ -1,0 +1,100 @@
+"""The vector ALU's moves between lanes and between register files."""
+
+from functools import partial
+
+from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
+from tileroller.emulator.registers import ALL_LANES, EXEC, LANE, LANES, M0, VECTOR_SET, lowest
+from tileroller.emulator.scalar import scalar_reader
+from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.targets import Feature
+from tileroller.emulator.vector_operands import check_scalar_sources, reader, writer
+from tileroller.emulator.wave import Wave
+
+
+def _accumulator_move(result_files: str, source_files: str, statement: Statement) -> Instruction:
+    statement.expect(2)
+    write, source = writer(statement.result(0, result_files), "u32"), statement.source(1, source_files)
+    check_scalar_sources([(source, "u32")], literal_allowed=False)
+    read = reader(source, "u32")
+    return statement.finish(Unit.VALU, lambda wave: write(wave, read(wave)))
+
+
+def _read_lane(selected: bool, statement: Statement) -> Instruction:
+    statement.expect(2 + selected)
+    result, source = statement.result(0, "s"), statement.source(1, "v")
+    if result.first == M0:
+        raise Objection(f"{statement.mnemonic} cannot write m0")
+    select = statement.source(2, "sc") if selected else None
+    check_scalar_sources([(select, "u32")] if select else [], literal_allowed=False)
+    read_select = scalar_reader(select, "u32") if select else lambda wave: max(lowest(wave.exec), 0)
+
+    def run(wave: Wave) -> None:
+        lane = read_select(wave) % LANES
+        wave.require(source.registers, 1 << lane)
+        wave.s[result.first] = int(wave.v[source.first, lane])
+        if result.first >= EXEC:
+            wave.refresh_exec()
+
+    lane_select = select.registers if select else 0
+    return statement.finish(Unit.VALU, run, unchecked=VECTOR_SET, trait=Trait.READ_LANE, lane_select=lane_select)
+
+
+def _write_lane(statement: Statement) -> Instruction:
+    statement.expect(3)
+    result, value, select = statement.result(0, "v"), statement.source(1, "sc"), statement.source(2, "sc")
+    on_bus = [value] if select.text == "m0" else [value, select]
+    check_scalar_sources([(operand, "u32") for operand in on_bus], literal_allowed=False)
+    read_value, read_select = scalar_reader(value, "u32"), scalar_reader(select, "u32")
+
+    def run(wave: Wave) -> None:
+        lane = read_select(wave) % LANES
+        wave.v[result.first, lane] = read_value(wave)
+        wave.define(result.registers, 1 << lane)
+
+    return statement.finish(Unit.VALU, run, undefined=VECTOR_SET, trait=Trait.WRITE_LANE, lane_select=select.registers)
+
+
+def _swap_rows(row: int, statement: Statement) -> Instruction:
+    """Trades the odd rows of lanes in the first register for the even rows of the second."""
+    statement.require(Feature.PERMLANE_SWAP)
+    statement.expect(2)
+    first, second = statement.result(0, "v").first, statement.result(1, "v").first
+    statement.reads = statement.writes
+    odd = LANE[LANE & row != 0]
+    even = odd - row
+
+    def run(wave: Wave) -> None:
+        if wave.exec != ALL_LANES:
+            raise Objection("a lane swap is emulated only with every lane active")
+        wave.v[first, odd], wave.v[second, even] = wave.v[second, even], wave.v[first, odd]
+
+    return statement.finish(Unit.VALU, run, trait=Trait.PERMLANE)
+
+
+def _swap_registers(statement: Statement) -> Instruction:
+    statement.expect(2)
+    first, second = statement.result(0, "v").first, statement.result(1, "v").first
+    statement.reads = statement.writes
+
+    def run(wave: Wave) -> None:
+        old = wave.v[[first, second]]
+        wave.write(first, old[1:])
+        wave.write(second, old[:1])
+
+    return statement.finish(Unit.VALU, run)
+
+
+def decoders() -> dict[str, Decoder]:
+    table: dict[str, Decoder] = {
+        "v_accvgpr_mov_b32": partial(_accumulator_move, "a", "a"),
+        "v_readfirstlane_b32": partial(_read_lane, False),
+        "v_readlane_b32": partial(_read_lane, True),
+        "v_writelane_b32": _write_lane,
+        "v_swap_b32": _swap_registers,
+    }
+    for suffix in ("", "_b32"):
+        table[f"v_accvgpr_read{suffix}"] = partial(_accumulator_move, "v", "a")
+        table[f"v_accvgpr_write{suffix}"] = partial(_accumulator_move, "a", "vsc")
+    for suffix in ("", "_e32", "_e64"):
+        table |= {f"v_permlane{row}_swap_b32{suffix}": partial(_swap_rows, row) for row in (16, 32)}
+    return table

@@ -1,0 +1,168 @@
+"""A workgroup's LDS, and the races on it. A set of bytes is one Python integer."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tileroller.emulator.banks import extra_cycles
+from tileroller.emulator.instruction import Objection
+from tileroller.emulator.registers import ALL_LANES, LANES, Array, lowest, pack_flags, unpack_lanes
+from tileroller.emulator.targets import Target
+from tileroller.emulator.transfer import gather, scatter, windows
+from tileroller.emulator.wave import Wave
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The active lanes' addresses, counted from the lowest. Few patterns occur, so each is analysed once."""
+
+    lanes: Array
+    offsets: Array
+    extent: int
+    covered: int
+    common_bits: int  # the offsets ORed together, for alignment
+    repeats: bool
+    conflicts: int
+
+
+@lru_cache(maxsize=2048)
+def _pattern(target: Target, offsets_raw: bytes, active: int, size: int, writing: bool, phase: int) -> Pattern:
+    offsets, lanes = np.frombuffer(offsets_raw, np.int64), np.flatnonzero(unpack_lanes(active))
+    flags = np.zeros(offsets.max() + size, bool)
+    flags[offsets[:, None] + np.arange(size)] = True
+    covered = pack_flags(flags)
+    return Pattern(
+        lanes=lanes,
+        offsets=offsets,
+        extent=len(flags),
+        covered=covered,
+        common_bits=int(np.bitwise_or.reduce(offsets)),
+        repeats=covered.bit_count() < size * len(lanes),
+        conflicts=extra_cycles(target, lanes, offsets + phase, size, writing),
+    )
+
+
+@lru_cache(maxsize=2048)
+def _placed(
+    target: Target, addresses_raw: bytes, active: int, size: int, writing: bool, phase: int
+) -> tuple[Pattern, int]:
+    """The pattern of an address register, and its lowest address."""
+    # Signed, because the sum with the instruction's offset wraps.
+    addresses = np.frombuffer(addresses_raw, np.int32)[unpack_lanes(active)].astype(np.int64)
+    low, high = int(addresses.min()), int(addresses.max())
+    if high - low > target.lds_bytes:
+        raise Objection(f"LDS addresses from {low} to {high} are out of range")
+    return _pattern(target, (addresses - low).tobytes(), active, size, writing, (low + phase) % 4), low
+
+
+class Access(NamedTuple):
+    wave: int
+    line: int
+    writing: bool
+    pattern: Pattern
+    start: int
+
+    @property
+    def covered(self) -> int:
+        return self.pattern.covered << self.start
+
+
+class Lds:
+    def __init__(self, target: Target, size: int, waves: int) -> None:
+        self.target = target
+        self.conflicts = 0
+        self.changes = 0
+        self._data = np.zeros(size, np.uint8)
+        self._windows = {width: windows(self._data, width) for width in (1, 2, 4, 8, 12, 16)}
+        self._unwritten = (1 << size) - 1
+        # Accesses that no barrier has ordered yet, and the bytes that each wave reads and writes in them.
+        self._unordered: list[Access] = []
+        self._read = [0] * waves
+        self._written = [0] * waves
+        # Each wave's accesses that it has not waited for: DS instructions, then direct loads from memory.
+        self._open: list[tuple[deque[list[Access]], deque[list[Access]]]] = [(deque(), deque()) for _ in range(waves)]
+
+    def issue(self, wave: Wave, registers: int, *, direct: bool = False) -> None:
+        """Opens an instruction, to which the following reads and writes belong."""
+        queue = self._open[wave.index][direct]
+        queue.append([])
+        wave.issue(wave.vector_memory if direct else wave.lds_accesses, registers, queue.popleft)
+
+    def read(self, wave: Wave, addresses: Array, offset: int, size: int) -> Array:
+        """Bytes at [lane, byte]."""
+        if not wave.exec:
+            return np.zeros((LANES, size), np.uint8)
+        access, covered = self._admit(wave, addresses, offset, size, False, False)
+        if unwritten := covered & self._unwritten:
+            raise Objection(f"LDS byte {lowest(unwritten)} is read but was never written")
+        self._read[wave.index] |= covered
+        data = gather(self._windows[size][access.start :], access.pattern.offsets)
+        if wave.exec == ALL_LANES:
+            return data
+        spread = np.zeros((LANES, size), np.uint8)
+        spread[access.pattern.lanes] = data
+        return spread
+
+    def write(self, wave: Wave, addresses: Array, offset: int, data: Array, *, direct: bool = False) -> None:
+        if not wave.exec:
+            return
+        size = data.shape[1]
+        access, covered = self._admit(wave, addresses, offset, size, True, direct)
+        self._written[wave.index] |= covered
+        if self._unwritten:
+            self._unwritten ^= self._unwritten & covered
+        pattern, view = access.pattern, self._windows[size][access.start :]
+        data = data if wave.exec == ALL_LANES else data[pattern.lanes]
+        self.changes += view[pattern.offsets].tobytes() != data.tobytes()
+        scatter(view, pattern.offsets, data)
+        if pattern.repeats and (lost := (gather(view, pattern.offsets) != data).any(axis=1)).any():
+            raise Objection(f"lanes write different values to LDS address {access.start + pattern.offsets[lost][0]}")
+
+    def barrier(self) -> None:
+        """Orders the accesses that were waited for before all later ones."""
+        self._unordered = [access for queues in self._open for queue in queues for group in queue for access in group]
+        self._read, self._written = [0] * len(self._open), [0] * len(self._open)
+        for access in self._unordered:
+            (self._written if access.writing else self._read)[access.wave] |= access.covered
+
+    def _admit(
+        self, wave: Wave, addresses: Array, offset: int, size: int, writing: bool, direct: bool
+    ) -> tuple[Access, int]:
+        pattern, low = _placed(self.target, addresses.tobytes(), wave.exec, size, writing, offset % 4)
+        start = low + offset
+        if start < 0 or start + pattern.extent > len(self._data):
+            address = start if start < 0 else start + pattern.extent - size
+            raise Objection(f"LDS address {address} is out of range for {size} bytes; the kernel has {len(self._data)}")
+        alignment = 4 if direct else 16 if size == 12 else size
+        if (start | pattern.common_bits) % alignment:
+            address = next(start + n for n in pattern.offsets.tolist() if (start + n) % alignment)
+            raise Objection(f"LDS address {address} is misaligned; it must be a multiple of {alignment}")
+        if not direct:
+            self.conflicts += pattern.conflicts
+
+        access, covered = Access(wave.index, wave.line, writing, pattern, start), pattern.covered << start
+        other_path = self._open[wave.index][not direct]
+        for index, written in enumerate(self._written):
+            own = index == wave.index
+            if (other_path or not own) and (covered & written or (writing and covered & self._read[index])):
+                # A wave's DS instructions keep their order, and so do its direct loads, but not with each other.
+                rivals = [a for group in other_path for a in group] if own else self._unordered
+                _check_race(access, [rival for rival in rivals if rival.wave == index])
+        self._unordered.append(access)
+        self._open[wave.index][direct][-1].append(access)
+        return access, covered
+
+
+def _check_race(access: Access, rivals: list[Access]) -> None:
+    covered = access.covered
+    for rival in reversed(rivals):
+        if (access.writing or rival.writing) and (shared := covered & rival.covered):
+            this, that = ("write" if side.writing else "read" for side in (access, rival))
+            remedy = "a wait" if rival.wave == access.wave else "a wait and then a barrier"
+            raise Objection(
+                f"LDS race on byte {lowest(shared)}: this {this} follows a {that} by wave {rival.wave} "
+                f"on line {rival.line} without {remedy} between them"
+            )

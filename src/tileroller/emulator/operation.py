@@ -1,0 +1,43 @@
+"""A row of the vector ALU's tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tileroller.emulator.instruction import Trait
+from tileroller.emulator.targets import Feature
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`signature` gives the kinds of results and sources, as in "u32 mask = u32 u32". A mask has one bit a lane."""
+
+    signature: str
+    compute: Callable[..., Any]
+    short: bool = False  # has a 32-bit encoding, and so an SDWA one unless an operand has 64 bits
+    saturating: Callable[..., Any] | None = None  # what an integer operation computes under clamp
+    accumulates: bool = False  # the result register is also the last source
+    literal_at: int | None = None  # the source that is always a literal
+    selects_halves: bool = False  # takes op_sel, and a narrow result keeps the rest of its register
+    exact_bits: bool = False  # ignores the denormal mode
+    flushes: bool = False  # flushes denormals in every mode
+    writes_exec: bool = False
+    trait: Trait = Trait.NONE
+    feature: Feature | None = None
+
+    @cached_property
+    def results(self) -> list[str]:
+        return self.signature.split("=")[0].split()
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return self.signature.split("=")[1].split()
+
+
+def uniform(kind: str, sources: int) -> str:
+    return f"{kind} =" + f" {kind}" * sources
+
+
+def identity(x: Any) -> Any:
+    return x

@@ -1,0 +1,160 @@
+"""The vector ALU's instructions on pairs of values, and its mixed-precision FMA."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tileroller.emulator.floats import flush, fma, maximum, minimum, saturate
+from tileroller.emulator.instruction import Instruction, Objection, Unit
+from tileroller.emulator.integer_operations import saturating, shift_left, shift_right
+from tileroller.emulator.operation import Operation, uniform
+from tileroller.emulator.registers import Array
+from tileroller.emulator.statement import Decoder, Operand, Statement
+from tileroller.emulator.vector_operands import (
+    BITS,
+    Field,
+    Reader,
+    check_scalar_sources,
+    field_reader,
+    field_writer,
+    flushes_results,
+    flushes_sources,
+    reader,
+    reading_through,
+    with_modifiers,
+    writer,
+    writing_through,
+)
+from tileroller.emulator.wave import Wave
+
+
+def _operations() -> dict[str, Operation]:
+    table = {
+        "v_pk_min_f16": Operation(uniform("f16", 2), minimum),
+        "v_pk_max_f16": Operation(uniform("f16", 2), maximum),
+        "v_pk_mul_lo_u16": Operation(uniform("u16", 2), np.multiply),
+        "v_pk_lshlrev_b16": Operation(uniform("u16", 2), shift_left),
+        "v_pk_lshrrev_b16": Operation(uniform("u16", 2), shift_right),
+        "v_pk_ashrrev_i16": Operation(uniform("i16", 2), shift_right),
+    }
+    for kind in ("f16", "f32"):
+        table[f"v_pk_add_{kind}"] = Operation(uniform(kind, 2), np.add)
+        table[f"v_pk_mul_{kind}"] = Operation(uniform(kind, 2), np.multiply)
+        table[f"v_pk_fma_{kind}"] = Operation(uniform(kind, 3), fma)
+    for kind in ("u16", "i16"):
+        binary = uniform(kind, 2)
+        table[f"v_pk_add_{kind}"] = Operation(binary, np.add, saturating=partial(saturating, np.add))
+        table[f"v_pk_sub_{kind}"] = Operation(binary, np.subtract, saturating=partial(saturating, np.subtract))
+        table[f"v_pk_min_{kind}"] = Operation(binary, np.minimum)
+        table[f"v_pk_max_{kind}"] = Operation(binary, np.maximum)
+        table[f"v_pk_mad_{kind}"] = Operation(uniform(kind, 3), lambda a, b, c: a * b + c)
+    return table
+
+
+def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reader:
+    """Reads one value of a pair. Of a register pair, only the register that is selected counts as read."""
+    if BITS[kind] == 16:
+        statement.reads |= operand.registers
+        return field_reader(operand, kind, Field(16 * high, 16))
+    if operand.file == "c":
+        if high and operand.value != 0:
+            raise Objection(f"the constant {operand.text} has no defined high half; clear its bit in op_sel_hi")
+        return reader(operand, kind)
+    lower = operand.registers & -operand.registers
+    statement.reads |= lower << high
+    return reader(Operand(operand.text, operand.file, operand.first + high, 1, lower << high), kind)
+
+
+def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
+    statement.expect(1 + count)
+    sources = [statement.operand(1 + n, "vsc", BITS[kind] // 16) for n in range(count)]
+    check_scalar_sources([(operand, kind) for operand in sources], literal_allowed=False)
+    return sources
+
+
+def _then(compute: Callable[..., Any], finish: Callable[[Array], Array]) -> Callable[..., Any]:
+    return lambda *sources: finish(compute(*sources))
+
+
+def _pairwise(operation: Operation, statement: Statement) -> Instruction:
+    kind, count, compute = operation.results[0], len(operation.sources), operation.compute
+    sources = _sources(statement, kind, count)
+    first = statement.result(0, "v", BITS[kind] // 16).first
+    selects = statement.bits("op_sel", count), statement.bits("op_sel_hi", count, default=1)
+    flushed = flushes_sources(kind, statement.mode)
+    halves = []
+    for select, negation in zip(selects, ("neg_lo", "neg_hi"), strict=True):
+        negated = statement.bits(negation, count) if kind[0] == "f" else [0] * count
+        halves.append(
+            [
+                with_modifiers(
+                    _half(statement, operand, kind, high), absolute=False, negate=bool(negate), flushed=flushed
+                )
+                for operand, high, negate in zip(sources, select, negated, strict=True)
+            ]
+        )
+    if kind[0] == "f" and statement.flag("clamp"):
+        compute = _then(compute, saturate)
+    if operation.saturating and statement.flag("clamp"):
+        compute = operation.saturating
+    if flushes_results(kind, statement.mode):
+        compute = _then(compute, flush)
+
+    def run(wave: Wave) -> None:
+        pair = np.array([compute(*[read(wave) for read in readers]) for readers in halves])
+        wave.write(first, pair.view(np.uint32) if pair.itemsize == 4 else pair.T.copy().view(np.uint32).T)
+
+    # LLVM keeps op_sel_hi[0] in the bit that elsewhere selects the destination, and leaves a wait state for both.
+    return statement.finish(Unit.VALU, run, writes_part=bool(selects[1][0]))
+
+
+def _move(statement: Statement) -> Instruction:
+    sources = _sources(statement, "u32", 2)
+    first = statement.result(0, "v", 2).first
+    select, select_high = statement.bits("op_sel", 2), statement.bits("op_sel_hi", 2, default=1)
+    low, high = (_half(statement, operand, "u32", bit) for operand, bit in zip(sources, select, strict=True))
+    return statement.finish(
+        Unit.VALU, lambda wave: wave.write(first, np.array([low(wave), high(wave)])), writes_part=bool(select_high[0])
+    )
+
+
+def _mixed(field: Field | None, statement: Statement) -> Instruction:
+    """An f32 FMA whose sources are f16 where op_sel_hi says so, and whose result is f16 if it has a field."""
+    statement.expect(4)
+    result, mode = statement.result(0, "v"), statement.mode
+    sources = [statement.source(1 + n, "vsc", modified=True) for n in range(3)]
+    select, narrow = statement.bits("op_sel", 3), statement.bits("op_sel_hi", 3)
+    kinds = ["f16" if bit else "f32" for bit in narrow]
+    check_scalar_sources(zip(sources, kinds, strict=True), literal_allowed=False)
+    readers = []
+    for operand, kind, high in zip(sources, kinds, select, strict=True):
+        if operand.sign_extend or (high and kind == "f32"):
+            raise Objection(f"{operand.text} cannot be narrowed or extended as an f32")
+        read = field_reader(operand, kind, Field(16 * high, 16)) if kind == "f16" else reader(operand, kind)
+        read = with_modifiers(
+            read, absolute=operand.absolute, negate=operand.negate, flushed=flushes_sources(kind, mode)
+        )
+        readers.append(reading_through(read, lambda x: x.astype(np.float32, copy=False)))
+
+    kind = "f16" if field else "f32"
+    write = field_writer(result, kind, field, keep=True) if field else writer(result, kind)
+    if flushes_results(kind, mode):
+        write = writing_through(write, lambda x: flush(x.astype(np.float16) if field else x))
+    if statement.flag("clamp"):
+        write = writing_through(write, saturate)
+    a, b, c = readers
+    return statement.finish(
+        Unit.VALU, lambda wave: write(wave, fma(a(wave), b(wave), c(wave))), writes_part=bool(narrow[0])
+    )
+
+
+def decoders() -> dict[str, Decoder]:
+    return {
+        **{name: partial(_pairwise, operation) for name, operation in _operations().items()},
+        "v_pk_mov_b32": _move,
+        "v_fma_mix_f32": partial(_mixed, None),
+        "v_fma_mixlo_f16": partial(_mixed, Field(0, 16)),
+        "v_fma_mixhi_f16": partial(_mixed, Field(16, 16)),
+    }

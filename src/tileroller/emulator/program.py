@@ -1,0 +1,72 @@
+"""A kernel that is ready to run."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tileroller.emulator.decode import Code
+from tileroller.emulator.descriptor import read_descriptor
+from tileroller.emulator.launch import Statistics, launch
+from tileroller.emulator.memory import Buffer, Memory
+from tileroller.emulator.source import read_source
+from tileroller.emulator.visibility import GlobalMemory
+from tileroller.emulator.workgroup import Workgroup
+from tileroller.errors import EmulatorError
+
+_ARGUMENT_ALIGNMENT = 16  # compilers widen the last load of the arguments up to this
+
+
+class Program:
+    """The one kernel of an assembly text. Every line is decoded here, whether or not it will run."""
+
+    def __init__(self, assembly: str) -> None:
+        source = read_source(assembly)
+        self._descriptor = read_descriptor(source)
+        self._code = Code(source, self._descriptor)
+        self.target: str = source.target.name
+        self.name: str = source.name
+        self.metadata: dict[str, Any] = source.metadata
+        self.workgroup_size: int = prod(self._descriptor.workgroup_shape)
+
+    def run(
+        self,
+        grid: tuple[int, int, int],
+        arguments: bytes,
+        memory: Memory,
+        *,
+        workgroups: Sequence[int] | None = None,
+        seed: int = 0,
+        resident: int | None = None,
+    ) -> Statistics:
+        """Runs a grid of workgroups, or those of it whose flat numbers (x fastest) are in `workgroups`.
+
+        `seed` chooses the order in which they start and interleave, with at most `resident` under way at once.
+        """
+        if len(grid) != 3 or not all(0 <= extent < 2**32 for extent in grid):
+            raise EmulatorError(f"the grid {grid} must be three counts of workgroups")
+        if resident is not None and resident < 1:
+            raise EmulatorError(f"resident is {resident}, and must be at least 1")
+        width, height, depth = map(int, grid)
+        total = width * height * depth
+        numbers = range(total) if workgroups is None else [int(number) for number in workgroups]
+        if workgroups is not None and len({number for number in numbers if 0 <= number < total}) != len(numbers):
+            raise EmulatorError(f"the sample of workgroups must be different numbers below {total}")
+        segment = self._argument_segment(arguments)
+        global_memory = GlobalMemory([*memory.buffers, segment])
+
+        def start(number: int) -> Workgroup:
+            ids = number % width, number // width % height, number // (width * height)
+            return Workgroup(number, ids, self._code, self._descriptor, global_memory, segment)
+
+        with np.errstate(all="ignore"):
+            return launch(start, numbers, total, seed, resident)
+
+    def _argument_segment(self, arguments: bytes) -> Buffer:
+        size = self._descriptor.kernarg_bytes
+        padded = size + -size % _ARGUMENT_ALIGNMENT
+        if not size <= len(arguments) <= padded:
+            raise EmulatorError(f"{self.name} takes {size} bytes of arguments, and was given {len(arguments)}")
+        data = np.frombuffer(bytes(arguments).ljust(padded, b"\xff"), np.uint8).copy()
+        return Buffer("the arguments", data, data.ctypes.data, data.ctypes.data + padded, writable=False)

@@ -1,0 +1,218 @@
+"""One line of code taken apart into operands and modifiers, which a decoder then claims one by one."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from tileroller.emulator.instruction import Instruction, Mode, Objection, Unit
+from tileroller.emulator.registers import FIRST_AGPR, FIRST_SGPR, SPECIAL, VCC, scalars, span
+from tileroller.emulator.targets import Feature
+
+if TYPE_CHECKING:
+    from tileroller.emulator.wave import Wave
+
+_TOKEN = re.compile(r"(?:[^\s,\[]+|\[[^\]]*\]?)+")
+_MODIFIER = re.compile(r"(\w+):(.+)")
+_REGISTER = re.compile(r"([vas])(?:(\d+)|\[\s*(\d+)\s*(?::\s*(\d+)\s*)?\])")
+_INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|0b[01]+|[1-9]\d*|0)")
+_FLOAT = re.compile(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)")
+_FLAGS = frozenset({"offen", "idxen", "lds", "gds", "sc0", "sc1", "nt", "glc", "slc", "clamp"})
+_FILE_NAMES = {"v": "VGPR", "a": "AGPR", "s": "SGPR", "c": "constant", "o": "`off`"}
+
+_FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
+_INLINE_FLOATS = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532)
+
+
+def _float_bits(value: float, bits: int) -> int:
+    try:
+        return int.from_bytes(struct.pack(_FLOAT_CODES[bits], value), "little")
+    except OverflowError:
+        raise Objection(f"{value} does not fit in {bits} bits") from None
+
+
+_INLINE = {
+    bits: frozenset(n % (1 << bits) for n in range(-16, 65)) | {_float_bits(x, bits) for x in _INLINE_FLOATS}
+    for bits in _FLOAT_CODES
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    text: str
+    file: str  # a key of _FILE_NAMES
+    first: int = 0  # a row of the wave's vector registers, or a place among its scalar ones
+    count: int = 0
+    registers: int = 0
+    value: int | float = 0
+    negate: bool = False
+    absolute: bool = False
+    sign_extend: bool = False
+
+    @property
+    def modified(self) -> bool:
+        return self.negate or self.absolute or self.sign_extend
+
+
+def integer(text: str) -> int:
+    if not _INTEGER.fullmatch(text):
+        raise Objection(f"`{text}` is not an integer")
+    return int(text, 0)
+
+
+@lru_cache(maxsize=16384)
+def parse_operand(text: str) -> Operand:
+    if found := _REGISTER.fullmatch(text):
+        file, first = found[1], int(found[2] or found[3])
+        count = int(found[4] or first) - first + 1
+        if count < 1 or first + count > (VCC if file == "s" else FIRST_AGPR):
+            raise Objection(f"there is no register {text}")
+        first += FIRST_AGPR if file == "a" else 0
+        return Operand(text, file, first, count, span(first + (FIRST_SGPR if file == "s" else 0), count))
+    if text in SPECIAL:
+        return Operand(text, "s", *SPECIAL[text], scalars(*SPECIAL[text]))
+    if text == "off":
+        return Operand(text, "o")
+    if _INTEGER.fullmatch(text):
+        return Operand(text, "c", value=int(text, 0))
+    if _FLOAT.fullmatch(text):
+        return Operand(text, "c", value=float(text))
+    if found := re.fullmatch(r"-([^-].*)|neg\((.+)\)", text):
+        return replace(parse_operand(found[1] or found[2]), text=text, negate=True)
+    if found := re.fullmatch(r"\|(.+)\||abs\((.+)\)", text):
+        return replace(parse_operand(found[1] or found[2]), text=text, absolute=True, negate=False)
+    if found := re.fullmatch(r"sext\((.+)\)", text):
+        return replace(parse_operand(found[1]), text=text, sign_extend=True)
+    raise Objection(f"`{text}` is no known operand or modifier")
+
+
+def constant_bits(operand: Operand, kind: str) -> tuple[int, bool]:
+    """The bits that hardware feeds to an operand of a kind such as "f32", and whether they need a literal."""
+    bits, value = max(int(kind[1:]), 16), operand.value
+    if isinstance(value, float):
+        pattern = _float_bits(value, bits)
+        literal = pattern not in _INLINE[bits]
+        if literal and bits == 64 and (kind != "f64" or pattern & 0xFFFFFFFF):
+            raise Objection(f"{operand.text} does not fit in a 32-bit literal")
+        return pattern, literal
+    if not -(1 << bits - 1) <= value < 1 << bits:
+        raise Objection(f"{operand.text} does not fit in {bits} bits")
+    pattern = value % (1 << bits)
+    if pattern in _INLINE[bits]:
+        return pattern, False
+    if bits < 64:
+        return pattern, True
+    # A literal has 32 bits. It is the high half of an f64, and is extended to other kinds by their signedness.
+    if not (-(1 << 31) <= value < 1 << 31 if kind == "i64" else 0 <= value < 1 << 32):
+        raise Objection(f"a 32-bit literal does not extend to {operand.text}")
+    return (pattern << 32 if kind == "f64" else pattern), True
+
+
+class Statement:
+    def __init__(self, mnemonic: str, rest: str, mode: Mode) -> None:
+        self.mnemonic = mnemonic
+        self.rest = rest
+        self.mode = mode
+        self.operands: list[Operand] = []
+        self.modifiers: dict[str, str] = {}
+        self.reads = 0
+        self.writes = 0
+
+    def split(self) -> int:
+        """Reads the operands and modifiers, and returns the number of operands."""
+        for token in _TOKEN.findall(self.rest.replace(": ", ":")):
+            if token in _FLAGS:
+                name, value = token, ""
+            elif found := _MODIFIER.fullmatch(token):
+                name, value = found.groups()
+            else:
+                self.operands.append(parse_operand(token))
+                if self.modifiers:
+                    raise Objection(f"the operand {token} follows a modifier")
+                continue
+            if name in self.modifiers:
+                raise Objection(f"the modifier {name} is given twice")
+            self.modifiers[name] = value
+        return len(self.operands)
+
+    def expect(self, count: int) -> None:
+        if not self.operands and not self.modifiers:
+            self.split()
+        if len(self.operands) != count:
+            raise Objection(f"{self.mnemonic} takes {count} operands, not {len(self.operands)}")
+
+    def require(self, feature: Feature | None) -> None:
+        if feature is not None and feature not in self.mode.target.features:
+            raise Objection(f"{self.mode.target.name} has no {self.mnemonic}")
+
+    def operand(self, index: int, files: str, count: int, *, modified: bool = False, aligned: bool = True) -> Operand:
+        operand = self.operands[index]
+        if operand.file not in files:
+            raise Objection(f"{operand.text} must be one of: {', '.join(_FILE_NAMES[file] for file in files)}")
+        if not modified and operand.modified:
+            raise Objection(f"{operand.text} can take no modifier here")
+        if operand.count and operand.count != count:
+            raise Objection(f"{operand.text} must be {count} registers wide")
+        alignment = 4 if operand.file == "s" and count > 2 else 2
+        if aligned and operand.count > 1 and operand.first % alignment:
+            raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
+        return operand
+
+    def source(self, index: int, files: str, count: int = 1, *, modified: bool = False) -> Operand:
+        operand = self.operand(index, files, count, modified=modified)
+        self.reads |= operand.registers
+        return operand
+
+    def result(self, index: int, files: str, count: int = 1, *, aligned: bool = True) -> Operand:
+        operand = self.operand(index, files, count, aligned=aligned)
+        self.writes |= operand.registers
+        return operand
+
+    def immediate(self, index: int, low: int, high: int) -> int:
+        value = self.operand(index, "c", 1).value
+        if not isinstance(value, int) or not low <= value <= high:
+            raise Objection(f"{value} must be an integer from {low} to {high}")
+        return value
+
+    def flag(self, name: str) -> bool:
+        if self.modifiers.get(name):
+            raise Objection(f"the modifier {name} takes no value")
+        return self.modifiers.pop(name, None) is not None
+
+    def number(self, name: str, low: int, high: int) -> int:
+        value = integer(self.modifiers.pop(name, "0"))
+        if not low <= value <= high:
+            raise Objection(f"{name}:{value} must be from {low} to {high}")
+        return value
+
+    def choice(self, name: str, choices: dict[str, Any], default: str) -> Any:
+        value = self.modifiers.pop(name, default)
+        if value not in choices:
+            raise Objection(f"{name}:{value} must be one of {', '.join(choices)}")
+        return choices[value]
+
+    def bits(self, name: str, count: int, default: int = 0) -> list[int]:
+        """A modifier such as op_sel:[0,1]. The assembler fills a short list with zeros."""
+        if name not in self.modifiers:
+            return [default] * count
+        text = self.modifiers.pop(name).replace(" ", "")
+        values = [int(bit) for bit in text[1:-1:2]] if re.fullmatch(r"\[[01](,[01]){0,3}\]", text) else None
+        if values is None or any(values[count:]):
+            raise Objection(f"{name}:{text} must be a list of {count} bits")
+        return (values + [0] * count)[:count]
+
+    def finish(
+        self, unit: Unit, run: Callable[[Wave], object], *, unchecked: int = 0, undefined: int = 0, **facts: Any
+    ) -> Instruction:
+        """`run` itself checks the reads in `unchecked`, and marks the lanes that it writes in `undefined`."""
+        if self.modifiers:
+            raise Objection(f"{self.mnemonic} takes no modifier {next(iter(self.modifiers))} here")
+        reads, writes = self.reads, self.writes
+        return Instruction(unit, run, reads, writes, reads | writes, reads & ~unchecked, writes & ~undefined, **facts)
+
+
+Decoder = Callable[[Statement], Instruction]

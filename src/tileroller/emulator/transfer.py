@@ -1,0 +1,44 @@
+"""How the bytes of a load or store sit in registers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tileroller.emulator.registers import Array
+
+
+@dataclass(frozen=True)
+class Transfer:
+    size: int  # bytes a lane
+    signed: bool = False
+    half: int | None = None  # the half of the register that a d16 form uses
+
+    @property
+    def registers(self) -> int:
+        return max(self.size // 4, 1)
+
+    def to_registers(self, data: Array) -> Array:
+        """From bytes at [lane, byte] to dwords at [register, lane]."""
+        if self.size >= 4:
+            return data.view(np.uint32).T
+        values = data.view(f"{'i' if self.signed else 'u'}{self.size}").T.astype(np.uint32)
+        # With ECC in the register file, a d16 load clears the other half where older GPUs keep it.
+        return values if self.half is None else (values & 0xFFFF) << 16 * self.half
+
+    def from_registers(self, registers: Array, first: int) -> Array:
+        data = registers[first : first + self.registers].T.copy().view(np.uint8)
+        start = 2 * (self.half or 0)
+        return data if self.size >= 4 else data[:, start : start + self.size].copy()
+
+
+def windows(data: Array, size: int) -> Array:
+    """A view whose element n is the `size` bytes from byte n on, so that one index moves a whole lane's data."""
+    return np.ndarray((max(len(data) - size + 1, 0),), f"V{size}", data, strides=(1,))
+
+
+def gather(view: Array, offsets: Array) -> Array:
+    return view[offsets].view(np.uint8).reshape(-1, view.itemsize)
+
+
+def scatter(view: Array, offsets: Array, data: Array) -> None:
+    view[offsets] = data.reshape(-1).view(view.dtype)

@@ -1,0 +1,235 @@
+"""Decodes the vector ALU's lane-by-lane instructions in their e32, e64 and SDWA encodings."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tileroller.emulator.float_operations import float_operations
+from tileroller.emulator.floats import flush, saturate
+from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
+from tileroller.emulator.integer_operations import bitop3, integer_operations
+from tileroller.emulator.operation import Operation, uniform
+from tileroller.emulator.registers import EXEC, EXEC_SET, VCC, VECTOR_SET, Array
+from tileroller.emulator.statement import Decoder, Operand, Statement, parse_operand
+from tileroller.emulator.targets import Feature, Target
+from tileroller.emulator.vector_operands import (
+    BITS,
+    REGISTERS,
+    WHOLE,
+    Field,
+    Reader,
+    Writer,
+    check_scalar_sources,
+    field_reader,
+    field_writer,
+    flushes_results,
+    flushes_sources,
+    reader,
+    with_modifiers,
+    writer,
+    writing_through,
+)
+from tileroller.emulator.wave import Wave
+
+_FIELDS = {
+    "DWORD": WHOLE,
+    **{f"WORD_{n}": Field(16 * n, 16) for n in range(2)},
+    **{f"BYTE_{n}": Field(8 * n, 8) for n in range(4)},
+}
+_UNUSED = {"UNUSED_PAD": {}, "UNUSED_SEXT": {"extend": True}, "UNUSED_PRESERVE": {"keep": True}}
+_SDWA_MODIFIERS = frozenset({"dst_sel", "dst_unused", "src0_sel", "src1_sel"})
+
+# Its sources are f32 so that they may take neg and abs.
+_SELECT = Operation("f32 = f32 f32 mask", lambda a, b, mask: np.where(mask, b, a), short=True, exact_bits=True)
+
+
+def _operands(operation: Operation, statement: Statement) -> tuple[list[Operand], list[Operand]]:
+    """The results and the sources, with those that the text leaves out."""
+    reads_vcc = operation.trait is Trait.DIV_FMAS
+    statement.expect(len(operation.results) + len(operation.sources) - operation.accumulates - reads_vcc)
+    if operation.accumulates:
+        statement.operands.append(statement.operands[0])
+    if reads_vcc:
+        statement.operands.append(parse_operand("vcc"))
+    results = [
+        statement.result(index, "s" if kind == "mask" else "v", REGISTERS[kind])
+        for index, kind in enumerate(operation.results)
+    ]
+    sources = [
+        statement.source(index, "s" if kind == "mask" else "vsc", REGISTERS[kind], modified=True)
+        for index, kind in enumerate(operation.sources, len(results))
+    ]
+    return results, sources
+
+
+def _check_encoding(
+    operation: Operation, suffix: str, statement: Statement, results: list[Operand], sources: list[Operand]
+) -> None:
+    kinds = operation.results + operation.sources
+    masks_in_vcc = all(o.first == VCC for o, kind in zip(results + sources, kinds, strict=True) if kind == "mask")
+    later = [o for n, o in enumerate(sources) if n and n != operation.literal_at and operation.sources[n] != "mask"]
+    fits_e32 = (
+        operation.short
+        and masks_in_vcc
+        and not statement.modifiers
+        and all(operand.file == "v" for operand in later)
+        and not any(operand.modified and operand.file != "c" for operand in sources)
+    )
+    if operation.literal_at is not None:
+        statement.operand(1 + operation.literal_at, "c", 1)
+    if (suffix == "_e32" or operation.literal_at is not None) and not fits_e32:
+        raise Objection("the 32-bit encoding takes no modifiers, only VCC as a mask, and a VGPR as second source")
+    if suffix == "_sdwa" and not (masks_in_vcc or kinds[0] == "mask"):
+        raise Objection("the SDWA encoding takes only VCC as a mask")
+    for operand, kind in zip(sources, operation.sources, strict=True):
+        if operand.modified and (kind[0] == "f") == operand.sign_extend:
+            raise Objection(f"{operand.text} has a modifier that a source of type {kind} cannot take")
+        if operand.sign_extend and suffix != "_sdwa":
+            raise Objection("sext() needs the SDWA encoding")
+    literal_allowed = fits_e32 and suffix in ("", "_e32")
+    check_scalar_sources(zip(sources, operation.sources, strict=True), literal_allowed=literal_allowed)
+
+
+def _sdwa_access(
+    operation: Operation, statement: Statement, results: list[Operand], sources: list[Operand]
+) -> tuple[list[Reader], Writer, bool]:
+    readers = [
+        reader(operand, kind)
+        if kind == "mask"
+        else field_reader(operand, kind, statement.choice(f"src{n}_sel", _FIELDS, "DWORD"))
+        for n, (operand, kind) in enumerate(zip(sources, operation.sources, strict=True))
+    ]
+    kind = operation.results[0]
+    if BITS[kind] == 64:
+        return readers, writer(results[0], kind), False
+    field, unused = (
+        statement.choice("dst_sel", _FIELDS, "DWORD"),
+        statement.choice("dst_unused", _UNUSED, "UNUSED_PRESERVE"),
+    )
+    return readers, field_writer(results[0], kind, field, **unused), field != WHOLE
+
+
+def _op_sel_access(
+    operation: Operation, statement: Statement, results: list[Operand], sources: list[Operand]
+) -> tuple[list[Reader], Writer, bool]:
+    kind, count = operation.results[0], len(sources)
+    result_bits = {32: 0, 16: 1, 8: 2}[BITS[kind]]
+    select = statement.bits("op_sel", count + result_bits)
+    readers = []
+    for operand, source_kind, high in zip(sources, operation.sources, select, strict=False):
+        if high and BITS[source_kind] != 16:
+            raise Objection(f"op_sel cannot select half of the 32-bit source {operand.text}")
+        readers.append(field_reader(operand, source_kind, Field(16, 16)) if high else reader(operand, source_kind))
+    if not result_bits:
+        return readers, writer(results[0], kind), False
+    place = sum(bit << n for n, bit in enumerate(select[count:]))
+    return readers, field_writer(results[0], kind, Field(place * BITS[kind], BITS[kind]), keep=True), place != 0
+
+
+def _runner(compute: Callable[..., Any], readers: list[Reader], writers: list[Writer]) -> Callable[[Wave], None]:
+    match writers, readers:
+        case [write], [a]:
+            return lambda wave: write(wave, compute(a(wave)))
+        case [write], [a, b]:
+            return lambda wave: write(wave, compute(a(wave), b(wave)))
+        case [write], _:
+            return lambda wave: write(wave, compute(*[read(wave) for read in readers]))
+
+    def run(wave: Wave) -> None:
+        for write, values in zip(writers, compute(*[read(wave) for read in readers]), strict=True):
+            write(wave, values)
+
+    return run
+
+
+def _also_to_exec(write: Writer, mask: Operand) -> Writer:
+    def write_both(wave: Wave, flags: Array) -> None:
+        write(wave, flags)
+        wave.set_pair(EXEC, wave.pair(mask.first))
+
+    return write_both
+
+
+def _checking_chosen(run: Callable[[Wave], None], sources: list[Operand]) -> Callable[[Wave], None]:
+    if_clear, if_set, mask = sources
+    either = if_clear.registers | if_set.registers
+
+    def select(wave: Wave) -> None:
+        if either & wave.undefined:
+            wave.require(if_clear.registers, wave.exec & ~wave.pair(mask.first))
+            wave.require(if_set.registers, wave.exec & wave.pair(mask.first))
+        run(wave)
+
+    return select
+
+
+def _has_sdwa(operation: Operation) -> bool:
+    narrow = all(BITS[kind] <= 32 or kind == "mask" for kind in operation.sources)
+    plain = not operation.accumulates and operation.literal_at is None
+    return operation.short and plain and narrow and operation.results[0] != "f64"
+
+
+def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruction:
+    statement.require(operation.feature)
+    results, sources = _operands(operation, statement)
+    if not suffix and _has_sdwa(operation) and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers):
+        suffix = "_sdwa"
+    _check_encoding(operation, suffix, statement, results, sources)
+
+    kind, mode, compute = operation.results[0], statement.mode, operation.compute
+    if suffix == "_sdwa":
+        readers, write, writes_part = _sdwa_access(operation, statement, results, sources)
+    elif operation.selects_halves:
+        readers, write, writes_part = _op_sel_access(operation, statement, results, sources)
+    else:
+        readers, write, writes_part = list(map(reader, sources, operation.sources)), writer(results[0], kind), False
+
+    for n, (operand, source_kind) in enumerate(zip(sources, operation.sources, strict=True)):
+        if source_kind[0] == "f":
+            flushed = operation.flushes or (flushes_sources(source_kind, mode) and not operation.exact_bits)
+            readers[n] = with_modifiers(readers[n], absolute=operand.absolute, negate=operand.negate, flushed=flushed)
+    if kind[0] == "f" and not operation.exact_bits:
+        if operation.flushes or flushes_results(kind, mode):
+            write = writing_through(write, flush)
+        if statement.flag("clamp"):
+            write = writing_through(write, saturate)
+    elif operation.saturating and statement.flag("clamp"):
+        compute = operation.saturating
+    if operation.writes_exec:
+        statement.writes |= EXEC_SET
+        write = _also_to_exec(write, results[0])
+
+    run = _runner(compute, readers, [write, *map(writer, results[1:], operation.results[1:])])
+    unchecked = 0
+    if operation is _SELECT:
+        run, unchecked = _checking_chosen(run, sources), statement.reads & VECTOR_SET
+    return statement.finish(Unit.VALU, run, unchecked=unchecked, trait=operation.trait, writes_part=writes_part)
+
+
+def _bitop3(kind: str, statement: Statement) -> Instruction:
+    statement.split()
+    compute = partial(bitop3, statement.number("bitop3", 0, 255))
+    operation = Operation(uniform(kind, 3), compute, selects_halves=kind == "u16", feature=Feature.BITOP3)
+    return _decode(operation, "", statement)
+
+
+def decoders(target: Target) -> dict[str, Decoder]:
+    operations = integer_operations() | float_operations(target) | {"v_cndmask_b32": _SELECT}
+    operations |= {
+        name.replace("v_cmp_", "v_cmpx_"): replace(operation, writes_exec=True)
+        for name, operation in operations.items()
+        if name.startswith("v_cmp_")
+    }
+    table: dict[str, Decoder] = {f"v_bitop3_b{bits}": partial(_bitop3, f"u{bits}") for bits in (16, 32)}
+    for name, operation in operations.items():
+        encodings = {
+            "": True,
+            "_e32": operation.short,
+            "_e64": operation.literal_at is None,
+            "_sdwa": _has_sdwa(operation),
+        }
+        table |= {name + suffix: partial(_decode, operation, suffix) for suffix, exists in encodings.items() if exists}
+    return table

@@ -1,0 +1,148 @@
+"""Reads and writes the vector ALU's operands as arrays with one element a lane."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tileroller.emulator.floats import bits_of, flush
+from tileroller.emulator.instruction import Mode, Objection
+from tileroller.emulator.registers import LANES, Array, pack_flags, unpack_lanes
+from tileroller.emulator.statement import Operand, constant_bits
+from tileroller.emulator.wave import Wave
+
+Reader = Callable[[Wave], Array]
+Writer = Callable[[Wave, Array], None]
+
+DTYPES = {
+    kind: np.dtype(f"{kind[0]}{int(kind[1:]) // 8}")
+    for kind in ("u8", "u16", "i16", "f16", "u32", "i32", "f32", "u64", "i64", "f64")
+}
+BITS = {kind: 8 * dtype.itemsize for kind, dtype in DTYPES.items()} | {"mask": 64}
+REGISTERS = {kind: max(bits // 32, 1) for kind, bits in BITS.items()}
+
+
+class Field(NamedTuple):
+    """Some bits of a register."""
+
+    offset: int
+    width: int
+
+
+WHOLE = Field(0, 32)
+
+
+@lru_cache(maxsize=8192)
+def splat(pattern: int, kind: str) -> Array:
+    lanes = np.full(LANES, pattern & (1 << BITS[kind]) - 1, f"u{BITS[kind] // 8}").view(DTYPES[kind])
+    lanes.flags.writeable = False
+    return lanes
+
+
+def reader(operand: Operand, kind: str) -> Reader:
+    """Reads the low bits of an operand, without its modifiers."""
+    first, bits = operand.first, BITS[kind]
+    if kind == "mask":
+        return lambda wave: unpack_lanes(wave.pair(first))
+    if operand.file == "c":
+        lanes = splat(constant_bits(operand, kind)[0], kind)
+        return lambda wave: lanes
+    if operand.file == "s":
+        return lambda wave: splat(wave.pair(first) if bits == 64 else wave.s[first], kind)
+    if bits == 32:
+        return lambda wave: wave.views[kind][first]
+    dtype = DTYPES[kind]
+    if bits == 64:
+        return lambda wave: wave.v[first : first + 2].T.copy().view(dtype)[:, 0]
+    return lambda wave: wave.v[first].view(dtype)[:: 32 // bits]
+
+
+def field_reader(operand: Operand, kind: str, field: Field) -> Reader:
+    """Reads a field, widened with zeros or, under sext(), with its sign."""
+    if operand.file == "c":
+        lanes = splat(constant_bits(operand, kind if kind[0] == "f" else "u32")[0], "u32")
+        whole: Reader = lambda wave: lanes  # noqa: E731
+    else:
+        whole = reader(operand, "u32")
+    shifting = np.int32 if operand.sign_extend else np.uint32
+    above, spare = 32 - field.offset - field.width, 32 - field.width
+    dtype, unsigned = DTYPES[kind], DTYPES[f"u{BITS[kind]}"]
+    return lambda wave: (whole(wave).view(shifting) << above >> spare).astype(unsigned).view(dtype)
+
+
+def reading_through(read: Reader, function: Callable[[Array], Array]) -> Reader:
+    return lambda wave: function(read(wave))
+
+
+def writing_through(write: Writer, function: Callable[[Array], Array]) -> Writer:
+    return lambda wave, values: write(wave, function(values))
+
+
+def _denormal_mode(kind: str, mode: Mode) -> int:
+    if kind[0] != "f":
+        return 3
+    return mode.denormals_32 if kind == "f32" else mode.denormals_16_64
+
+
+def flushes_sources(kind: str, mode: Mode) -> bool:
+    return not _denormal_mode(kind, mode) & 1
+
+
+def flushes_results(kind: str, mode: Mode) -> bool:
+    return not _denormal_mode(kind, mode) & 2
+
+
+def with_modifiers(read: Reader, *, absolute: bool, negate: bool, flushed: bool) -> Reader:
+    for wanted, function in ((absolute, np.abs), (negate, np.negative), (flushed, flush)):
+        if wanted:
+            read = reading_through(read, function)
+    return read
+
+
+def writer(operand: Operand, kind: str) -> Writer:
+    """Writes the active lanes. A narrow result clears the rest of its register, and a mask its inactive lanes."""
+    first = operand.first
+    if kind == "mask":
+        return lambda wave, flags: wave.set_pair(first, pack_flags(flags) & wave.exec)
+    if BITS[kind] == 64:
+        return lambda wave, values: wave.write(first, np.ascontiguousarray(values).view(np.uint32).reshape(-1, 2).T)
+    if BITS[kind] < 32:
+        return field_writer(operand, kind, WHOLE)
+
+    def write(wave: Wave, values: Array) -> None:
+        if wave.active is None:
+            wave.views[kind][first] = values
+        else:
+            np.copyto(wave.views[kind][first], values, "unsafe", wave.active)
+
+    return write
+
+
+def field_writer(operand: Operand, kind: str, field: Field, *, keep: bool = False, extend: bool = False) -> Writer:
+    """Writes a field. The other bits are kept or cleared, or those above it take its sign."""
+    first, dtype, spare = operand.first, DTYPES[kind], 32 - field.width
+    others = ~np.uint32((1 << field.width) - 1 << field.offset)
+
+    def write(wave: Wave, values: Array) -> None:
+        top = bits_of(values.astype(dtype, copy=False)).astype(np.uint32) << spare
+        placed = (top.view(np.int32 if extend else np.uint32) >> spare - field.offset).view(np.uint32)
+        wave.write(first, (placed | wave.v[first] & others if keep else placed)[None])
+
+    return write
+
+
+def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allowed: bool) -> None:
+    """The SGPRs and the literal of an instruction share one bus, which carries one value."""
+    on_bus: set[tuple[int, int]] = set()
+    for operand, kind in sources:
+        if operand.file == "s":
+            on_bus.add((operand.first, operand.count))
+        elif operand.file == "c":
+            pattern, literal = constant_bits(operand, kind)
+            if literal and not literal_allowed:
+                raise Objection(f"the literal {operand.text} fits only the first source of a 32-bit encoding")
+            if literal:
+                on_bus.add((pattern, 0))
+    if len(on_bus) > 1:
+        raise Objection("a vector instruction can read only one SGPR or literal (the constant bus)")

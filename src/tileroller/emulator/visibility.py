@@ -1,0 +1,219 @@
+"""When one workgroup may load what another has stored.
+
+Every wave numbers its stores. A clock says, for some waves, up to which number their stores are covered.
+A release puts a clock on a flag; an acquire takes it from the flag; a load must hold a clock that covers the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+
+import numpy as np
+
+from tileroller.emulator.instruction import Objection
+from tileroller.emulator.memory import Buffer, describe, locate
+from tileroller.emulator.registers import Array
+from tileroller.emulator.transfer import gather, scatter
+
+Clock = dict["Port", int]  # never changed once made
+Finish = Callable[[], None]
+
+
+class Path(Enum):
+    """The caches that a load goes through."""
+
+    VECTOR = auto()
+    COHERENT = auto()  # sc1, or an atomic
+    SCALAR = auto()  # which buffer_inv does not refresh
+
+
+def _merge(clocks: Iterable[Clock]) -> Clock:
+    merged: Clock = {}
+    for clock in {id(clock): clock for clock in clocks}.values():
+        for port, count in clock.items():
+            merged[port] = max(count, merged.get(port, 0))
+    return merged
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    port: Port
+    number: int
+    line: int
+    carries: Clock | None  # what a flag releases; None for a plain store
+
+
+@dataclass
+class _Stored:
+    """The stores to one buffer. Most kernels never load what they store, so the index is made on demand."""
+
+    low: int
+    high: int
+    unindexed: list[tuple[Array, int, Store]] = field(default_factory=list)
+
+
+class GlobalMemory:
+    """The buffers of one launch, and who last stored to each place in them."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.buffers = buffers
+        self.changes = 0
+        self._stored: dict[Buffer, _Stored] = {}
+        self._unit = 4  # bytes for each key of the index: the narrowest store so far
+        self._last_store: dict[int, Store] = {}
+
+    def write(self, addresses: Array, data: Array, store: Store) -> None:
+        size = data.shape[1]
+        for buffer, share, low, high in locate(self.buffers, addresses, size, writing=True):
+            view, offsets = buffer.windows(size), addresses[share] - buffer.start
+            self.changes += view[offsets].tobytes() != data[share].tobytes()
+            scatter(view, offsets, data[share])
+            for other, stored in self._stored.items():
+                if other is not buffer and stored.low < high and low < stored.high:  # keeps aliased stores in order
+                    self._index(stored)
+            stored = self._stored.setdefault(buffer, _Stored(low, high))
+            stored.low, stored.high = min(stored.low, low), max(stored.high, high)
+            stored.unindexed.append((addresses[share], size, store))
+
+    def read(self, addresses: Array, size: int) -> tuple[Array, dict[Store, int]]:
+        """Bytes at [access, byte], and the stores that they come from, each with one of its addresses."""
+        data = np.empty((len(addresses), size), np.uint8)
+        stores: dict[Store, int] = {}
+        for buffer, share, low, high in locate(self.buffers, addresses, size, writing=False):
+            data[share] = gather(buffer.windows(size), addresses[share] - buffer.start)
+            if near := [stored for stored in self._stored.values() if stored.low < high and low < stored.high]:
+                for stored in near:
+                    self._index(stored)
+                last = self._last_store
+                stores |= {last[key]: key for key in last.keys() & self._keys(addresses[share], size)}
+        return data, stores
+
+    def _keys(self, addresses: Array, size: int) -> list[int]:
+        keys: list[int] = ((addresses & -self._unit)[:, None] + np.arange(0, size, self._unit)).ravel().tolist()
+        return keys
+
+    def _index(self, stored: _Stored) -> None:
+        for addresses, size, store in stored.unindexed:
+            if size < self._unit:
+                parts = range(0, self._unit, size)
+                self._last_store = {key + part: old for key, old in self._last_store.items() for part in parts}
+                self._unit = size
+            self._last_store.update(dict.fromkeys(self._keys(addresses, size), store))
+        stored.unindexed.clear()
+
+
+class Port:
+    """One wave's way to global memory. Each access returns what to do once it has been waited for."""
+
+    def __init__(self, memory: GlobalMemory, workgroup: int, wave: int) -> None:
+        self.memory = memory
+        self.workgroup = workgroup
+        self.wave = wave
+        self._issued = 0
+        self._finished = 0
+        self._flagged = 0  # own stores that some flag has released
+        self._settled: Clock = {}  # the workgroup's stores that were waited for before a barrier
+        self._written_back: Clock = {}  # stores known to have reached memory: what a flag would release
+        self._observed: Clock = {}  # stores released by the flags that were read
+        self._acquired: Clock = {}  # the part of those that the caches cannot hide
+
+    def load(self, addresses: Array, size: int, path: Path) -> tuple[Array, Finish | None]:
+        data, carried = self._read(addresses, size, path)
+        return data, partial(self._observe, carried) if carried else None
+
+    def store(self, addresses: Array, data: Array, line: int, *, coherent: bool) -> Finish:
+        return self._write(addresses, data, line, self._release() if coherent else None)
+
+    def atomic(self, address: int, update: Callable[[int], int], line: int, *, returns: bool) -> tuple[int, Finish]:
+        addresses = np.array([address])
+        data, carried = self._read(addresses, 4, Path.COHERENT)
+        old = int.from_bytes(data.tobytes(), "little")
+        new = np.array([[update(old) % 2**32]], np.uint32).view(np.uint8)
+        finish_store = self._write(addresses, new, line, _merge([carried, self._release()]))
+
+        def finish() -> None:
+            finish_store()
+            if returns:
+                self._observe(carried)
+
+        return old, finish
+
+    def write_back(self) -> Finish:
+        """buffer_wbl2 keeps its order with the wave's own stores, so those need no wait before it."""
+        covered = self._settled | {self: self._issued}
+
+        def finish() -> None:
+            self._written_back = _merge([self._written_back, covered])
+
+        return finish
+
+    def invalidate(self) -> None:
+        self._acquired = self._observed
+        self._written_back = _merge([self._written_back, self._observed])
+
+    @staticmethod
+    def barrier(ports: Sequence[Port]) -> None:
+        settled = {port: port._finished for port in ports}
+        written_back = _merge(port._written_back for port in ports)
+        observed = _merge(port._observed for port in ports)
+        acquired = _merge(port._acquired for port in ports)
+        for port in ports:
+            port._settled, port._written_back, port._observed, port._acquired = (
+                settled,
+                written_back,
+                observed,
+                acquired,
+            )
+
+    def _release(self) -> Clock:
+        for port, count in self._written_back.items():
+            port._flagged = max(port._flagged, count)
+        return self._written_back
+
+    def _observe(self, carried: Clock) -> None:
+        self._observed = _merge([self._observed, carried])
+
+    def _write(self, addresses: Array, data: Array, line: int, carries: Clock | None) -> Finish:
+        number = self._issued = self._issued + 1
+        self.memory.write(addresses, data, Store(self, number, line, carries))
+
+        def finish() -> None:
+            self._finished = number
+
+        return finish
+
+    def _read(self, addresses: Array, size: int, path: Path) -> tuple[Array, Clock]:
+        data, stores = self.memory.read(addresses, size)
+        carried = []
+        for store, address in stores.items():
+            if path is Path.COHERENT and store.carries is not None:
+                carried.append(store.carries)
+            elif store.port.workgroup != self.workgroup:
+                clock = {Path.VECTOR: self._acquired, Path.COHERENT: self._observed}.get(path, {})
+                if clock.get(store.port, 0) < store.number:
+                    raise Objection(self._explain(store, address, path))
+        return data, _merge(carried) if carried else {}
+
+    def _explain(self, store: Store, address: int, path: Path) -> str:
+        origin = (
+            f"{describe(self.memory.buffers, address)} was stored on line {store.line} "
+            f"by workgroup {store.port.workgroup}, wave {store.port.wave}"
+        )
+        if path is Path.SCALAR:
+            return f"missing acquire: {origin}, and the scalar cache may hold an older value"
+        if self._observed.get(store.port, 0) >= store.number:
+            return f"missing acquire: {origin}, and no buffer_inv sc1 followed the wait for its flag"
+        if store.port._flagged >= store.number:
+            return (
+                f"missing acquire: {origin}; load its flag with sc1 or an atomic, wait, "
+                "run buffer_inv sc1, and pass a barrier before other waves load"
+            )
+        if store.carries is not None:
+            return f"missing acquire: {origin} as a flag, which must be loaded with sc1"
+        return (
+            f"missing release: {origin}; wait for the stores, pass a barrier if several waves stored, "
+            "run buffer_wbl2 sc1, wait, then set a flag with sc1 or an atomic"
+        )

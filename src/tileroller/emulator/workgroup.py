@@ -1,0 +1,169 @@
+"""Starts a workgroup's waves and runs them in turns."""
+
+from dataclasses import dataclass, field
+from math import prod
+from random import Random
+
+import numpy as np
+
+from tileroller.emulator.decode import Block, Code
+from tileroller.emulator.descriptor import Descriptor
+from tileroller.emulator.hazards import History
+from tileroller.emulator.instruction import Flow, Objection
+from tileroller.emulator.lds import Lds
+from tileroller.emulator.memory import Buffer
+from tileroller.emulator.registers import ALL_LANES, LANE, LANES, scalars
+from tileroller.emulator.visibility import GlobalMemory, Port
+from tileroller.emulator.wave import Wave
+from tileroller.errors import EmulatorError
+
+INSTRUCTION_BUDGET = 2_000_000  # for each wave
+
+
+@dataclass(frozen=True)
+class _Lap:
+    """A wave's state at a backward branch. If it comes round unchanged, only a change in memory can end the loop."""
+
+    changes: int
+    barriers: int
+    scalars: list[int]
+    vectors: bytes | None  # taken only once the rest repeats
+
+
+@dataclass
+class _Runner:
+    wave: Wave
+    position: int = 0
+    history: History = ()
+    stopped_by: Flow = Flow.NEXT
+    instructions: int = 0
+    laps: dict[int, _Lap] = field(default_factory=dict)
+    spins_at: int | None = None  # the count of changes to memory at which it was seen to spin
+    spins_through_barrier: bool = False
+
+
+class Workgroup:
+    def __init__(
+        self,
+        number: int,
+        ids: tuple[int, int, int],
+        code: Code,
+        descriptor: Descriptor,
+        memory: GlobalMemory,
+        arguments: Buffer,
+    ) -> None:
+        self.number = number
+        self._code = code
+        self._memory = memory
+        self._barriers = 0
+        threads = prod(descriptor.workgroup_shape)
+        starts = range(0, threads, LANES)
+        self.lds = Lds(descriptor.mode.target, descriptor.lds_bytes, len(starts))
+        self._runners = []
+        for index, start in enumerate(starts):
+            wave = Wave(index, min(threads - start, LANES), descriptor.agprs, self.lds, Port(memory, number, index))
+            _set_up(wave, descriptor, ids, arguments)
+            self._runners.append(_Runner(wave))
+
+    @property
+    def finished(self) -> bool:
+        return all(runner.stopped_by is Flow.END for runner in self._runners)
+
+    @property
+    def instructions(self) -> int:
+        return sum(runner.instructions for runner in self._runners)
+
+    @property
+    def _changes(self) -> int:
+        return self._memory.changes + self.lds.changes
+
+    def spinner(self) -> Wave | None:
+        """A spinning wave, if the workgroup can get no further until another one changes memory."""
+        changes = self._changes
+        spinning = [runner for runner in self._runners if runner.spins_at == changes]
+        if not spinning:
+            return None
+        blocks_barrier = not all(runner.spins_through_barrier for runner in spinning)
+        idle = (Flow.END, Flow.BARRIER) if blocks_barrier else (Flow.END,)
+        stuck = all(runner.spins_at == changes or runner.stopped_by in idle for runner in self._runners)
+        return spinning[0].wave if stuck else None
+
+    def error(self, wave: Wave, message: object, line: int | None = None) -> EmulatorError:
+        place = self._code.source.quote(line or wave.line)
+        return EmulatorError(f"{place}, workgroup {self.number}, wave {wave.index}: {message}")
+
+    def take_turn(self, random: Random) -> None:
+        """Runs each wave that can run to its next barrier, loop end or exchange with other workgroups."""
+        ready = [runner for runner in self._runners if runner.stopped_by not in (Flow.BARRIER, Flow.END)]
+        random.shuffle(ready)
+        for runner in ready:
+            try:
+                self._advance(runner)
+            except Objection as objection:
+                raise self.error(runner.wave, objection, objection.line) from None
+
+        waiting = [runner for runner in self._runners if runner.stopped_by is Flow.BARRIER]
+        ended = [runner for runner in self._runners if runner.stopped_by is Flow.END]
+        if waiting and ended:
+            raise self.error(waiting[0].wave, f"barrier deadlock: wave {ended[0].wave.index} ended without reaching it")
+        if len(waiting) == len(self._runners):
+            self._barriers += 1
+            self.lds.barrier()
+            Port.barrier([runner.wave.port for runner in waiting])
+            for runner in waiting:
+                runner.stopped_by = Flow.NEXT
+
+    def _advance(self, runner: _Runner) -> None:
+        while True:
+            block, runner.history = self._code.enter(runner.position, runner.history)
+            taken = _execute(block, runner.wave)
+            runner.instructions += len(block.steps)
+            if runner.instructions > INSTRUCTION_BUDGET:
+                raise Objection(f"an endless loop, it seems: the wave has run {INSTRUCTION_BUDGET} instructions")
+            last = block.steps[-1][1]
+            runner.position, runner.stopped_by = block.following, last.flow
+            if last.flow is not Flow.BRANCH:
+                return
+            if taken:
+                runner.position = self._code.source.labels[last.label]
+                if runner.position < block.following:
+                    self._end_lap(runner, block.following)
+                    return
+
+    def _end_lap(self, runner: _Runner, branch: int) -> None:
+        wave, previous, vectors = runner.wave, runner.laps.get(branch), None
+        if previous and previous.changes == self._changes and previous.scalars == wave.s:
+            vectors = wave.v.tobytes()
+            if vectors == previous.vectors:
+                runner.spins_at, runner.spins_through_barrier = previous.changes, previous.barriers != self._barriers
+        runner.laps[branch] = _Lap(self._changes, self._barriers, wave.s.copy(), vectors)
+
+
+def _execute(block: Block, wave: Wave) -> object:
+    """Returns what the last instruction does."""
+    outcome = None
+    for wave.line, instruction in block.steps:
+        if instruction.touches & wave.pending:
+            wave.check_pending(instruction)
+        if instruction.needs & wave.undefined:
+            wave.require(instruction.needs, ALL_LANES if instruction.ignores_exec else wave.exec)
+        outcome = instruction.run(wave)
+        if instruction.defines & wave.undefined:
+            wave.define(instruction.defines, ALL_LANES if instruction.ignores_exec else wave.exec)
+    return outcome
+
+
+def _set_up(wave: Wave, descriptor: Descriptor, ids: tuple[int, int, int], arguments: Buffer) -> None:
+    values = {sgpr: ids[axis] for sgpr, axis in descriptor.workgroup_id_sgprs.items()}
+    values |= {sgpr: int(arguments.data.view(np.uint32)[dword]) for sgpr, dword in descriptor.preloaded.items()}
+    if descriptor.kernarg_sgpr is not None:
+        values[descriptor.kernarg_sgpr + 1], values[descriptor.kernarg_sgpr] = divmod(arguments.start, 2**32)
+    for sgpr, value in values.items():
+        wave.s[sgpr] = value
+        wave.define(scalars(sgpr), ALL_LANES)
+
+    width, height, _ = descriptor.workgroup_shape
+    thread = wave.index * LANES + LANE
+    coordinates = (thread % width, thread // width % height, thread // (width * height))
+    wave.v[0] = sum(coordinates[axis] << 10 * axis for axis in range(descriptor.workitem_axes))
+    wave.define(1, wave.exec)
