@@ -47,7 +47,8 @@ KERNEL(256)(global const half* a, global const half* b, global float* d, int n, 
         BARRIER;
     }
     for (int i = 0; i < 2; i++) for (int j = 0; j < 2; j++) for (int r = 0; r < 4; r++)
-        d[(row + wave_row + 16 * i + lane / 16 * 4 + r) * n + column + wave_column + 16 * j + lane % 16] = sums[i][j][r];
+        d[(row + wave_row + 16 * i + lane / 16 * 4 + r) * n + column + wave_column + 16 * j + lane % 16] =
+            sums[i][j][r];
 }"""
 
 ONE_MFMA = """
@@ -184,3 +185,36 @@ def test_integer_division(type_name, dtype, target):
     remainder = np.fmod(a, b)
     expected = (a - remainder) // b ^ remainder * 3
     np.testing.assert_array_equal(elementwise(type_name, "a / b ^ a % b * 3", target, a, b), expected)
+
+
+@both_targets
+@pytest.mark.parametrize(
+    ("type_name", "dtype", "expression", "reference"),
+    [
+        ("unsigned", "u4", "a << 7 | a >> 25 ^ b & 0xFF00", lambda a, b: a << 7 | a >> 25 ^ b & 0xFF00),
+        ("unsigned", "u4", "__builtin_bswap32(a) + (b >> 8 & 0xFF)", lambda a, b: a.byteswap() + (b >> 8 & 0xFF)),
+        ("unsigned", "u4", "a & 0xFFFF00 | b & ~0xFFFF00", lambda a, b: a & 0xFFFF00 | b & 0xFF0000FF),
+        ("unsigned", "u4", "(a & 0xFFFFF) * (b >> 12) + a", lambda a, b: (a & 0xFFFFF) * (b >> 12) + a),
+        ("unsigned", "u4", "__builtin_popcount(a) + (a < b)", lambda a, b: np.bitwise_count(a) + (a < b)),
+        ("unsigned", "u4", "__builtin_elementwise_sub_sat(a, b)", lambda a, b: a - np.minimum(a, b)),
+        ("int", "i4", "(a << 5 >> 20) * (signed char)b", lambda a, b: (a << 5 >> 20) * b.astype("i1")),
+        ("int", "i4", "a < -9 ? -9 : a > 70 ? 70 : a", lambda a, b: np.clip(a, -9, 70)),
+        ("long", "i8", "(a >> (b & 63)) - a * b", lambda a, b: (a >> (b & 63)) - a * b),
+        (
+            "long",
+            "i8",
+            "(long)(double)(a >> 2) + (int)b",
+            lambda a, b: (a >> 2).astype("f8").astype("i8") + b.astype("i4"),
+        ),
+        ("float", "f4", "__builtin_floorf(a) - __builtin_fabsf(b)", lambda a, b: np.floor(a) - np.abs(b)),
+        ("float", "f4", "__builtin_isinf(a) ? b : (half)a", lambda a, b: np.where(np.isinf(a), b, a.astype("f2"))),
+        ("double", "f8", "__builtin_rint(a) + (float)b", lambda a, b: np.rint(a) + b.astype("f4")),
+        ("half2", "2f2", "a.yx * -b", lambda a, b: a[:, ::-1] * -b),
+        ("float2", "2f4", "a.yy - b", lambda a, b: a[:, 1:] - b),
+    ],
+)
+def test_expressions_agree_with_numpy(type_name, dtype, expression, reference, target):
+    element, shape = np.dtype(dtype).base, (-1, *np.dtype(dtype).shape)
+    a, b = (random_bits(element, 512, seed).reshape(shape) for seed in (0, 1))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(elementwise(type_name, expression, target, a, b), reference(a, b))

@@ -172,7 +172,8 @@ def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
 
 def _write_back(statement: Statement) -> Instruction:
     statement.expect(0)
-    device_wide = _coherent(statement)
+    statement.flag("sc0")
+    device_wide = statement.flag("sc1")
     return statement.finish(
         Unit.VMEM, lambda wave: wave.issue(wave.vector_memory, 0, wave.port.write_back() if device_wide else None)
     )
@@ -180,7 +181,8 @@ def _write_back(statement: Statement) -> Instruction:
 
 def _invalidate(statement: Statement) -> Instruction:
     statement.expect(0)
-    device_wide = _coherent(statement)
+    statement.flag("sc0")
+    device_wide = statement.flag("sc1")
     # LLVM does not count this instruction in vmcnt, and code that does not either is right both ways.
     return statement.finish(Unit.VMEM, lambda wave: wave.port.invalidate() if device_wide else None)
 

@@ -19,35 +19,33 @@ _VECTOR = (*_ALU, Unit.LDS, Unit.VMEM)
 def check_hazards(history: History, steps: Sequence[Step], target: Target) -> History:
     """Checks straight-line code that follows `history`, and returns the history after it."""
     now = 0
-    live = [(step, -age, _reach(step[1], target) - age) for step, age in history]
+    live = [(step, -age, _reach(step[1]) - age) for step, age in history]
     for step in steps:
         line, consumer = step
         if live and consumer.unit in _VECTOR:
             live = [entry for entry in live if entry[2] > now]
-            rewritten = 0  # LLVM looks only at the latest matrix instruction that wrote a register
+            later: list[Instruction] = []
             for (producer_line, producer), issued, _ in reversed(live):
-                if not (producer.touches & consumer.touches or producer.writes & EXEC_SET or producer.matrix):
+                if not (producer.touches & (consumer.touches | EXEC_SET) or consumer.trait is Trait.FMA_F64):
                     continue
-                for registers, needed, what in _rules(producer, consumer, rewritten, target):
+                for registers, needed, what in _rules(producer, consumer, later, target):
                     if registers and now - issued < needed:
                         raise Objection(
                             f"missing wait states on {name_of(lowest(registers))}: {what} needs {needed} "
                             f"after line {producer_line}, and has {now - issued}",
                             line,
                         )
-                if producer.matrix:
-                    rewritten |= producer.writes
+                later.append(producer)
         now += consumer.wait_states
-        if reach := _reach(consumer, target):
+        if reach := _reach(consumer):
             live.append((step, now, now + reach))
     return tuple((step, now - issued) for step, issued, expires in live if expires > now)
 
 
-def _reach(producer: Instruction, target: Target) -> int:
-    """The most wait states that any rule asks for after an instruction."""
+def _reach(producer: Instruction) -> int:
+    """The most wait states that any rule asks for after an instruction of its kind."""
     if producer.matrix:
-        waits = _matrix_waits(producer.matrix, target)
-        return max(waits.alu_read, waits.memory_read)
+        return 20
     if producer.unit is Unit.VALU:
         return 5 if producer.writes & SCALAR_SET else 2
     if producer.unit is Unit.SALU:
@@ -62,10 +60,9 @@ def _matrix_waits(use: MatrixUse, target: Target) -> MatrixWaits:
     return MatrixWaits(busy + 2, busy + 2, busy + 2, busy)
 
 
-def _rules(producer: Instruction, consumer: Instruction, rewritten: int, target: Target) -> Iterator[Rule]:
+def _rules(producer: Instruction, consumer: Instruction, later: list[Instruction], target: Target) -> Iterator[Rule]:
     if producer.matrix:
-        if producer.touches & consumer.touches:
-            yield from _after_matrix(producer.matrix, producer.writes & ~rewritten, consumer, target)
+        yield from _after_matrix(producer.matrix, producer.writes, consumer, later, target)
         if consumer.trait is Trait.FMA_F64 and producer.matrix.pipe is Pipe.DGEMM:
             yield consumer.writes, 2, "an f64 FMA after an f64 MFMA"
     elif producer.unit is Unit.VALU:
@@ -80,17 +77,29 @@ def _rules(producer: Instruction, consumer: Instruction, rewritten: int, target:
         yield producer.wide_store_data & consumer.writes, 2, "overwriting the data of a wide store"
 
 
-def _after_matrix(use: MatrixUse, result: int, consumer: Instruction, target: Target) -> Iterator[Rule]:
+def _after_matrix(
+    use: MatrixUse, result: int, consumer: Instruction, later: list[Instruction], target: Target
+) -> Iterator[Rule]:
+    # For each operand LLVM looks only at the latest MFMA that used it, and not at those before.
+    rewritten = reread = 0
+    for instruction in later:
+        if instruction.matrix:
+            rewritten |= instruction.writes
+            reread |= instruction.matrix.accumulator if instruction.matrix.pipe is Pipe.XDL else 0
+
+    def fresh(operand: int) -> int:
+        return 0 if operand & rewritten else operand & result
+
     waits = _matrix_waits(use, target)
     if following := consumer.matrix:
-        yield result & following.factors, waits.alu_read, "an MFMA result used as a factor"
+        yield fresh(following.factors), waits.alu_read, "an MFMA result used as a factor"
         if following.accumulator != result and (use.pipe is Pipe.XDL or following.pipe is not Pipe.XDL):
-            yield result & following.accumulator, waits.overlapping_accumulator, "an overlapping MFMA accumulator"
+            yield fresh(following.accumulator), waits.overlapping_accumulator, "an overlapping MFMA accumulator"
         return
     read = waits.alu_read if consumer.unit is Unit.VALU else waits.memory_read
-    yield result & consumer.reads, read, "reading an MFMA result"
-    yield result & consumer.writes, waits.overwrite, "overwriting an MFMA result"
-    if use.pipe is Pipe.XDL:
+    yield fresh(consumer.reads), read, "reading an MFMA result"
+    yield fresh(consumer.writes), waits.overwrite, "overwriting an MFMA result"
+    if use.pipe is Pipe.XDL and not consumer.writes & reread:
         yield use.accumulator & consumer.writes, use.passes - 1, "overwriting the C operand of an MFMA"
 
 

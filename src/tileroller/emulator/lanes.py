@@ -42,6 +42,7 @@ def _read_lane(selected: bool, statement: Statement) -> Instruction:
 def _write_lane(statement: Statement) -> Instruction:
     statement.expect(3)
     result, value, select = statement.result(0, "v"), statement.source(1, "sc"), statement.source(2, "sc")
+    statement.merges = result.registers
     on_bus = [value] if select.text == "m0" else [value, select]
     check_scalar_sources([(operand, "u32") for operand in on_bus], literal_allowed=False)
     read_value, read_select = scalar_reader(value, "u32"), scalar_reader(select, "u32")

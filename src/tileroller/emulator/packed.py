@@ -139,6 +139,7 @@ def _mixed(field: Field | None, statement: Statement) -> Instruction:
         readers.append(reading_through(read, lambda x: x.astype(np.float32, copy=False)))
 
     kind = "f16" if field else "f32"
+    statement.merges = result.registers if field else 0
     write = field_writer(result, kind, field, keep=True) if field else writer(result, kind)
     if flushes_results(kind, mode):
         write = writing_through(write, lambda x: flush(x.astype(np.float16) if field else x))

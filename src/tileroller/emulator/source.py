@@ -69,6 +69,8 @@ def _read_target(directives: list[tuple[int, str]]) -> Target:
     found = _TARGET.fullmatch(argument)
     if not found or found[1] not in TARGETS:
         raise EmulatorError(f"the target {argument} is not emulated; these are: {', '.join(TARGETS)}")
+    if "xnack+" in argument:
+        raise EmulatorError(f"the target {argument} replays faulting loads, which is not emulated")
     return TARGETS[found[1]]
 
 

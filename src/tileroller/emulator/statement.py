@@ -93,7 +93,10 @@ def parse_operand(text: str) -> Operand:
 def constant_bits(operand: Operand, kind: str) -> tuple[int, bool]:
     """The bits that hardware feeds to an operand of a kind such as "f32", and whether they need a literal."""
     bits, value = max(int(kind[1:]), 16), operand.value
+    narrow_integer = bits == 16 and kind[0] != "f"  # these take no inline floats
     if isinstance(value, float):
+        if narrow_integer:
+            raise Objection(f"{operand.text} must be an integer")
         pattern = _float_bits(value, bits)
         literal = pattern not in _INLINE[bits]
         if literal and bits == 64 and (kind != "f64" or pattern & 0xFFFFFFFF):
@@ -102,7 +105,7 @@ def constant_bits(operand: Operand, kind: str) -> tuple[int, bool]:
     if not -(1 << bits - 1) <= value < 1 << bits:
         raise Objection(f"{operand.text} does not fit in {bits} bits")
     pattern = value % (1 << bits)
-    if pattern in _INLINE[bits]:
+    if pattern in _INLINE[bits] and not (narrow_integer and 64 < pattern < 0xFFF0):
         return pattern, False
     if bits < 64:
         return pattern, True
@@ -121,6 +124,7 @@ class Statement:
         self.modifiers: dict[str, str] = {}
         self.reads = 0
         self.writes = 0
+        self.merges = 0  # results that take in their old value, which need not exist
 
     def split(self) -> int:
         """Reads the operands and modifiers, and returns the number of operands."""
@@ -211,8 +215,8 @@ class Statement:
         """`run` itself checks the reads in `unchecked`, and marks the lanes that it writes in `undefined`."""
         if self.modifiers:
             raise Objection(f"{self.mnemonic} takes no modifier {next(iter(self.modifiers))} here")
-        reads, writes = self.reads, self.writes
-        return Instruction(unit, run, reads, writes, reads | writes, reads & ~unchecked, writes & ~undefined, **facts)
+        reads, writes, needs = self.reads | self.merges, self.writes, self.reads & ~unchecked
+        return Instruction(unit, run, reads, writes, reads | writes, needs, writes & ~undefined, **facts)
 
 
 Decoder = Callable[[Statement], Instruction]

@@ -87,6 +87,8 @@ def _check_encoding(
     for operand, kind in zip(sources, operation.sources, strict=True):
         if operand.modified and (kind[0] == "f") == operand.sign_extend:
             raise Objection(f"{operand.text} has a modifier that a source of type {kind} cannot take")
+        if operand.absolute and len(results) > 1:
+            raise Objection("an instruction with two results has no room for abs")
         if operand.sign_extend and suffix != "_sdwa":
             raise Objection("sext() needs the SDWA encoding")
     literal_allowed = fits_e32 and suffix in ("", "_e32")
@@ -103,7 +105,7 @@ def _sdwa_access(
         for n, (operand, kind) in enumerate(zip(sources, operation.sources, strict=True))
     ]
     kind = operation.results[0]
-    if BITS[kind] == 64:
+    if BITS[kind] == 64 or operation.sources == ["u8"]:  # these have no dst_sel
         return readers, writer(results[0], kind), False
     field, unused = (
         statement.choice("dst_sel", _FIELDS, "DWORD"),
@@ -125,6 +127,8 @@ def _op_sel_access(
         readers.append(field_reader(operand, source_kind, Field(16, 16)) if high else reader(operand, source_kind))
     if not result_bits:
         return readers, writer(results[0], kind), False
+    if operation.sources[0] == "f32":  # only the narrowing conversions count as reading their result in LLVM
+        statement.merges = results[0].registers
     place = sum(bit << n for n, bit in enumerate(select[count:]))
     return readers, field_writer(results[0], kind, Field(place * BITS[kind], BITS[kind]), keep=True), place != 0
 
