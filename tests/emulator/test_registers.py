@@ -119,6 +119,7 @@ HAZARDS = [
     ("v_cmp_eq_u32 vcc, 0, v2", "v_div_fmas_f32 v5, v2, v2, v2", 4, 4),
     ("v_cmpx_eq_u32 vcc, 0, v2", F16, 4, 4),
     ("v_cmpx_eq_u32 vcc, 0, v2", "global_load_dword v5, v1, s[4:5]", 5, 5),
+    ("s_mov_b32 m0, 0 / v_sqrt_f32 v1, v2", "global_load_lds_dword v1, s[4:5]", 1, 1),
     ("s_mov_b32 m0, 0", "global_load_lds_dword v1, s[4:5]", 1, 1),
     ("global_store_dwordx2 v1, v[16:17], s[4:5]", "v_mov_b32 v16, 0", 0, 0),
     ("global_store_dwordx3 v1, v[16:18], s[4:5]", "v_mov_b32 v16, 0", 2, 2),

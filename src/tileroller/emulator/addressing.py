@@ -73,7 +73,7 @@ def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Loc
         base = (high << 32 | low) + soffset
         voffset = wave.v[vector.first] if vector.file == "v" else splat(0, "u32")
         offsets = (voffset + offset).astype(np.int64)  # wraps at 32 bits
-        if int(offsets.max()) + size + soffset <= records:
+        if offsets.item(offsets.argmax()) + size + soffset <= records:
             return _active(wave, offsets + base, size)
 
         starts = offsets[:, None] + steps

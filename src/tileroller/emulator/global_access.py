@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tileroller.emulator.addressing import Locator, buffer_locator, global_locator
-from tileroller.emulator.instruction import Flow, Instruction, Objection, Unit
+from tileroller.emulator.instruction import Flow, Instruction, Objection, Trait, Unit
 from tileroller.emulator.registers import EXEC_SET, LANE, LANES, M0, M0_SET, Array
 from tileroller.emulator.scalar import signed
 from tileroller.emulator.statement import Decoder, Statement
@@ -127,7 +127,7 @@ def _load_to_lds(buffer: bool, transfer: Transfer, statement: Statement) -> Inst
         wave.lds.issue(wave, 0, direct=True)
         wave.lds.write(wave, places, wave.s[M0] + offset, data, direct=True)
 
-    return statement.finish(Unit.VMEM, run)
+    return statement.finish(Unit.VMEM, run, trait=Trait.DIRECT_LOAD)
 
 
 def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:

@@ -70,7 +70,7 @@ def _rules(producer: Instruction, consumer: Instruction, later: list[Instruction
         if producer.writes & SCALAR_SET:
             yield from _after_scalar_write(producer.writes & SCALAR_SET, consumer)
     elif producer.unit is Unit.SALU:
-        if consumer.unit is Unit.VMEM:
+        if consumer.trait is Trait.DIRECT_LOAD:
             yield consumer.reads & M0_SET, 1, "a load into LDS after a write of M0"
     elif consumer.unit in _ALU:
         # LLVM 22 exempts buffer stores whose soffset is an SGPR, but gfx950 has been seen to corrupt those too.
@@ -104,7 +104,7 @@ def _after_matrix(
 
 
 def _after_vector_write(producer: Instruction, consumer: Instruction) -> Iterator[Rule]:
-    if consumer.unit not in _ALU:
+    if consumer.unit not in _ALU and consumer.trait is not Trait.DIRECT_LOAD:  # LLVM counts these as VALU too
         return
     written = producer.writes & VECTOR_SET
     read = written & consumer.reads

@@ -47,6 +47,7 @@ class Trait(Enum):
     READ_LANE = auto()
     WRITE_LANE = auto()
     PERMLANE = auto()
+    DIRECT_LOAD = auto()
     DIV_FMAS = auto()
     FMA_F64 = auto()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -58,6 +58,12 @@ def result_layout(size: int, width: int) -> tuple[Array, Array]:
 
 
 @cache
+def _remembering_unpacker(size: int, depth: int, element: str) -> Callable[[bytes], Array]:
+    """A fragment usually feeds several MFMAs in a row."""
+    unpack = _unpacker(size, depth, element)
+    return lru_cache(maxsize=64)(lambda registers: unpack(np.frombuffer(registers, np.uint32)))
+
+
 def _unpacker(size: int, depth: int, element: str) -> Callable[[Array], Array]:
     """From a factor's registers to its values at [i, k], as f64."""
     width = width_of(element)
@@ -93,10 +99,11 @@ def _unpacker(size: int, depth: int, element: str) -> Callable[[Array], Array]:
 
 def _factor(statement: Statement, index: int, shape: Shape, element: str) -> Callable[[Wave], Array]:
     operand = statement.source(index, "va", shape.size * shape.depth * width_of(element) // (32 * LANES))
-    rows, unpack = slice(operand.first, operand.first + operand.count), _unpacker(shape.size, shape.depth, element)
+    rows = slice(operand.first, operand.first + operand.count)
+    unpack = _remembering_unpacker(shape.size, shape.depth, element)
     if element == "f32" and flushes_sources(element, statement.mode):
-        return lambda wave: unpack(flush(wave.views["f32"][rows]).view(np.uint32))
-    return lambda wave: unpack(wave.v[rows])
+        return lambda wave: unpack(flush(wave.views["f32"][rows]).tobytes())
+    return lambda wave: unpack(wave.v[rows].tobytes())
 
 
 @cache
@@ -119,7 +126,7 @@ def _accumulator(operand: Operand, kind: str) -> Callable[[Wave], Array]:
     rows = slice(operand.first, operand.first + operand.count)
     if kind == "f64":
         return lambda wave: wave.v[rows].T.copy().view(np.float64).T
-    return lambda wave: wave.views[kind][rows]
+    return lambda wave: wave.views[kind][rows].astype(np.float64)
 
 
 @cache

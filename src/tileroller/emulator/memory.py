@@ -52,10 +52,10 @@ def locate(buffers: Sequence[Buffer], addresses: Array, size: int, writing: bool
     if not len(addresses):
         return []
     alignment = min(size, 4)
-    if alignment > 1 and np.bitwise_or.reduce(addresses) % alignment:
+    if np.count_nonzero(addresses & alignment - 1):
         address = int(addresses[addresses % alignment != 0][0])
         raise Objection(f"{describe(buffers, address)} is misaligned; it must be a multiple of {alignment}")
-    low, high = int(addresses.min()), int(addresses.max()) + size
+    low, high = addresses.item(addresses.argmin()), addresses.item(addresses.argmax()) + size  # quicker than min()
     for buffer in buffers:
         if buffer.start <= low and high <= buffer.end and (buffer.writable or not writing):
             return [(buffer, slice(None), low, high)]
