@@ -11,3 +11,7 @@ class EmulatorError(Error):
 
 class GraphError(Error):
     """A kernel graph breaks one of its constraints, usually because a pass rewrote it wrongly."""
+
+
+class Unfit(Error):
+    """A schedule does not suit the problem or the target. Another one may."""

@@ -14,6 +14,8 @@ def _convert(x: Any, dtype: DType) -> Any:
     if dtype.is_integer and x.dtype.kind not in "iubO":  # both vendors saturate, and send NaN to zero
         limits = np.iinfo(dtype.numpy)
         x = np.clip(np.nan_to_num(x.astype(np.float64)), limits.min, limits.max)
+    if dtype.is_float and dtype.bits < 32:  # hardware rounds to these only from f32
+        x = x.astype(np.float32)
     return x.astype(dtype.numpy)[()]
 
 
@@ -57,7 +59,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "le": operator.le,
     "eq": operator.eq,
     "ne": operator.ne,
-    "select": lambda condition, a, b: np.where(condition, a, b)[()],
+    "select": lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
     "fma": _fma,
     "mulhi": _high_product,
     "rcp": np.reciprocal,

@@ -1,0 +1,1 @@
+"""The kernel graph, and the tools that passes rewrite it with."""

@@ -1,0 +1,215 @@
+"""The edges of the coordinate graph, and the arithmetic of those that relate indices.
+
+Index edges point from memory toward the hardware. Their *reverse* direction, which computes the inputs from
+the outputs, therefore turns lane and loop numbers into an address. The last operand always varies fastest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tileroller.errors import GraphError
+from tileroller.expr import ZERO, Expr, equal, select
+from tileroller.graph.hypergraph import Tag
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One to many: the input is the outputs read as the digits of one number."""
+
+
+@dataclass(frozen=True)
+class Flatten:
+    """Many to one: the output is the inputs read as the digits of one number."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One to many, reverse only: input = offset + Σ stride·output."""
+
+    strides: tuple[Expr, ...]
+    offset: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Join:
+    """Many to one, forward only: output = offset + Σ stride·input."""
+
+    strides: tuple[Expr, ...]
+    offset: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Sunder:
+    """Ranges laid end to end. The many side's last operand selects which of the others gives the index."""
+
+
+@dataclass(frozen=True)
+class PiecewiseAffineJoin:
+    """The single side is `if_true` or `if_false` applied to the many side. It has no inverse."""
+
+    condition: Expr
+    if_true: Join
+    if_false: Join
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One to many, reverse only: the input is any expression of the outputs."""
+
+    value: Expr
+
+
+@dataclass(frozen=True)
+class PassThrough:
+    """The same index on both sides."""
+
+
+@dataclass(frozen=True)
+class MakeOutput(PassThrough):
+    """The same index, marking a result's."""
+
+
+@dataclass(frozen=True)
+class Inherit(PassThrough):
+    """The same index, taken over from another tile."""
+
+
+@dataclass(frozen=True)
+class Xor:
+    """(row, column) on both sides: the columns differ by xor with `row // period % count`."""
+
+    period: int
+    count: int
+
+
+@dataclass(frozen=True)
+class PairSwap:
+    """(row, column) on both sides: neighbouring columns trade places in every even group of `period` rows."""
+
+    period: int
+
+
+@dataclass(frozen=True)
+class Rotate:
+    """(row, column) on both sides: forward, columns move back by two for every two groups of `period` rows."""
+
+    period: int
+
+
+@dataclass(frozen=True)
+class Forget:
+    """The inputs cannot be recovered from the outputs, nor the other way round."""
+
+
+@dataclass(frozen=True)
+class ConstructMacroTile:
+    """From the dimensions that give an element's position in a tile, to the tile."""
+
+
+@dataclass(frozen=True)
+class DestructMacroTile:
+    """From a tile to the dimensions that number one lane's share of it."""
+
+
+@dataclass(frozen=True)
+class View:
+    """From a tensor or LDS buffer to a dimension that is an offset into it, in bits."""
+
+
+@dataclass(frozen=True)
+class Alias:
+    """The output buffer lives in the input buffer's memory."""
+
+
+@dataclass(frozen=True)
+class DataFlow:
+    """From all that an operation reads to what it writes. The kernel graph keeps these up to date."""
+
+    operation: Tag
+
+
+IndexEdge = (
+    Tile
+    | Flatten
+    | Split
+    | Join
+    | Sunder
+    | PiecewiseAffineJoin
+    | Formula
+    | PassThrough
+    | Xor
+    | PairSwap
+    | Rotate
+    | Forget
+)
+CoordinateEdge = IndexEdge | ConstructMacroTile | DestructMacroTile | View | Alias | DataFlow
+Indices = Sequence[Expr]
+
+
+def forward(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output_sizes: Indices) -> list[Expr]:
+    """The outputs' indices, from the inputs'."""
+    match edge:
+        case Tile():
+            return _separate(indices[0], output_sizes)
+        case Flatten():
+            return [_combine(indices, input_sizes)]
+        case Join():
+            return [_affine(edge, indices)]
+        case Rotate(period):
+            return [indices[0], (indices[1] - indices[0] // (2 * period) * 2) % input_sizes[1]]
+    return _either_way(edge, indices, input_sizes, len(output_sizes), "forward")
+
+
+def reverse(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output_sizes: Indices) -> list[Expr]:
+    """The inputs' indices, from the outputs'."""
+    match edge:
+        case Tile():
+            return [_combine(indices, output_sizes)]
+        case Flatten():
+            return _separate(indices[0], input_sizes)
+        case Split():
+            return [_affine(edge, indices)]
+        case Formula(value):
+            return [value]
+        case Rotate(period):
+            return [indices[0], (indices[1] + indices[0] // (2 * period) * 2) % input_sizes[1]]
+    return _either_way(edge, indices, output_sizes, len(input_sizes), "in reverse")
+
+
+def _either_way(edge: CoordinateEdge, indices: Indices, sizes: Indices, results: int, direction: str) -> list[Expr]:
+    match edge:
+        case PassThrough():
+            return list(indices)
+        case Xor(period, count):
+            return [indices[0], indices[1] ^ indices[0] // period % count]
+        case PairSwap(period):
+            return [indices[0], indices[1] ^ (indices[0] // period + 1) % 2]
+        case PiecewiseAffineJoin(condition, if_true, if_false) if results == 1:
+            return [select(condition, _affine(if_true, indices), _affine(if_false, indices))]
+        case Sunder() if results == 1:
+            result, start = indices[0], ZERO
+            for part in range(1, len(indices) - 1):
+                start += sizes[part - 1]
+                result = select(equal(indices[-1], part), start + indices[part], result)
+            return [result]
+    raise GraphError(f"a {type(edge).__name__} edge cannot be walked {direction}")
+
+
+def _affine(edge: Split | Join, indices: Indices) -> Expr:
+    return sum((index * stride for index, stride in zip(indices, edge.strides, strict=True)), edge.offset)
+
+
+def _combine(digits: Indices, sizes: Indices) -> Expr:
+    number = digits[0] if digits else ZERO
+    for digit, size in zip(digits[1:], sizes[1:], strict=True):
+        number = number * size + digit
+    return number
+
+
+def _separate(number: Expr, sizes: Indices) -> list[Expr]:
+    """The first digit keeps whatever is left over, so its size does not matter."""
+    digits = []
+    for size in reversed(sizes[1:]):
+        digits.append(number % size)
+        number //= size
+    return [number, *reversed(digits)]

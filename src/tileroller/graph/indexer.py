@@ -1,0 +1,63 @@
+"""Walking the coordinate graph, which gives every address and bounds test as an expression."""
+
+from collections.abc import Collection, Mapping
+
+from tileroller.errors import GraphError
+from tileroller.expr import TRUE, ZERO, Expr, assume, substitute
+from tileroller.graph import edges
+from tileroller.graph.coordinates import CoordinateGraph, Dimension, Kind
+from tileroller.graph.hypergraph import Tag
+
+
+class Indexer:
+    """Indices in terms of the leaves. It remembers its answers, so make a new one when the graph changes."""
+
+    def __init__(self, coordinates: CoordinateGraph) -> None:
+        self.coordinates = coordinates
+        self._known: dict[Tag, Expr] = {}
+
+    def index(self, tag: Tag) -> Expr:
+        """A dimension's index, by walking its definition in reverse."""
+        if tag in self._known:
+            return self._known[tag]
+        c = self.coordinates
+        edge = c.definition(tag)
+        if edge is None:
+            self._known[tag] = ZERO if isinstance(c[tag], Dimension) and c.size(tag).hi == 1 else c.value(tag)
+            return self._known[tag]
+        sizes = ([self.resolve(c.size(other)) for other in side] for side in (edge.inputs, edge.outputs))
+        indices = edges.reverse(edge.kind, [c.value(other) for other in edge.outputs], *sizes)
+        for defined, index in zip(edge.inputs, map(self.resolve, indices), strict=True):
+            within = c.kind(defined) not in (Kind.OFFSET, Kind.SUBDIMENSION)
+            self._known[defined] = assume(index, 0, max(c.size(defined).hi - 1, 0)) if within else index
+        return self._known[tag]
+
+    def resolve(self, value: Expr) -> Expr:
+        """`value` with every dimension that it mentions written in terms of the leaves."""
+        return substitute(value, {var: self.index(var.value) for var in value.variables if isinstance(var.value, Tag)})
+
+    def in_bounds(self, view: Tag, inside: Collection[Tag] = ()) -> Expr:
+        """Whether a view points into its tensor. Subdimensions known to stay `inside` are not tested."""
+        condition = TRUE
+        for tag in self.coordinates.reachable([view]):
+            if self.coordinates.kind(tag) is Kind.SUBDIMENSION and tag not in inside:
+                condition &= self.index(tag) < self.coordinates.size(tag)
+        return condition
+
+
+def walk_forward(coordinates: CoordinateGraph, known: Mapping[Tag, Expr], wanted: Tag) -> Expr:
+    """The index of `wanted`, given some on the memory side: which lane holds an element, for instance."""
+    values = dict(known)
+    for tag in coordinates.topological(ignored=(edges.DataFlow,)):
+        edge = coordinates.definition(tag)
+        if edge is None or wanted in values or not all(other in values for other in edge.inputs):
+            continue
+        if wanted in coordinates.reachable(edge.outputs):
+            sizes = ([coordinates.size(other) for other in side] for side in (edge.inputs, edge.outputs))
+            results = edges.forward(edge.kind, [values[other] for other in edge.inputs], *sizes)
+            for output, result in zip(edge.outputs, results, strict=True):
+                given = {var: values[var.value] for var in result.variables if var.value in edge.inputs}
+                values[output] = substitute(result, given)
+    if wanted not in values:
+        raise GraphError(f"%{wanted} does not follow from {sorted(known)}")
+    return values[wanted]

@@ -1,0 +1,156 @@
+"""The interpreter's control flow. Waves that run the same branch move in step; branches take turns.
+
+Asynchronous work lands at its worst moment: a copy into LDS at once, a multiply or a copy out only at its wait.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from tileroller.errors import GraphError
+from tileroller.expr import Expr, evaluate
+from tileroller.graph import operations as ops
+from tileroller.graph.control import Link
+from tileroller.graph.coordinates import Dimension
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.indexer import Indexer
+from tileroller.graph.interpreter.memory import Bytes, PhaseBarrier
+from tileroller.graph.interpreter.tiles import Bindings, Tiles
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.text import show_operation
+
+Turns = Iterator[bool]  # yields to let other branches run: True if this one is stuck
+
+
+def interpret(graph: KernelGraph, launch: Mapping[str, Any], tensors: Mapping[str, Bytes]) -> None:
+    """Run every workgroup, given the launch-time values and the tensors' memory by name."""
+    indexer, grid = Indexer(graph.coordinates), graph.mapper.all(graph.kernel, "grid")
+    kernel = graph.control.get(graph.kernel, ops.Kernel)
+    for point in product(*(range(evaluate(graph.coordinates.size(tag), launch)) for tag in grid)):
+        workgroup, branch = _Workgroup(graph, Tiles(graph, indexer, tensors)), _Branch(kernel.waves * kernel.lanes)
+        if any(workgroup.children(graph.kernel, branch, {**launch, **dict(zip(grid, point, strict=True))})):
+            raise GraphError(f"workgroup {point} waits at a barrier for ever")
+
+
+@dataclass
+class _Branch:
+    threads: int
+    counters: Bindings = field(default_factory=dict)
+    queues: dict[ops.Queue, deque[Callable[[], object]]] = field(default_factory=dict)
+
+
+class _Workgroup:
+    def __init__(self, graph: KernelGraph, tiles: Tiles) -> None:
+        self.graph, self.tiles = graph, tiles
+        self.barriers: dict[tuple[Tag, int], PhaseBarrier] = {}
+
+    def children(self, parent: Tag, branch: _Branch, bound: Bindings, link: Link = Link.BODY) -> Turns:
+        for layer in self.graph.control.layers(parent, link):
+            running = [self.run(tag, branch, bound) for tag in layer]
+            while running:
+                turns = [next(turn, None) for turn in running]
+                running = [turn for turn, stuck in zip(running, turns, strict=True) if stuck is not None]
+                if running:
+                    yield all(turns)
+
+    def run(self, tag: Tag, branch: _Branch, bound: Bindings) -> Turns:
+        def scalar(value: Expr) -> int:
+            return self.scalar(value, branch.counters | bound)
+
+        mapper = self.graph.mapper
+        match self.graph.control[tag]:
+            case ops.Scope() | ops.Block():
+                yield from self.children(tag, branch, bound)
+            case ops.ForLoop(start, stop, step):
+                yield from self.children(tag, branch, bound, Link.INITIALIZE)
+                for value in range(scalar(start), scalar(stop), scalar(step)):
+                    for link in (Link.BODY, Link.INCREMENT):
+                        yield from self.children(tag, branch, bound | {mapper.one(tag, "counter"): value}, link)
+            case ops.Unroll():
+                counter = mapper.one(tag, "counter")
+                for value in range(self.graph.coordinates.count([counter])):
+                    yield from self.children(tag, branch, bound | {counter: value})
+            case ops.DoWhile(condition):
+                yield from self.children(tag, branch, bound)
+                while scalar(condition):
+                    yield from self.children(tag, branch, bound)
+            case ops.Conditional(condition):
+                yield from self.children(tag, branch, bound, Link.BODY if scalar(condition) else Link.ELSE)
+            case ops.SetCoordinate(values):
+                given = dict(zip(mapper.all(tag, "bound"), map(scalar, values), strict=True))
+                yield from self.children(tag, branch, bound | given)
+            case ops.Waves(_, count, single_lane):
+                lanes = self.graph.control.get(self.graph.kernel, ops.Kernel).lanes
+                own = _Branch(1 if single_lane else count * lanes, dict(branch.counters))
+                yield from self.children(tag, own, bound)
+            case ops.Await(parity):
+                yield False
+                while self.barrier(tag, branch.counters | bound).parity == scalar(parity):
+                    yield True
+            case operation:
+                try:
+                    self.step(tag, branch, branch.counters | bound)
+                except GraphError as error:
+                    raise GraphError(f"{show_operation(self.graph, tag)}: {error}") from None
+                if isinstance(operation, ops.Arrive):
+                    yield False
+
+    def step(self, tag: Tag, branch: _Branch, bound: Bindings) -> None:
+        """Run an operation that has no children and cannot get stuck."""
+        tiles, mapper = self.tiles, self.graph.mapper
+        match self.graph.control[tag]:
+            case ops.Assign(value) if isinstance(self.graph.coordinates[mapper.one(tag, "dest")], Dimension):
+                branch.counters[mapper.one(tag, "dest")] = self.scalar(value, bound)
+            case ops.Assign(value):
+                tiles.assign(mapper.one(tag, "dest"), value, bound)
+            case ops.Assert(condition, message):
+                if not tiles.evaluate([condition], bound)[0].all():
+                    raise GraphError(f"assertion failed: {message}")
+            case ops.LoadTile(guard):
+                tiles.load(mapper.one(tag, "source"), mapper.one(tag, "dest"), guard, mapper.all(tag, "inside"), bound)
+            case ops.StoreTile(guard):
+                tiles.store(mapper.one(tag, "source"), mapper.one(tag, "dest"), guard, bound)
+            case ops.Contract():
+                tiles.multiply(tag, bound, accumulate=False)
+            case ops.Multiply(asynchronous=True):
+                branch.queues.setdefault("multiply", deque()).append(
+                    lambda: tiles.multiply(tag, bound, accumulate=True)
+                )
+            case ops.Multiply():
+                tiles.multiply(tag, bound, accumulate=True)
+            case ops.CopyTile() if mapper.all(tag, "barrier"):
+                self.barrier(tag, bound).update(0, -tiles.copy(tag, bound))
+            case ops.CopyTile() if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
+                branch.queues.setdefault("store", deque()).append(lambda: tiles.copy(tag, bound))
+            case ops.CopyTile():
+                tiles.copy(tag, bound)
+            case ops.Wait(queue, pending):
+                while len(branch.queues.get(queue, ())) > pending:
+                    branch.queues[queue].popleft()()
+            case ops.InitBarrier(arrivals):
+                stage = mapper.one(tag, "stage")
+                for number in range(self.graph.coordinates.count([stage])):
+                    self.barriers[self.address(tag, bound | {stage: number})] = PhaseBarrier(arrivals)
+            case ops.Arrive(every, expected_bytes):
+                self.barrier(tag, bound).update(-(-branch.threads // every), expected_bytes)
+            case ops.Barrier():
+                pass  # the waves of a branch are in step already
+            case _:
+                raise GraphError("the interpreter does not know this operation")
+
+    def scalar(self, value: Expr, bound: Bindings) -> int:
+        (values,) = self.tiles.evaluate([value], bound)
+        if (values != values.flat[0]).any():
+            raise GraphError(f"lanes disagree on {value}")
+        return int(values.flat[0])
+
+    def address(self, tag: Tag, bound: Bindings) -> tuple[Tag, int]:
+        view = self.graph.mapper.one(tag, "barrier")
+        return self.graph.coordinates.storage(view), self.scalar(self.graph.coordinates.value(view), bound)
+
+    def barrier(self, tag: Tag, bound: Bindings) -> PhaseBarrier:
+        if (address := self.address(tag, bound)) not in self.barriers:
+            raise GraphError(f"{show_operation(self.graph, tag)} uses a barrier that was not set up")
+        return self.barriers[address]

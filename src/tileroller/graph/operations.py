@@ -1,0 +1,183 @@
+"""The nodes of the control graph. Each docstring names, in backticks, the roles that the mapper connects.
+
+An operation on tiles covers every value of their register dimensions that no enclosing operation has bound.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tileroller.expr import ONE, TRUE, Expr
+
+Queue = Literal["multiply", "store"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    pass
+
+
+# Structure
+
+
+@dataclass(frozen=True)
+class Kernel(Operation):
+    """The root. Its body runs once for each point of the `grid`, with `wave` and `lane` bound by the hardware."""
+
+    waves: int = 1
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Scope(Operation):
+    """No instruction moves into or out of the body, and what it computes is not kept long."""
+
+
+@dataclass(frozen=True)
+class Block(Operation):
+    """Nothing else is interleaved with the body."""
+
+
+@dataclass(frozen=True)
+class ForLoop(Operation):
+    """Binds `counter`. Initialize children run once before, Increment children after each turn."""
+
+    start: Expr
+    stop: Expr
+    step: Expr = ONE
+
+
+@dataclass(frozen=True)
+class Unroll(Operation):
+    """The body is generated once for each value of `counter`."""
+
+
+@dataclass(frozen=True)
+class DoWhile(Operation):
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Conditional(Operation):
+    """Body or Else children. All lanes of a wave must agree on the condition."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Assert(Operation):
+    """Stops the kernel if the condition fails in any lane."""
+
+    condition: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class SetCoordinate(Operation):
+    """Gives the leaves `bound` these values in its body. They are worked out outside it."""
+
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Waves(Operation):
+    """Only these waves run the body, numbered from 0 again, beside the waves of unordered siblings."""
+
+    first: int
+    count: int
+    single_lane: bool = False
+    registers: int | None = None  # each lane's share, where waves can trade them
+
+
+# Arithmetic
+
+
+@dataclass(frozen=True)
+class Assign(Operation):
+    """Sets `dest`, a tile or a counter. A tile in the value stands for its element at the same place."""
+
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Contract(Operation):
+    """`dest` is the sum of `lhs` times `rhs` along the axis that it lacks."""
+
+
+@dataclass(frozen=True)
+class Multiply(Operation):
+    """Adds `lhs` times `rhs` to `dest`. An operand that stays in LDS has a `lhs_view` or `rhs_view`.
+
+    An asynchronous one is a group in the multiply queue.
+    """
+
+    instruction: str | None = None
+    asynchronous: bool = False
+
+
+# Memory
+
+
+@dataclass(frozen=True)
+class LoadTile(Operation):
+    """From the view `source` to the tile `dest`, which gets zeros outside the tensor and where `guard` fails.
+
+    Subdimensions connected as `inside` are known not to pass their size.
+    """
+
+    guard: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class StoreTile(Operation):
+    """From the tile `source` to the view `dest`, except outside the tensor and where `guard` fails."""
+
+    guard: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class CopyTile(Operation):
+    """The copy engine moves `tile` from view `source` to view `dest`, one box for each value of its steps.
+
+    Into LDS it pays its bytes to `barrier`. Out of LDS it is a group in the store queue.
+    """
+
+
+# Synchronisation
+
+
+@dataclass(frozen=True)
+class Barrier(Operation):
+    """Among the waves that run this branch, or the lanes of each. `publish` shows LDS writes to async units."""
+
+    within_wave: bool = False
+    publish: bool = False
+
+
+@dataclass(frozen=True)
+class Wait(Operation):
+    """Until at most `pending` groups of the queue are unfinished."""
+
+    queue: Queue
+    pending: int = 0
+
+
+@dataclass(frozen=True)
+class InitBarrier(Operation):
+    """Sets up the LDS `barrier` of every `stage` to change phase after `arrivals`."""
+
+    arrivals: int
+
+
+@dataclass(frozen=True)
+class Arrive(Operation):
+    """One lane in `every` arrives at `barrier`, which will then also wait for `expected_bytes` from copies."""
+
+    every: int
+    expected_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Await(Operation):
+    """Until `barrier` has left the phase of this parity."""
+
+    parity: Expr

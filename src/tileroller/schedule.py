@@ -1,0 +1,74 @@
+"""How to compute: the choices that a user may make, as plain data."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral
+
+from tileroller.errors import Error
+
+_CHOICES = {
+    "load_a": ("registers", "tma"),
+    "load_b": ("registers", "tma"),
+    "store": ("registers", "tma"),
+    "stream_k": ("none",),
+    "scheduler": ("sequential",),
+}
+_LENGTHS = {"tile": (2, 3), "waves": (2,), "instruction": (3,)}
+_LARGEST = {"tile": 16384, "waves": 32, "instruction": 256, "stages": 16, "workgroups": 2**20, "xcc": 64, "cluster": 1}
+
+
+@dataclass(frozen=True, repr=False)
+class Schedule:
+    """A field that is left out is chosen for the target and the problem. One that is given is obeyed or refused."""
+
+    tile: tuple[int, ...] | None = None  # M, N and, with a product, K
+    waves: tuple[int, int] | None = None  # along M and N
+    instruction: tuple[int, int, int] | None = None
+    stages: int | None = None  # LDS buffers for each operand
+    load_a: str | None = None
+    load_b: str | None = None
+    store: str | None = None
+    tile_order: tuple[str, int] | None = None  # an axis, and how many tiles along it form a group
+    xcc: int | None = None  # chiplets to renumber workgroups for; 1 for no renumbering
+    persistent: bool | None = None
+    workgroups: int | None = None
+    stream_k: str | None = None
+    cluster: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.given().items():
+            object.__setattr__(self, name, _checked(name, value))
+
+    def __repr__(self) -> str:
+        return f"Schedule({', '.join(f'{name}={value!r}' for name, value in self.given().items())})"
+
+    def given(self) -> dict[str, object]:
+        """The fields that are set."""
+        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+
+
+def _checked(name: str, value: object) -> object:
+    if name in _CHOICES:
+        if isinstance(value, str) and value.lower() in _CHOICES[name]:
+            return value.lower()
+        raise Error(f"Schedule.{name} is {value!r}; use {' or '.join(map(repr, _CHOICES[name]))}")
+    if name in _LENGTHS:
+        if isinstance(value, tuple | list) and len(value) in _LENGTHS[name]:
+            return tuple(_count(name, part, _LARGEST[name]) for part in value)
+        raise Error(f"Schedule.{name} is {value!r}; give {' or '.join(map(str, _LENGTHS[name]))} whole numbers")
+    if name == "tile_order":
+        match value:
+            case [str(axis), group] if axis.lower() in ("m", "n"):
+                return axis.lower(), _count(name, group, 2**20)
+        raise Error(f"Schedule.tile_order is {value!r}; give an axis and a group size, such as ('m', 8)")
+    if name == "persistent":
+        if isinstance(value, bool):
+            return value
+        raise Error(f"Schedule.persistent is {value!r}; use True or False")
+    return _count(name, value, _LARGEST[name])
+
+
+def _count(name: str, value: object, largest: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= largest:
+        return int(value)
+    raise Error(f"Schedule.{name} has {value!r}; use whole numbers from 1 to {largest}")

@@ -1,0 +1,100 @@
+"""The description of a GPU."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import prod
+from typing import Literal
+
+from tileroller.graph.layout import Digit, Layout
+from tileroller.numerics.types import DType
+
+
+class Capability(Enum):
+    TENSOR_COPY = auto()  # an engine copies boxes between tensors and LDS, and reports to barriers in LDS
+    REGISTER_TRADING = auto()  # a wave can hand registers to others
+    ACCUMULATOR_FILE = auto()  # accumulators have 256 registers of their own
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixInstruction:
+    """result[row, col] += lhs[row, k] · rhs[k, col]. An operand with no layout is read from LDS, asynchronously."""
+
+    name: str
+    shape: tuple[int, int, int]
+    input: DType
+    accumulator: DType
+    lhs: Layout | None
+    rhs: Layout | None
+    result: Layout
+    passes: int = 0  # of four cycles each, where the code must count them
+
+    @property
+    def lanes(self) -> int:
+        """Those that issue it together. They are a wave, to a kernel that uses this instruction."""
+        return prod(digit.size for digit in self.result.threads)
+
+    @property
+    def reads_lds(self) -> bool:
+        return self.rhs is None
+
+    @property
+    def is_outer_product(self) -> bool:
+        return self.shape[2] == 1
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """An LDS access in which lanes trade elements. "l2" is bit 2 of the lane, "r0" bit 0 of the element number.
+
+    The bits of `run` count through elements that are adjacent in LDS. A lane gives the address of one such run,
+    and the bits of its own number, lowest first, stand for those of `address`.
+    """
+
+    name: str
+    is_store: bool
+    bits: int
+    run: tuple[str, ...]
+    address: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    name: str
+    language: Literal["amdgpu", "ptx"]
+    wave_size: int
+    compute_units: int  # of the usual part; a real device reports its own
+    lds_bytes: int
+    bank_row_bytes: int
+    lane_registers: int  # the most that one lane can have
+    unit_registers: int  # in a compute unit, over all lanes
+    instructions: tuple[MatrixInstruction, ...]  # preferred first
+    capabilities: frozenset[Capability] = frozenset()
+    exchanges: tuple[Exchange, ...] = ()
+    paired_conversions: frozenset[DType] = frozenset()  # made from two f32 by one instruction
+    chiplets: int = 1
+    matrix_latency: int = 0  # wait states between a matrix instruction's last pass and a use of its result
+    max_threads: int = 1024
+    unit_threads: int = 2048
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def has(self, capability: Capability) -> bool:
+        return capability in self.capabilities
+
+    def instruction(self, name: str) -> MatrixInstruction:
+        return next(instruction for instruction in self.instructions if instruction.name == name)
+
+
+def fused_multiply_add(dtype: DType, wave_size: int) -> MatrixInstruction:
+    """Plain arithmetic as a matrix instruction: each lane does a 4×4 outer product."""
+    rows, cols = Digit("row", wave_size // 8, 4), Digit("col", 8, 4)
+    return MatrixInstruction(
+        f"fma.{dtype}",
+        (4 * rows.size, 4 * cols.size, 1),
+        dtype,
+        dtype,
+        Layout((rows, Digit(None, cols.size)), (Digit("row", 4),)),
+        Layout((Digit(None, rows.size), cols), (Digit("col", 4),)),
+        Layout((rows, cols), (Digit("row", 4), Digit("col", 4))),
+    )
