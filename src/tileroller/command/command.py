@@ -1,0 +1,81 @@
+"""A traced function as data. It has no sizes in it, so it is the same for every problem of one form.
+
+The results share one space of axes: any batch axes, then "m" and "n". Each product sums along a "k" axis.
+"""
+
+from dataclasses import dataclass
+
+from tileroller.expr import TRUE, Expr, variable
+from tileroller.numerics.types import DType
+
+
+@dataclass(frozen=True)
+class Access:
+    """A tensor, and the axis that each of its dimensions runs along: None for one that is broadcast."""
+
+    tensor: str
+    dtype: DType
+    axes: tuple[str | None, ...]
+
+    def __str__(self) -> str:
+        return f"{self.tensor}[{', '.join(axis or '0' for axis in self.axes)}]"
+
+
+@dataclass(frozen=True)
+class Load:
+    access: Access
+    guard: Expr = TRUE  # memory is not touched unless this holds
+
+    def __str__(self) -> str:
+        return str(self.access)
+
+    @property
+    def element(self) -> Expr:
+        return variable(self, self.access.dtype)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One side of a product: a load's element, converted to the type that is multiplied."""
+
+    load: Load
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Product:
+    a: Operand  # along m
+    b: Operand  # along n
+    depth: str
+    accumulator: DType
+
+    def __str__(self) -> str:
+        return f"{self.a.load} @ {self.b.load}"
+
+    @property
+    def element(self) -> Expr:
+        return variable(self, self.accumulator)
+
+
+@dataclass(frozen=True)
+class Output:
+    access: Access
+    value: Expr  # over the elements of loads and products, and launch-time scalars
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    axes: tuple[str, ...]
+    loads: tuple[Load, ...]
+    products: tuple[Product, ...]
+    outputs: tuple[Output, ...]
+
+    @property
+    def operands(self) -> list[Operand]:
+        return list(dict.fromkeys(side for product in self.products for side in (product.a, product.b)))
+
+    @property
+    def accesses(self) -> list[Access]:
+        loads = [*(operand.load for operand in self.operands), *self.loads]
+        return [*(load.access for load in loads), *(output.access for output in self.outputs)]

@@ -1,0 +1,93 @@
+"""Running a user's function on traced values, to learn its command."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tileroller.command.command import Access, Command, Load, Output, Product
+from tileroller.command.tensor import swap_last_two
+from tileroller.command.values import Axes, Shape, Space, Transposed, Value, scalar
+from tileroller.errors import Error
+from tileroller.expr import TRUE, Expr, Stage, convert, subexpressions, variable
+from tileroller.numerics.types import DType, boolean, working_type
+
+
+@dataclass(frozen=True)
+class Trace:
+    command: Command
+    sizes: dict[str, int]
+    shapes: tuple[Shape, ...]  # of the results
+    returns_tuple: bool
+
+
+def tensor_argument(name: str, shape: Shape, dtype: DType) -> Value:
+    def rule(space: Space, axes: Axes) -> Expr:
+        return convert(Load(Access(name, dtype, axes), TRUE).element, working_type(dtype))
+
+    return Value(shape, dtype, rule)
+
+
+def scalar_argument(name: str, dtype: DType) -> Value:
+    return scalar(variable(name, dtype, Stage.LAUNCH))
+
+
+def read_only_if(condition: Value, argument: Value) -> Value:
+    """A tensor argument that counts as zeros, and is never read, unless the scalar `condition` is non-zero."""
+
+    def rule(space: Space, axes: Axes) -> Expr:
+        (element,) = space.element(argument, axes).variables
+        guard = convert(space.element(condition, (None,) * condition.ndim), boolean)
+        return convert(Load(element.value.access, guard).element, working_type(argument.dtype))
+
+    return Value(argument.shape, argument.dtype, rule)
+
+
+def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, DType]]) -> Trace:
+    """`out` has the shape and type of each result that the caller has brought an array for."""
+    returned = run()
+    results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not results or not all(isinstance(result, Value) and not result.weak for result in results):
+        raise Error(f"{name} returns {returned!r}; it must return arrays computed from its array arguments")
+    if out and len(out) != len(results):
+        raise Error(f"out= has {len(out)} arrays, but {name} returns {len(results)}")
+
+    stored = _as_stored(results)
+    shape = (1, 1, *stored[0][0].shape)[-max(2, stored[0][0].ndim) :]
+    axes = (*(f"batch{i}" for i in range(len(shape) - 2)), "m", "n")
+    space = Space(dict(zip(axes, shape, strict=True)))
+    outputs = []
+    for i, (result, (value, transposed)) in enumerate(zip(results, stored, strict=True)):
+        wanted_shape, dtype = out.get(i, (result.shape, result.dtype))
+        if wanted_shape != result.shape:
+            raise Error(f"out= has shape {wanted_shape}, but the result has shape {result.shape}")
+        own = axes[len(axes) - value.ndim :]
+        access = Access(f"out{i}", dtype, swap_last_two(own) if transposed else own)
+        outputs.append(Output(access, convert(space.element(value, axes), dtype)))
+
+    sources = _sources([output.value for output in outputs])
+    loads = tuple(source for source in sources if isinstance(source, Load))
+    products = tuple(source for source in sources if isinstance(source, Product))
+    if len({product.a.value.dtype for product in products}) > 1:
+        raise Error(f"the products of {name} have operands of different types; convert them to one with astype")
+    command = Command(name, axes, loads, products, tuple(outputs))
+    return Trace(command, space.sizes, tuple(result.shape for result in results), isinstance(returned, tuple | list))
+
+
+def _as_stored(results: Sequence[Value]) -> list[tuple[Value, bool]]:
+    """Each result, or what it is the transpose of, such that all have one shape."""
+    peeled = [(r.T, True) if isinstance(r, Transposed) else (r, False) for r in results]
+    shape = peeled[0][0].shape
+    stored = [(value, flipped) if value.shape == shape else (value.T, not flipped) for value, flipped in peeled]
+    if any(value.shape != shape for value, _ in stored):
+        shapes = " and ".join(str(result.shape) for result in results)
+        raise Error(f"results of shapes {shapes} cannot come from one kernel; they must be equal or transposed")
+    return stored
+
+
+def _sources(values: list[Expr]) -> list[object]:
+    """What the values are made from, each after those that its guard needs."""
+    found: list[object] = []
+    for x in subexpressions(values):
+        if x.op == "var":
+            found += [*_sources([x.value.guard]), x.value] if isinstance(x.value, Load) else [x.value]
+    return list(dict.fromkeys(found))

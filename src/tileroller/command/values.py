@@ -1,0 +1,268 @@
+"""The values that a traced function computes with.
+
+A value is a rule for its element at given axes, so transposes and broadcasts cost nothing: they only change
+which axes reach the loads. Its `dtype` is what it would be stored as; arithmetic is done in the working type.
+"""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tileroller.command.command import Load, Operand, Product
+from tileroller.command.tensor import swap_last_two
+from tileroller.errors import Error
+from tileroller.expr import Expr, const, convert
+from tileroller.numerics.types import DType, as_dtype, bf16, f16, f32, f64, i64, wider, working_type
+
+Axes = tuple[str | None, ...]
+Shape = tuple[int, ...]
+MAX_DEPTH = 64
+_MULTIPLIED = (f16, bf16, f32)
+_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.matmul: operator.matmul,
+}
+
+
+@dataclass
+class Space:
+    """The axes of one trace, and the elements worked out so far."""
+
+    sizes: dict[str, int]
+    elements: dict[tuple[int, Axes], Expr] = field(default_factory=dict)
+
+    def element(self, value: Value, axes: Axes) -> Expr:
+        """The element of `value`, broadcast against the last of `axes`."""
+        own = axes[len(axes) - len(value.shape) :]
+        own = tuple(
+            axis if axis and self.sizes[axis] == size else None for axis, size in zip(own, value.shape, strict=True)
+        )
+        if (id(value), own) not in self.elements:
+            self.elements[id(value), own] = value.rule(self, own)
+        return self.elements[id(value), own]
+
+    def depth_axis(self, size: int) -> str:
+        """Products of one depth share an axis, and so a loop."""
+        depths = {known: axis for axis, known in self.sizes.items() if axis.startswith("k")}
+        axis = depths.get(size, f"k{len(depths)}")
+        self.sizes[axis] = size
+        return axis
+
+
+def user_line() -> str:
+    """Where the user's code called us from, as the end of a message."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("tileroller", "numpy"):
+        frame = frame.f_back
+    if frame is None:
+        return ""
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    return f"\n  at {file}:{number}: {linecache.getline(file, number).strip()}"
+
+
+def refuse(message: str) -> NoReturn:
+    raise Error(message + user_line())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """An array inside a kernel. A Python number is `weak`: it takes the type of what it is combined with."""
+
+    shape: Shape
+    dtype: DType
+    rule: Callable[[Space, Axes], Expr]
+    weak: bool = False
+    depth: int = 0
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Value:
+        """With the last two dimensions exchanged."""
+        return self if self.ndim < 2 else Transposed.of(self)
+
+    mT = T
+
+    def astype(self, dtype: object) -> Value:
+        """Rounded to `dtype`, which is also what it will be stored as."""
+        target = as_dtype(dtype)
+        return derived(target, lambda x: convert(convert(x, target), working_type(target)), self)
+
+    def stored_as(self, dtype: DType) -> Value:
+        """Not rounded yet, so that an `out=` of a wider type loses nothing."""
+        return Value(self.shape, dtype, self.rule, depth=self.depth)
+
+    def __matmul__(self, other: object) -> Value:
+        return product(self, as_value(other))
+
+    def __rmatmul__(self, other: object) -> Value:
+        return product(as_value(other), self)
+
+    def __add__(self, other: object) -> Value:
+        return arithmetic(operator.add, self, other)
+
+    def __radd__(self, other: object) -> Value:
+        return arithmetic(operator.add, other, self)
+
+    def __sub__(self, other: object) -> Value:
+        return arithmetic(operator.sub, self, other)
+
+    def __rsub__(self, other: object) -> Value:
+        return arithmetic(operator.sub, other, self)
+
+    def __mul__(self, other: object) -> Value:
+        return arithmetic(operator.mul, self, other)
+
+    def __rmul__(self, other: object) -> Value:
+        return arithmetic(operator.mul, other, self)
+
+    def __neg__(self) -> Value:
+        return arithmetic(operator.neg, self)
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __bool__(self) -> bool:
+        refuse("a traced value has no truth value: the function runs once, before any data is known")
+
+    def __float__(self) -> float:
+        refuse("a traced value is not a number yet: the function runs once, before any data is known")
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        refuse("NumPy cannot work on a traced value; use tileroller's functions")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, first: object, *others: object, **options: object) -> Any:
+        """A NumPy scalar on the left of an operator arrives here."""
+        if method != "__call__" or options or ufunc not in _UFUNCS or first is self:
+            self.__array__()
+        return _UFUNCS[ufunc](as_value(first), *others)
+
+    def __getitem__(self, key: object) -> NoReturn:
+        refuse("indexing cannot be fused; slice the array before passing it, which copies nothing")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f".{name} cannot be fused; do it before or after the kernel")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Transposed(Value):
+    """Known apart from other values so that a transposed result is a transposed store."""
+
+    original: Value | None = None
+
+    @staticmethod
+    def of(value: Value) -> Value:
+        if isinstance(value, Transposed) and value.original is not None:
+            return value.original
+
+        def rule(space: Space, axes: Axes) -> Expr:
+            return space.element(value, swap_last_two(axes))
+
+        return Transposed(swap_last_two(value.shape), value.dtype, rule, depth=value.depth, original=value)
+
+
+def scalar(value: Expr) -> Value:
+    return Value((), value.dtype, lambda space, axes: value, weak=True)
+
+
+def as_value(given: object) -> Value:
+    if isinstance(given, Value):
+        return given
+    if isinstance(given, Integral | np.bool_):
+        return scalar(const(int(given), i64))
+    if isinstance(given, Real) or (isinstance(given, np.generic) and given.dtype == bf16.numpy):
+        return scalar(const(float(given), f64))
+    refuse(f"a {type(given).__name__} cannot be used inside a kernel; pass arrays as arguments of the function")
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = [
+        set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    ]
+    if any(len(sizes) > 1 for sizes in columns):
+        refuse(f"shapes {' and '.join(map(str, shapes))} do not broadcast: sizes must be equal or 1, from the right")
+    return tuple(sizes.pop() if sizes else 1 for sizes in columns)
+
+
+def derived(dtype: DType, function: Callable[..., Expr], *operands: Value, weak: bool = False) -> Value:
+    """`function` of the operands' elements."""
+    depth = 1 + max(operand.depth for operand in operands)
+    if depth > MAX_DEPTH:
+        refuse(f"more than {MAX_DEPTH} operations follow from one another; split the function into two kernels")
+
+    def rule(space: Space, axes: Axes) -> Expr:
+        return function(*(space.element(operand, axes) for operand in operands))
+
+    return Value(broadcast(*(operand.shape for operand in operands)), dtype, rule, weak, depth)
+
+
+def common_type(*values: Value) -> DType:
+    typed = [value.dtype for value in values if not value.weak] or [value.dtype for value in values]
+    dtype = typed[0]
+    for other in typed[1:]:
+        dtype = wider(dtype, other)
+    return f32 if not dtype.is_float and any(value.dtype.is_float for value in values) else dtype
+
+
+def arithmetic(function: Callable[..., Expr], *operands: object) -> Value:
+    values = [as_value(operand) for operand in operands]
+    dtype = common_type(*values)
+
+    def in_working_type(*elements: Expr) -> Expr:
+        return function(*(convert(element, working_type(dtype)) for element in elements))
+
+    return derived(dtype, in_working_type, *values, weak=all(value.weak for value in values))
+
+
+def product(a: Value, b: Value) -> Value:
+    """`a @ b`, with NumPy's rules for vectors and batches."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        refuse(
+            f"cannot multiply shapes {a.shape} and {b.shape}: the columns of the first must match the rows of the second"
+        )
+    dtype, line = wider(a.dtype, b.dtype), user_line()
+    if dtype not in _MULTIPLIED:
+        refuse(
+            f"cannot multiply {a.dtype} by {b.dtype}; convert to one of {', '.join(map(str, _MULTIPLIED))} with astype"
+        )
+    batch, rows, columns = broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2:-1], b.shape[1:][-1:]
+
+    def operand(space: Space, value: Value, axes: Axes) -> Operand:
+        element = converted = convert(space.element(value, axes), dtype)
+        while element.op == "convert":
+            element = element.args[0]
+        if not isinstance(element.value, Load):
+            raise Error(f"an operand of @ must be an argument, with at most .T and astype{line}")
+        return Operand(element.value, converted)
+
+    def rule(space: Space, axes: Axes) -> Expr:
+        depth, outer = space.depth_axis(a.shape[-1]), axes[: len(batch)]
+        row, column = axes[len(batch)] if rows else None, axes[-1] if columns else None
+        if not {row, column} <= {"m", "n", None} or {"m", "n"} & set(outer):
+            raise Error(f"a product's rows and columns must be the last two dimensions of the result{line}")
+        sides = [
+            operand(space, a, (*outer, row, depth)),
+            operand(space, b, (*outer, depth, column) if columns else (depth,)),
+        ]
+        first, second = reversed(sides) if row == "n" or column == "m" else sides
+        return Product(first, second, depth, working_type(dtype)).element
+
+    return Value(batch + rows + columns, dtype, rule, depth=1 + max(a.depth, b.depth))

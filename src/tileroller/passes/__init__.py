@@ -1,0 +1,1 @@
+"""Graph passes, one to a file. `pipeline` lists them in order."""

@@ -1,0 +1,86 @@
+"""The first graph: one workgroup, whose tiles are whole tensors.
+
+tensor --View-> offset --Split-> subdimensions --PassThrough-> positions --ConstructMacroTile-> tile
+"""
+
+from collections.abc import Mapping
+
+from tileroller.command.command import Access, Load, Operand
+from tileroller.command.problem import Problem
+from tileroller.expr import Expr, substitute
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import Kind, MacroTile, Space, Tensor
+from tileroller.graph.edges import MakeOutput, PassThrough
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import Connection, KernelGraph
+
+
+def build(problem: Problem) -> KernelGraph:
+    return _Builder(problem).graph
+
+
+class _Builder:
+    def __init__(self, problem: Problem) -> None:
+        command = problem.command
+        self.problem, self.graph = problem, KernelGraph(command.name)
+        self.kernel = self.graph.add(ops.Kernel())
+        self.tensors: dict[str, Tag] = {}
+        self.elements: dict[Expr, Expr] = {}
+        c = self.graph.coordinates
+        result = {axis: self.position(axis) for axis in command.axes}
+
+        operands: dict[tuple[Operand, str], Tag] = {}
+        for product in command.products:
+            for operand, axis in ((product.a, "m"), (product.b, "n")):
+                if (operand, axis) not in operands:
+                    operands[operand, axis] = self.operand(operand, axis, product.depth)
+            lhs, rhs = operands[product.a, "m"], operands[product.b, "n"]
+            shape = [result[axis] for axis in command.axes if axis in c.along(lhs) | c.along(rhs)]
+            accumulator = c.tile(MacroTile("product", product.accumulator, Space.ACCUMULATOR), shape)
+            self.append(ops.Contract(), dest=accumulator, lhs=lhs, rhs=rhs)
+            self.elements[product.element] = c.value(accumulator)
+
+        for load in command.loads:
+            tile = self.load(load, {axis: result[axis] for axis in command.axes if axis in load.access.axes})
+            self.elements[load.element] = c.value(tile)
+        tiles = [c.tile(MacroTile(o.access.tensor, o.access.dtype), result.values()) for o in command.outputs]
+        for output, tile in zip(command.outputs, tiles, strict=True):
+            self.append(ops.Assign(substitute(output.value, self.elements)), dest=tile)
+            self.append(ops.StoreTile(), source=tile, dest=self.view(output.access, result, MakeOutput()))
+
+    def append(self, operation: ops.Operation, **roles: Connection) -> None:
+        self.graph.control.append(self.kernel, self.graph.add(operation, **roles))
+
+    def position(self, axis: str) -> Tag:
+        return self.graph.coordinates.dimension(Kind.TILE_INDEX, self.problem.size(axis), axis, axis)
+
+    def view(self, access: Access, positions: Mapping[str, Tag], edge: PassThrough) -> Tag:
+        c, strides = self.graph.coordinates, self.problem.strides(access)
+        if access.tensor not in self.tensors:
+            self.tensors[access.tensor] = c.add(
+                Tensor(access.tensor, access.dtype, self.problem.placement(access).address)
+            )
+        subdimensions = [
+            c.dimension(Kind.SUBDIMENSION, self.problem.size(a), f"{access.tensor}.{a}", a) for a in strides
+        ]
+        for subdimension, axis in zip(subdimensions, strides, strict=True):
+            c.define(subdimension, edge, positions[axis])
+        return c.view(self.tensors[access.tensor], subdimensions, strides.values())
+
+    def load(self, load: Load, positions: Mapping[str, Tag]) -> Tag:
+        tile = self.graph.coordinates.tile(MacroTile(load.access.tensor, load.access.dtype), positions.values())
+        view = self.view(load.access, positions, PassThrough())
+        self.append(ops.LoadTile(substitute(load.guard, self.elements)), source=view, dest=tile)
+        return tile
+
+    def operand(self, operand: Operand, axis: str, depth: str) -> Tag:
+        """An operand has positions of its own, since other lanes will load it than hold the result."""
+        c = self.graph.coordinates
+        batch = [other for other in self.problem.command.axes[:-2] if other in operand.load.access.axes]
+        positions = {other: self.position(other) for other in (*batch, axis, depth)}
+        tile = self.load(operand.load, positions)
+        if operand.value is operand.load.element:
+            return tile
+        converted = c.tile(MacroTile(operand.load.access.tensor, operand.value.dtype), positions.values())
+        self.append(ops.Assign(substitute(operand.value, {operand.load.element: c.value(tile)})), dest=converted)
+        return converted

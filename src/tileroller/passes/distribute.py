@@ -1,0 +1,96 @@
+"""Share every tile out among waves, lanes and registers, and give each multiply its instruction.
+
+position --Tile-> digits      some digits --Flatten-> thread --Tile-> wave, lane
+                              tile --DestructMacroTile-> the other digits
+"""
+
+from dataclasses import replace
+
+from tileroller.expr import equal
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import Kind, MacroTile
+from tileroller.graph.edges import Tile
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.layout import Layout
+from tileroller.passes.layouts import VECTOR_BITS, blocked, operand_layout, over_waves, result_layout
+from tileroller.passes.plan import Plan
+from tileroller.passes.queries import contiguous_axis, origin, product_loops, result_tile, tensor_stores, widest_result
+
+
+def distribute(graph: KernelGraph, plan: Plan) -> None:
+    c = graph.coordinates
+    wave, lane = c.dimension(Kind.WAVE, plan.wave_count, "wave"), c.dimension(Kind.LANE, plan.lanes, "lane")
+    thread = c.dimension(Kind.LINEAR, plan.wave_count * plan.lanes, "thread")
+    c.define(thread, Tile(), (wave, lane))
+    graph.replace(graph.kernel, ops.Kernel(plan.wave_count, plan.lanes), wave=wave, lane=lane)
+    named: dict[str, Tag] = {}
+
+    def lay_out(tile: Tag, layout: Layout) -> None:
+        """Also the other tiles that share some or all of its positions, such as a row that is broadcast."""
+        threads, registers = layout.attach(c, c.along(tile), thread, named)
+        idle = [tag for tag in threads if c.axis(tag) is None and c.count([tag]) > 1]
+        for other in c.find(MacroTile):
+            if set(c.shape(other)) <= set(c.shape(tile)):
+                c.set_registers(other, [tag for tag in registers if c.axis(tag) in c.along(other)])
+                _store_once(graph, other, idle)
+
+    products = plan.instruction is not None
+    lay_out(
+        result_tile(graph), result_layout(plan, widest_result(graph)) if products else _elementwise_layout(graph, plan)
+    )
+    for loop in product_loops(graph):
+        for store in graph.control.descendants(loop, ops.StoreTile):
+            lay_out(graph.mapper.one(store, "source"), _staging_layout(graph, plan, store))
+        multiplies = list(graph.control.descendants(loop, ops.Multiply))
+        operands = {graph.mapper.one(tag, role): role for tag in multiplies for role in ("lhs", "rhs")}
+        depth = str(c.axis(graph.mapper.one(loop, "counter")))
+        for tile, role in operands.items():
+            lay_out(tile, operand_layout(plan, role, depth))
+        for tag in multiplies:
+            graph.replace(tag, ops.Multiply(plan.matrix.name, asynchronous=plan.matrix.reads_lds))
+        if plan.matrix.reads_lds:
+            graph.control.insert_after(multiplies[-1], graph.add(ops.Wait("multiply")))
+        else:  # one read's worth of operands is in registers at a time
+            reads = [graph.writers(tile)[0] for tile in operands]
+            graph.control.wrap(
+                graph.add(ops.Unroll(), counter=c.registers(next(iter(operands)))[0]), *reads, *multiplies
+            )
+
+
+def _store_once(graph: KernelGraph, tile: Tag, idle: list[Tag]) -> None:
+    """Of threads that hold the same elements, only the first stores them."""
+    for tag in graph.readers(tile):
+        for digit in idle:
+            if isinstance(store := graph.control[tag], ops.StoreTile):
+                graph.replace(tag, replace(store, guard=store.guard & equal(graph.coordinates.value(digit), 0)))
+
+
+def _runs(graph: KernelGraph, views: list[Tag]) -> dict[str, int]:
+    """The elements in a vector, along each axis that one of the views is contiguous in."""
+    runs: dict[str, int] = {}
+    for view in views:
+        if axis := contiguous_axis(graph, view):
+            runs[axis] = max(runs.get(axis, 1), VECTOR_BITS // graph.coordinates.memory(view).dtype.bits)
+    return runs
+
+
+def _elementwise_layout(graph: KernelGraph, plan: Plan) -> Layout:
+    """Where tensors disagree on the contiguous axis, each thread takes a square and transposes it in registers."""
+    stores = [graph.mapper.one(tag, "dest") for tag in tensor_stores(graph)]
+    loads = [graph.mapper.one(tag, "source") for tag in graph.control.descendants(graph.kernel, ops.LoadTile)]
+    matrices = [
+        view for view in loads if {"m", "n"} <= set(map(graph.coordinates.axis, graph.coordinates.strides(view)))
+    ]
+    order = "nm" if contiguous_axis(graph, stores[0]) == "m" else "mn"
+    extents = {axis: plan.extent(axis) // plan.waves_along(axis) for axis in order}
+    return over_waves(plan, blocked(extents, _runs(graph, stores + matrices), plan.lanes))
+
+
+def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag) -> Layout:
+    """Threads line up along the tensor's contiguous axis. If LDS has the other one, they transpose on the way."""
+    c, tile = graph.coordinates, graph.mapper.one(store, "source")
+    source = graph.mapper.one(origin(graph, tile), "source")
+    order = sorted(c.along(tile), key=lambda axis: axis == contiguous_axis(graph, source))
+    runs = _runs(graph, [source, graph.mapper.one(store, "dest")])
+    return blocked({axis: plan.extent(axis) for axis in order}, runs, plan.wave_count * plan.lanes)

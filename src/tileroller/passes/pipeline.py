@@ -1,0 +1,78 @@
+"""The passes, in order."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from tileroller.command.problem import Problem
+from tileroller.errors import Error
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.rewrite import apply_pass
+from tileroller.graph.verify import verify
+from tileroller.passes.add_lds import add_lds
+from tileroller.passes.add_tensor_copies import add_tensor_copies
+from tileroller.passes.allocate_lds import allocate_lds
+from tileroller.passes.build import build
+from tileroller.passes.connect_workgroups import connect_workgroups
+from tileroller.passes.distribute import distribute
+from tileroller.passes.loop_over_tiles import loop_over_tiles
+from tileroller.passes.lower_contraction import lower_contraction
+from tileroller.passes.order_epilogue import order_epilogue
+from tileroller.passes.plan import Plan
+from tileroller.passes.prefetch import prefetch
+from tileroller.passes.prune import prune
+from tileroller.passes.remap_output_tiles import remap_output_tiles
+from tileroller.passes.specialise_waves import specialise_waves
+from tileroller.passes.stage_stores import stage_stores
+from tileroller.passes.swizzle_lds import swizzle_lds
+from tileroller.passes.tile_outputs import tile_outputs
+from tileroller.passes.unroll_epilogue import unroll_epilogue
+
+UserPass = Callable[[KernelGraph], KernelGraph | None]
+
+PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
+    # Which workgroup computes what
+    lower_contraction,
+    tile_outputs,
+    remap_output_tiles,
+    loop_over_tiles,
+    connect_workgroups,
+    # Where the data lives
+    add_lds,
+    swizzle_lds,
+    add_tensor_copies,
+    distribute,
+    # What overlaps with what
+    prefetch,
+    specialise_waves,
+    unroll_epilogue,
+    order_epilogue,
+    stage_stores,
+    # Tidying up
+    allocate_lds,
+    prune,
+)
+
+
+def check_user_passes(passes: object) -> dict[str, UserPass]:
+    names = [step.__name__ for step in PASSES]
+    if not isinstance(passes, Mapping) or not all(map(callable, passes.values())):
+        raise Error(f"passes= is {passes!r}; give a dictionary from a pass's name to the function to run after it")
+    for name in passes:
+        if name not in names:
+            raise Error(f"there is no pass {name!r}; the passes are {', '.join(names)}")
+    return dict(passes)
+
+
+def lower(problem: Problem, plan: Plan, after: Mapping[str, UserPass]) -> Iterator[KernelGraph]:
+    """The first graph, and the graph after each pass."""
+    yield (graph := build(problem))
+    for step in PASSES:
+        yield (graph := apply_pass(graph, step.__name__, partial(_run, step, plan)))
+        if own := after.get(step.__name__):
+            graph = apply_pass(graph, getattr(own, "__name__", "your own"), own)
+            verify(graph)
+            yield graph
+
+
+def _run(step: Callable[[KernelGraph, Plan], KernelGraph | None], plan: Plan, graph: KernelGraph) -> KernelGraph | None:
+    return step(graph, plan)

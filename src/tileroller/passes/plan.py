@@ -1,0 +1,72 @@
+"""A schedule with every choice made, in the form that passes read."""
+
+from dataclasses import dataclass
+from math import gcd
+
+from tileroller.numerics.types import DType
+from tileroller.targets import MatrixInstruction, Target
+
+PANEL_BYTES = 128  # the widest row that copy engines and matrix units can swizzle
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Values that are launch arguments, such as the size of a group of tiles, are not here: they need no new code."""
+
+    target: Target
+    tile: tuple[int, ...]
+    waves: tuple[int, int]
+    instruction: MatrixInstruction | None = None
+    swapped: bool = False  # the instruction's rows run along n
+    stages: int = 1
+    load: str = "registers"
+    store: str = "registers"
+    grouped_axis: str | None = None
+    chiplets: int = 1
+    persistent: bool = False
+    fixed_grid: bool = False
+    stream_k: str = "none"
+
+    @property
+    def matrix(self) -> MatrixInstruction:
+        """The instruction, for passes that run only where there is a product."""
+        assert self.instruction is not None
+        return self.instruction
+
+    @property
+    def lanes(self) -> int:
+        return self.target.wave_size if self.instruction is None else self.instruction.lanes
+
+    @property
+    def wave_count(self) -> int:
+        """Those that compute."""
+        return self.waves[0] * self.waves[1]
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """The problem's axis for the instruction's rows and columns."""
+        return {"row": "n", "col": "m"} if self.swapped else {"row": "m", "col": "n"}
+
+    def extent(self, axis: str) -> int:
+        """Of a workgroup's tile."""
+        return self.tile[_position(axis)]
+
+    def waves_along(self, axis: str) -> int:
+        return self.waves[_position(axis)]
+
+    def instruction_extent(self, axis: str) -> int:
+        rows, cols, depth = self.matrix.shape
+        return ((cols, rows, depth) if self.swapped else (rows, cols, depth))[_position(axis)]
+
+    def block_extent(self, axis: str, widest_result: DType) -> int:
+        """Of a wave's sub-tile: one instruction's result, cut so that its rows fit a panel."""
+        whole = self.instruction_extent(axis)
+        return (
+            gcd(whole, 8 * PANEL_BYTES // widest_result.bits)
+            if self.matrix.reads_lds and axis == self.axes["col"]
+            else whole
+        )
+
+
+def _position(axis: str) -> int:
+    return {"m": 0, "n": 1}.get(axis, 2)

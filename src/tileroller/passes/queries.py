@@ -1,0 +1,42 @@
+"""Finding things in a graph by what they do, never by their names."""
+
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import MacroTile, Tensor
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.types import DType
+
+
+def product_loops(graph: KernelGraph) -> list[Tag]:
+    """The innermost loop around each multiply."""
+    loops = (graph.control.enclosing(tag, ops.ForLoop) for tag in graph.control.descendants(graph.kernel, ops.Multiply))
+    return [loop for loop in dict.fromkeys(loops) if loop is not None]
+
+
+def tensor_stores(graph: KernelGraph) -> list[Tag]:
+    """The stores of results."""
+    stores = graph.control.descendants(graph.kernel, ops.StoreTile)
+    return [tag for tag in stores if isinstance(graph.coordinates.memory(graph.mapper.one(tag, "dest")), Tensor)]
+
+
+def result_tile(graph: KernelGraph) -> Tag:
+    """The tile of the first result. All results, and all that they are made from after a product, share its shape."""
+    return graph.mapper.one(tensor_stores(graph)[0], "source")
+
+
+def widest_result(graph: KernelGraph) -> DType:
+    tiles = (graph.coordinates.get(graph.mapper.one(tag, "source"), MacroTile) for tag in tensor_stores(graph))
+    return max((tile.dtype for tile in tiles), key=lambda dtype: dtype.bits)
+
+
+def contiguous_axis(graph: KernelGraph, view: Tag) -> str | None:
+    """The axis along which a view's elements are adjacent."""
+    c = graph.coordinates
+    bits = c.memory(view).dtype.bits
+    return next((c.axis(tag) for tag, stride in c.strides(view).items() if stride.lo == stride.hi == bits), None)
+
+
+def origin(graph: KernelGraph, tile: Tag) -> Tag:
+    """The load that an operand tile comes from, through any conversion."""
+    writer = graph.writers(tile)[0]
+    return origin(graph, graph.reads(writer)[0]) if isinstance(graph.control[writer], ops.Assign) else writer

@@ -1,0 +1,89 @@
+"""Send results out through LDS and the copy engine, a block at a time, while the next block is computed.
+
+    store block     becomes     Wait until this buffer's last copy has left; Barrier
+                                store block to LDS; Barrier; CopyTile
+
+Each wave has two buffers for each result, and uses them in turn.
+"""
+
+from dataclasses import dataclass
+
+from tileroller.expr import const
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import Buffer, Kind, MacroTile
+from tileroller.graph.edges import Flatten, IndexEdge, Tile
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.passes.add_tensor_copies import cut_into_boxes
+from tileroller.passes.plan import Plan
+from tileroller.passes.queries import contiguous_axis, tensor_stores, widest_result
+from tileroller.passes.rings import make_ring
+from tileroller.passes.swizzle_lds import panel_width, swizzle
+
+SLOTS = 2
+
+
+@dataclass(frozen=True)
+class _Staging:
+    write: Tag
+    read: Tag
+    tile: Tag
+
+
+def stage_stores(graph: KernelGraph, plan: Plan) -> None:
+    if plan.store != "tma":
+        return
+    c, control, stores = graph.coordinates, graph.control, tensor_stores(graph)
+    extents = {axis: plan.block_extent(axis, widest_result(graph)) for axis in "mn"}
+    slot, own = c.dimension(Kind.STEP, SLOTS, "slot"), c.dimension(Kind.LINEAR, SLOTS * plan.wave_count, "wave's slot")
+    c.define(own, Tile(), (graph.mapper.one(graph.kernel, "wave"), slot))
+    results = {graph.mapper.one(tag, "dest"): graph.mapper.one(tag, "source") for tag in stores}
+    stagings = {view: _staging(graph, plan, tile, view, extents, own) for view, tile in results.items()}
+    blocks = len(stores) // len(results)
+
+    for number, store in enumerate(stores):
+        view, block = graph.mapper.one(store, "dest"), number // len(results)
+        staging = stagings[view]
+        # After an odd number of blocks, the next tile starts in the slot that was used last.
+        pending = len(results) * (1 if block == 0 and blocks % SLOTS else SLOTS) - 1
+        graph.connect(store, dest=staging.write)
+        control.wrap(graph.add(ops.SetCoordinate((const(block % SLOTS),)), bound=slot), store)
+        control.insert_before(store, graph.add(ops.Wait("store", pending)), graph.add(ops.Barrier(within_wave=True)))
+        copy = graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)
+        control.insert_after(store, graph.add(ops.Barrier(within_wave=True, publish=True)), copy)
+    branch = control.enclosing(stores[0], ops.Waves, ops.Kernel)
+    control.append(graph.kernel if branch is None else branch, graph.add(ops.Wait("store")))  # LDS must outlive them
+
+
+def _staging(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict[str, int], slot: Tag) -> _Staging:
+    """Make the buffer, and turn the tensor's view over to a tile that is one block.
+
+    (block, in block) --Flatten-> the lanes' position        the engine's position --Tile-> block, its own index
+    """
+    c = graph.coordinates
+    node, written, read = c.get(tile, MacroTile), {}, {}
+    for axis, position in c.along(tile).items():
+        block = c.dimension(Kind.LINEAR, c.count([position]) // extents[axis], "block", axis)
+        written[axis], read[axis] = (c.dimension(Kind.LINEAR, extents[axis], "in block", axis) for _ in range(2))
+        c.define((block, written[axis]), Flatten(), position)
+        moved = c.add(c[position])
+        c.define(moved, Tile(), (block, read[axis]))
+        for tag in c.reachable([view]):
+            edge = c.definition(tag)
+            if (
+                edge
+                and position in edge.outputs
+                and tag not in (block, written[axis])
+                and isinstance(edge.kind, IndexEdge)
+            ):
+                c.define(edge.inputs, edge.kind, [moved if other == position else other for other in edge.outputs])
+
+    outer, inner = sorted(extents, key=lambda axis: axis == contiguous_axis(graph, view))
+    buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, extents["m"] * extents["n"] * node.dtype.bits // 8))
+    staging = _Staging(c.view(buffer, (), ()), c.view(buffer, (), ()), c.tile(node, read.values()))
+    width = panel_width(extents[inner], node.dtype.bits)
+    for lds_view, positions in ((staging.write, written), (staging.read, read)):
+        swizzle(c, lds_view, positions[outer], positions[inner], width, plan.target.bank_row_bytes)
+    cut_into_boxes(c, staging.tile, staging.read)
+    make_ring(c, buffer, slot)
+    return staging

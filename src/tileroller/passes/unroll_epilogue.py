@@ -1,0 +1,42 @@
+"""Give each of a wave's sub-tiles its own copy of what follows the products. The copies are unordered.
+
+load bias; add; store     becomes     SetCoordinate(block 0) { load bias; add; store }
+                                      SetCoordinate(block 1) { load bias; add; store } ...
+"""
+
+from itertools import groupby, product
+
+from tileroller.expr import const
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import Kind, MacroTile
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.passes.plan import Plan
+from tileroller.passes.queries import result_tile
+
+
+def unroll_epilogue(graph: KernelGraph, plan: Plan) -> None:
+    c, control = graph.coordinates, graph.control
+    blocks = [tag for tag in c.registers(result_tile(graph)) if c.kind(tag) is Kind.BLOCK]
+    if c.count(blocks) == 1:
+        return
+    positions = set(c.shape(result_tile(graph)))
+
+    def is_elementwise(tag: Tag) -> bool:
+        """On the result's tiles, and made from something: clearing an accumulator needs no registers."""
+        tiles = [other for other in (*graph.reads(tag), *graph.writes(tag)) if isinstance(c[other], MacroTile)]
+        moves = isinstance(control[tag], ops.Assign | ops.LoadTile | ops.StoreTile) and bool(graph.reads(tag))
+        return moves and all(positions.issuperset(c.shape(tile)) for tile in tiles)
+
+    parents = dict.fromkeys(
+        control.ancestors(tag)[0] for tag in control.descendants(graph.kernel) if is_elementwise(tag)
+    )
+    chains = [list(run) for parent in parents for chosen, run in groupby(graph.body(parent), is_elementwise) if chosen]
+    for chain in chains:
+        original = graph.add(ops.Block())
+        control.wrap(original, *chain)
+        for values in product(*(range(c.count([tag])) for tag in blocks)):
+            block = graph.clone(original)
+            graph.replace(block, ops.SetCoordinate(tuple(map(const, values))), bound=blocks)
+            control.insert_beside(original, block)
+        graph.remove(original)
