@@ -1,0 +1,51 @@
+"""Register allocation, by a linear scan. Nothing is ever spilled."""
+
+from tileroller.codegen.amdgpu.instructions import Instruction, Unit, Virtual
+from tileroller.codegen.code import Registers
+from tileroller.errors import Unfit
+
+_FILES = {"s": ("scalar", 102), "v": ("vector", 256), "a": ("accumulator", 256)}
+
+
+def allocate(code: list[Instruction]) -> Registers:
+    """Give every virtual register its place, and return how many of each file that takes."""
+    lifetimes = _lifetimes(code)
+    free_from = {file: [-1] * size for file, (_, size) in _FILES.items()}
+    used = {"s": 3, "v": 1, "a": 0}  # the hardware fills these
+    for virtual, (born, dies) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
+        file = free_from[virtual.file]
+        if virtual.first is None:
+            step = 1 if virtual.size == 1 else 4 if virtual.file == "s" and virtual.size > 2 else 2
+            places = range(0, len(file) - virtual.size + 1, step)
+            virtual.first = next(
+                (i for i in places if file[i] <= born and max(file[i : i + virtual.size]) <= born), None
+            )
+        if virtual.first is None:
+            name, size = _FILES[virtual.file]
+            raise Unfit(f"the kernel needs more than {size} {name} registers; use a smaller tile or more waves")
+        file[virtual.first : virtual.first + virtual.size] = [dies] * virtual.size
+        used[virtual.file] = max(used[virtual.file], virtual.first + virtual.size)
+    return Registers(used["v"], used["a"], used["s"])
+
+
+def _lifetimes(code: list[Instruction]) -> dict[Virtual, list[int]]:
+    """In half steps: an ALU instruction reads before it writes, so its result may take an operand's place."""
+    lifetimes: dict[Virtual, list[int]] = {}
+    labels: dict[str | None, int] = {}
+    for number, instruction in enumerate(code):
+        now = 2 * number
+        overwrites = instruction.unit in (Unit.SCALAR, Unit.VECTOR) and all(r.size == 1 for r in instruction.results)
+        for registers, born, dies in (
+            (instruction.reads, now, now + 1),
+            (instruction.writes, now + overwrites, now + 2),
+        ):
+            for register in registers:
+                if register.file in _FILES:
+                    lifetimes.setdefault(register.whole, [born if register.whole.first is None else -1, dies])[1] = dies
+        if instruction.unit is Unit.LABEL:
+            labels[instruction.opcode] = now
+        elif (top := labels.get(instruction.destination)) is not None:
+            for lifetime in lifetimes.values():
+                if lifetime[0] < top < lifetime[1]:  # the next turn needs it again
+                    lifetime[1] = now + 2
+    return lifetimes

@@ -1,0 +1,48 @@
+"""Inserting instructions according to what may have happened on any path before."""
+
+from collections.abc import Hashable, Mapping
+from typing import Protocol, TypeVar
+
+from tileroller.codegen.amdgpu.instructions import Instruction, Unit
+
+EventT = TypeVar("EventT", bound=Hashable)
+
+
+class Observer(Protocol[EventT]):
+    """Remembers events by their age. Where paths meet, the younger one counts."""
+
+    def ages(self) -> dict[EventT, int]: ...
+
+    def restart(self, ages: Mapping[EventT, int]) -> None: ...
+
+    def step(self, instruction: Instruction) -> list[Instruction]:
+        """Observe an instruction, and return what must go before it."""
+
+
+def insert(code: list[Instruction], observer: Observer[EventT]) -> list[Instruction]:
+    at_labels: dict[str, dict[EventT, int]] = {}
+
+    def arrive(label: str) -> bool:
+        known = at_labels.setdefault(label, {})
+        younger = {event: age for event, age in observer.ages().items() if age < known.get(event, age + 1)}
+        known |= younger
+        return bool(younger)
+
+    while True:
+        result: list[Instruction] = []
+        passed, settled = set(), True
+        observer.restart({})
+        for instruction in code:
+            if instruction.unit is Unit.LABEL:
+                arrive(instruction.opcode)
+                passed.add(instruction.opcode)
+                observer.restart(at_labels[instruction.opcode])
+            else:
+                result += observer.step(instruction)
+            result.append(instruction)
+            if (label := instruction.destination) and arrive(label) and label in passed:
+                settled = False
+            if not instruction.falls_through:
+                observer.restart({})
+        if settled:
+            return result

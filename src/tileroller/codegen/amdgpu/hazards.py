@@ -1,0 +1,105 @@
+"""Wait states: the pairs of instructions that hardware does not keep apart by itself. The counts are LLVM's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tileroller.codegen.amdgpu.instructions import Cell, Instruction, Register, Unit, cells
+from tileroller.targets import MatrixInstruction, Target
+
+_TRANSCENDENTAL = ("v_rcp_", "v_sqrt_", "v_exp_", "v_log_")
+_LONGEST_NOP = 16
+
+
+@dataclass(frozen=True, eq=False)
+class _Seen:
+    instruction: Instruction
+    reads: set[Cell]
+    writes: set[Cell]
+    reach: int  # the most wait states that anything needs after it
+
+
+class Hazards:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._matrix = {instruction.name: instruction for instruction in target.instructions}
+        self._seen: dict[Instruction, _Seen] = {}
+        self._recent: dict[_Seen, int] = {}
+        self._clause: list[_Seen] = []
+
+    def ages(self) -> dict[_Seen, int]:
+        return self._recent
+
+    def restart(self, ages: Mapping[_Seen, int]) -> None:
+        self._recent, self._clause = dict(ages), []
+
+    def step(self, instruction: Instruction) -> list[Instruction]:
+        if instruction not in self._seen:
+            reads, writes = cells(instruction.reads), cells(instruction.writes)
+            self._seen[instruction] = _Seen(instruction, reads, writes, self._reach(instruction))
+        new = self._seen[instruction]
+        missing = max([self._between(old, new) - age for old, age in self._recent.items()], default=0)
+        missing = max(missing, self._breaks_clause(new))
+        self._clause = [*([] if missing else self._clause), new]
+        self._recent = {old: age + missing + 1 for old, age in self._recent.items() if age + missing + 1 < old.reach}
+        if new.reach:
+            self._recent[new] = 0
+        lengths = (min(missing - done, _LONGEST_NOP) for done in range(0, missing, _LONGEST_NOP))
+        return [Instruction(Unit.CONTROL, "s_nop", operands=(length - 1,)) for length in lengths]
+
+    def _breaks_clause(self, new: _Seen) -> bool:
+        """With XNACK a run of accesses may be replayed, so none may overwrite what any of them reads."""
+        unit = new.instruction.unit
+        if unit not in (Unit.SCALAR_MEMORY, Unit.VECTOR_MEMORY) or any(
+            old.instruction.unit is not unit for old in self._clause
+        ):
+            self._clause = []
+        writes = {cell for old in self._clause for cell in old.writes}
+        if not writes:
+            return False
+        return not new.writes or any(not old.reads.isdisjoint(writes | new.writes) for old in (*self._clause, new))
+
+    def _reach(self, old: Instruction) -> int:
+        if old.unit is Unit.MATRIX:
+            return self._until_result(self._matrix[old.opcode])
+        if old.unit is Unit.VECTOR:
+            return 2 if all(result.file in "va" for result in old.results) else 5
+        return 2 if _wide_data(old) else 0
+
+    def _until_result(self, matrix: MatrixInstruction) -> int:
+        return matrix.passes + (2 if matrix.input.bits >= 32 else self._target.matrix_latency)
+
+    def _between(self, old: _Seen, new: _Seen) -> int:
+        first, second = old.instruction, new.instruction
+        if first.unit is Unit.MATRIX:
+            return self._after_matrix(old, new)
+        if first.unit is not Unit.VECTOR:
+            data = _wide_data(first)
+            return (
+                2
+                if data and second.unit in (Unit.VECTOR, Unit.MATRIX) and not new.writes.isdisjoint(data.cells())
+                else 0
+            )
+        files = {file for file, _ in old.writes & new.reads}
+        if files - {"v", "a"}:
+            if second.unit is Unit.VECTOR_MEMORY:
+                return 5
+            return 4 if second.opcode.startswith("v_div_fmas") else 2 * (second.unit in (Unit.VECTOR, Unit.MATRIX))
+        if not files or second.unit is not Unit.VECTOR:
+            return 2 * (bool(files) and second.unit is Unit.MATRIX)
+        from_transcendental = first.opcode.startswith(_TRANSCENDENTAL) and not second.opcode.startswith(_TRANSCENDENTAL)
+        return int(from_transcendental or second.opcode == "v_readfirstlane_b32")
+
+    def _after_matrix(self, old: _Seen, new: _Seen) -> int:
+        first, second = old.instruction, new.instruction
+        if old.writes.isdisjoint(new.reads) and old.writes.isdisjoint(new.writes):
+            return 0  # its accumulator is also its result, and its other operands are read at once
+        if second.unit is Unit.MATRIX and old.writes == new.writes and first.opcode == second.opcode:
+            return 0
+        return old.reach
+
+
+def _wide_data(instruction: Instruction) -> Register | None:
+    """What a store of more than 64 bits is still reading after it has issued."""
+    if instruction.unit is Unit.VECTOR_MEMORY and "store" in instruction.opcode:
+        return next((x for x in instruction.reads if x.file in "va" and x.size > 2), None)
+    return None

@@ -1,0 +1,76 @@
+"""The assembly file: code, kernel descriptor and metadata."""
+
+import yaml
+
+from tileroller.codegen.amdgpu.instructions import Instruction
+from tileroller.codegen.code import Launch, Registers
+from tileroller.targets import Target
+
+_RESERVED_SCALARS = 6  # VCC, the XNACK mask and flat scratch
+
+
+def vector_file_size(registers: Registers) -> int:
+    """Accumulators follow the other vector registers, from a multiple of four."""
+    return registers.vector + (-registers.vector % 4 + registers.accumulator if registers.accumulator else 0)
+
+
+def assembly_file(code: list[Instruction], launch: Launch, registers: Registers, target: Target) -> str:
+    name = launch.symbol
+    descriptor = {
+        "group_segment_fixed_size": launch.lds_bytes,
+        "private_segment_fixed_size": 0,
+        "kernarg_size": launch.argument_bytes,
+        "user_sgpr_count": 2,
+        "user_sgpr_kernarg_segment_ptr": 1,
+        "system_sgpr_workgroup_id_x": 1,
+        "system_vgpr_workitem_id": 0,
+        "next_free_vgpr": vector_file_size(registers),
+        "next_free_sgpr": registers.scalar,
+        "accum_offset": registers.vector + -registers.vector % 4,
+        "reserve_vcc": 1,
+        "float_denorm_mode_32": 3,
+        "float_denorm_mode_16_64": 3,
+    }
+    lines = [
+        f'.amdgcn_target "amdgcn-amd-amdhsa--{target.name}"',
+        ".amdhsa_code_object_version 5",
+        ".text",
+        f".protected {name}",
+        f".globl {name}",
+        ".p2align 8",
+        f".type {name},@function",
+        f"{name}:",
+        *map(str, code),
+        ".Lend:",
+        f".size {name}, .Lend-{name}",
+        ".section .rodata",
+        ".p2align 6",
+        f".amdhsa_kernel {name}",
+        *(f"  .amdhsa_{field} {value}" for field, value in descriptor.items()),
+        ".end_amdhsa_kernel",
+        ".amdgpu_metadata",
+        yaml.safe_dump(_metadata(launch, registers, target), explicit_start=True, explicit_end=True).rstrip(),
+        ".end_amdgpu_metadata",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _metadata(launch: Launch, registers: Registers, target: Target) -> dict[str, object]:
+    kernel = {
+        ".name": launch.symbol,
+        ".symbol": f"{launch.symbol}.kd",
+        ".args": [
+            {".offset": a.slot.offset, ".size": a.slot.size, ".value_kind": "by_value"} for a in launch.arguments
+        ],
+        ".kernarg_segment_size": launch.argument_bytes,
+        ".kernarg_segment_align": 8,
+        ".group_segment_fixed_size": launch.lds_bytes,
+        ".private_segment_fixed_size": 0,
+        ".max_flat_workgroup_size": launch.threads,
+        ".reqd_workgroup_size": [launch.threads, 1, 1],
+        ".wavefront_size": target.wave_size,
+        ".sgpr_count": registers.scalar + _RESERVED_SCALARS,
+        ".vgpr_count": vector_file_size(registers),
+        ".agpr_count": registers.accumulator,
+    }
+    return {"amdhsa.version": [1, 2], "amdhsa.target": f"amdgcn-amd-amdhsa--{target.name}", "amdhsa.kernels": [kernel]}

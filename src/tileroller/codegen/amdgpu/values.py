@@ -1,0 +1,216 @@
+"""Instructions for expressions. What all lanes share goes to the scalar unit, if that has the operation.
+
+A condition is a mask of lanes in two scalar registers.
+"""
+
+from abc import ABC
+
+from tileroller.codegen.amdgpu.instructions import EXEC, VCC, File, Instruction, Negated, Register, Unit, Virtual
+from tileroller.codegen.amdgpu.operands import Operands, Value, is_scalar
+from tileroller.codegen.arguments import Slot
+from tileroller.codegen.lane.statements import THREAD, WORKGROUP
+from tileroller.codegen.lane.words import Word, halves, join
+from tileroller.codegen.lowering import Lowering
+from tileroller.errors import GraphError
+from tileroller.expr import Expr, Stage, bitcast, const
+from tileroller.expr.algebra import COMPARISONS
+from tileroller.numerics.types import DType, boolean, f32, f64, i32, u32
+from tileroller.targets import Capability, Target
+
+_PRELOADED_BYTES = 192  # arguments up to here are fetched together at the start, and the others when needed
+
+# The scalar and the vector opcode. * is i or u.
+_INTEGER = {
+    "add": ("s_add_u32", "v_add_u32"),
+    "sub": ("s_sub_u32", "v_sub_u32"),
+    "mul": ("s_mul_i32", "v_mul_lo_u32"),
+    "mulhi": ("s_mul_hi_u32", "v_mul_hi_u32"),
+    "and": ("s_and_b32", "v_and_b32"),
+    "or": ("s_or_b32", "v_or_b32"),
+    "xor": ("s_xor_b32", "v_xor_b32"),
+    "not": ("s_not_b32", "v_not_b32"),
+    "min": ("s_min_*32", "v_min_*32"),
+    "max": ("s_max_*32", "v_max_*32"),
+    "shl": ("s_lshl_b32", "v_lshlrev_b32"),
+    "shr": ("s_lshr_b32", "v_lshrrev_b32"),
+}
+_ARITHMETIC_SHIFT = ("s_ashr_i32", "v_ashrrev_i32")
+_FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "fma": "fma"}
+_SINGLE = {"rcp": "rcp", "sqrt": "sqrt", "exp2": "exp", "log2": "log"}
+
+
+class Values(Operands, ABC):
+    def __init__(self, target: Target, *, hoist: bool) -> None:
+        super().__init__(Lowering(target), hoist=hoist)
+        self.target = target
+        self.prologue: list[Instruction] = []
+        self._arguments = Register.fresh("s", 2, first=0)
+        self._groups: dict[int, Virtual] = {}
+        self._variables = {
+            self.lower(WORKGROUP): Register.fresh("s", first=2),
+            self.lower(THREAD): Register.fresh("v", first=0),
+        }
+
+    def register_of(self, var: Expr) -> Register:
+        if isinstance(word := var.value, Word):
+            in_own_file = word.is_accumulator and self.target.has(Capability.ACCUMULATOR_FILE)
+            whole = self._groups.setdefault(word.group, Virtual("a" if in_own_file else "v", word.group_size))
+            return Register(whole, word.position, 1)
+        if var not in self._variables:
+            self._variables[var] = Register.fresh("s" if var.stage <= Stage.UNIFORM else "v")
+        return self._variables[var]
+
+    def set_scc(self, condition: Expr) -> None:
+        """To whether a condition holds in any lane."""
+        if condition.op in COMPARISONS and condition.args[0].dtype.is_integer and self._are_scalar(*condition.args):
+            name = f"s_cmp_{condition.op.replace('ne', 'lg')}_{_name(condition.args[0].dtype)}"
+            self.scalar(name, None, *map(self.value, condition.args))
+        else:
+            self.scalar("s_cmp_lg_u64", None, self.value(condition), 0)
+
+    def compute(self, x: Expr) -> Value:
+        match x.op, x.args:
+            case "const", _:
+                return self._constant(x)
+            case "var", _:
+                return self._argument(x) if isinstance(x.value, Slot) else self.register_of(x)
+            case "bitcast", (a,):
+                return self.value(a)
+            case "placed", (a,):
+                self.move(result := _fresh(x.value, x.dtype), self.value(a))
+                return result
+            case "uniform", (a,):
+                return self.register(a, "s")
+            case "descriptor", words:
+                return self.gather(words, "s")
+            case "join", words:
+                return self.gather(words, "s" if x.stage <= Stage.UNIFORM and self._are_scalar(*words) else "v")
+            case "low" | "high", (a,):
+                return self.register(a, "s" if self._are_scalar(a) else "v").part(x.op == "high")
+            case "select", (condition, a, b):
+                return self._select(condition, a, b)
+            case "permute", (a, b):
+                picks = const(int.from_bytes(bytes(x.value), "little"), u32)
+                return self.arithmetic("v_perm_b32", Register.fresh("v"), b, a, picks)
+            case "widen" | "round" | "round_pair" | "convert", _:
+                return self.arithmetic(_conversion(x), _fresh("v", x.dtype), *x.args)
+        if x.dtype is boolean:
+            return self._condition(x)
+        return self._float(x) if x.dtype.is_float else self._integer(x)
+
+    def _are_scalar(self, *expressions: Expr) -> bool:
+        return all(is_scalar(self.value(x)) for x in expressions)
+
+    def _constant(self, x: Expr) -> Value:
+        if x.dtype is boolean:
+            self.scalar("s_mov_b64", mask := Register.fresh("s", 2), -x.value)
+            return mask
+        if x.dtype.bits == 64:
+            return self.gather(halves(x), "s")
+        bits: int = bitcast(x, u32).value
+        return bits - 2**32 if bits >= 2**32 - 16 else bits
+
+    def _argument(self, var: Expr) -> Register:
+        if var in self._variables:
+            return self._variables[var]
+        result = _fresh("s", var.dtype)
+        opcode = "s_load_dwordx2" if result.size == 2 else "s_load_dword"
+        load = Instruction(Unit.SCALAR_MEMORY, opcode, (result,), (self._arguments, var.value.offset))
+        if var.value.offset < _PRELOADED_BYTES:
+            self.prologue.append(load)
+            self._variables[var] = result
+        else:
+            self.emit(load)
+        return result
+
+    def _select(self, condition: Expr, a: Expr, b: Expr) -> Register:
+        if condition.stage > Stage.UNIFORM or not self._are_scalar(a, b):
+            return self.arithmetic("v_cndmask_b32", Register.fresh("v"), b, a, condition)
+        self.set_scc(condition)
+        self.scalar("s_cselect_b32", result := Register.fresh("s"), self.value(a), self.value(b))
+        return result
+
+    def _condition(self, x: Expr) -> Register:
+        mask = Register.fresh("s", 2)
+        if x.op not in COMPARISONS:
+            op = {"eq": "xnor", "ne": "xor"}.get(x.op, x.op)
+            self.scalar(f"s_{op}_b64", mask, *map(self.value, x.args))
+        elif x.args[0].dtype.is_integer and self._are_scalar(*x.args):
+            self.set_scc(x)
+            self.scalar("s_cselect_b64", mask, -1, 0)
+        else:
+            op = "neq" if x.op == "ne" and x.args[0].dtype.is_float else x.op
+            self.arithmetic(f"v_cmp_{op}_{_name(x.args[0].dtype)}", mask, *x.args)
+        return mask
+
+    def _integer(self, x: Expr) -> Value:
+        if x.op == "neg":
+            return self.value(0 - x.args[0])
+        if x.dtype.bits == 64 and x.op == "add":
+            return self._add_wide(*x.args)
+        if x.dtype.bits == 64 or x.op not in _INTEGER:
+            raise GraphError(f"{self.target} has no {x.op} for {x.dtype}")
+        names = _ARITHMETIC_SHIFT if x.op == "shr" and x.dtype is i32 else _INTEGER[x.op]
+        scalar, vector = (name.replace("*", _name(x.dtype)[0]) for name in names)
+        if not self._are_scalar(*x.args):
+            return self.arithmetic(vector, Register.fresh("v"), *x.args[:: -1 if "rev" in vector else 1])
+        self.scalar(scalar, result := Register.fresh("s"), *map(self.value, x.args))
+        return result
+
+    def _add_wide(self, a: Expr, b: Expr) -> Register:
+        if max(a.stage, b.stage) > Stage.UNIFORM or not self._are_scalar(*halves(a), *halves(b)):
+            return self.arithmetic("v_lshl_add_u64", Register.fresh("v", 2), a, const(0, u32), b)
+        result = Register.fresh("s", 2)
+        for i, (opcode, *words) in enumerate(zip(("s_add_u32", "s_addc_u32"), halves(a), halves(b), strict=True)):
+            self.scalar(str(opcode), result.part(i), *(self.value(word) for word in words if isinstance(word, Expr)))
+        return result
+
+    def _float(self, x: Expr) -> Value:
+        result, name = _fresh("v", x.dtype), _name(x.dtype)
+        match x.op, x.args:
+            case "neg" | "abs", (a,):
+                *low, high = halves(a) if a.dtype is f64 else (bitcast(a, u32),)
+                high = high ^ 2**31 if x.op == "neg" else high & 2**31 - 1
+                return self.value(join(low[0], high) if low else high)
+            case "sub", (a, b) if x.dtype is f64:
+                return self.arithmetic("v_add_f64", result, a, b, negated=[1])
+            case "div", (a, b):
+                return self._divide(self.register(a, "v"), self.register(b, "v"), x.dtype)
+        table = _FLOAT | _SINGLE if x.dtype is f32 else _FLOAT
+        if x.op not in table:
+            raise GraphError(f"{self.target} has no {x.op} for {x.dtype}")
+        return self.arithmetic(f"v_{table[x.op]}_{name}", result, *x.args)
+
+    def _divide(self, a: Register, b: Register, dtype: DType) -> Register:
+        """Correctly rounded: scale both away from the ends of the range, refine by Newton's method, scale back."""
+
+        def step(name: str, *operands: Register | Negated | str) -> Register:
+            return self.vector(f"v_{name}_{dtype}", _fresh("v", dtype), *operands)
+
+        below, above = _fresh("v", dtype), _fresh("v", dtype)
+        for result, flag, source in ((below, Register.fresh("s", 2), b), (above, VCC, a)):
+            self.emit(Instruction(Unit.VECTOR, f"v_div_scale_{dtype}", (result, flag), (source, b, a), "", (EXEC,)))
+        inverse = step("rcp", below)
+        for _ in range(dtype.bits // 32):
+            inverse = step("fma", step("fma", Negated(below), inverse, "1.0"), inverse, inverse)
+        quotient = step("mul", above, inverse)
+        if dtype is f32:
+            quotient = step("fma", step("fma", Negated(below), quotient, above), inverse, quotient)
+        operands, scaled = (step("fma", Negated(below), quotient, above), inverse, quotient), _fresh("v", dtype)
+        self.emit(Instruction(Unit.VECTOR, f"v_div_fmas_{dtype}", (scaled,), operands, "", (EXEC, VCC)))
+        return step("div_fixup", scaled, b, a)
+
+
+def _fresh(file: File, dtype: DType) -> Register:
+    return Register.fresh(file, dtype.bits // 32)
+
+
+def _name(dtype: DType) -> str:
+    return f"{dtype.name[0]}{dtype.bits}"
+
+
+def _conversion(x: Expr) -> str:
+    dest, source = {"widen": ("f32", x.value), "round": (x.value, "f32"), "round_pair": (f"pk_{x.value}", "f32")}.get(
+        x.op, (x.dtype, x.args[0].dtype)
+    )
+    return f"v_cvt_{dest}_{source}"

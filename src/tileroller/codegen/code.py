@@ -1,0 +1,61 @@
+"""A generated kernel."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from tileroller.codegen.arguments import Argument, Arguments
+from tileroller.codegen.lane.statements import LaneProgram
+from tileroller.expr import Expr
+from tileroller.targets import Target
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a launcher needs. The expressions are over launch-time values."""
+
+    symbol: str
+    grid: Expr
+    threads: int
+    lds_bytes: int
+    arguments: tuple[Argument, ...]
+    argument_bytes: int
+    checks: tuple[tuple[Expr, str], ...]
+
+    @staticmethod
+    def of(program: LaneProgram, arguments: Arguments) -> "Launch":
+        symbol = "tileroller_" + re.sub(r"\W", "_", program.name[:64], flags=re.ASCII)
+        listed, size = arguments.listed(), arguments.size + -arguments.size % 8
+        return Launch(symbol, program.grid, program.threads, program.lds_bytes, listed, size, program.checks)
+
+
+@dataclass(frozen=True)
+class Registers:
+    """For each lane, apart from the scalar ones."""
+
+    vector: int
+    accumulator: int = 0
+    scalar: int = 0
+    spilled_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Code(ABC):
+    target: Target
+    launch: Launch
+    assembly: str
+
+    @abstractmethod
+    def binary(self) -> bytes:
+        """Needs the vendor's assembler, which is called once."""
+
+    @abstractmethod
+    def registers(self) -> Registers: ...
+
+    def occupancy(self) -> int:
+        """How many workgroups a compute unit holds at once."""
+        target, launch, registers = self.target, self.launch, self.registers()
+        lane_registers = registers.vector + registers.accumulator
+        waves = target.unit_registers // (target.wave_size * (lane_registers + -lane_registers % 8)) // 4 * 4
+        by_waves = min(waves * target.wave_size, target.unit_threads) // launch.threads
+        return max(min(by_waves, target.lds_bytes // max(launch.lds_bytes, 1)), 1)

@@ -1,0 +1,67 @@
+"""Describing a view to a unit that walks it by itself: the copy engine, or a matrix unit that reads LDS.
+
+The description is read off the view's addresses, and then checked against them, element by element.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tileroller.codegen.lane.statements import SwizzledMatrix, TensorMap
+from tileroller.errors import GraphError
+from tileroller.expr import ZERO, Expr, evaluate, substitute, terms
+from tileroller.graph.coordinates import CoordinateGraph, Tensor
+from tileroller.graph.hypergraph import Tag
+
+_WIDTHS = (16, 32, 64, 128)
+
+
+def tensor_map(
+    c: CoordinateGraph, view: Tag, indices: dict[Tag, Expr], inside: Sequence[Expr]
+) -> tuple[TensorMap, list[Expr]]:
+    """The tensor under a view, and a box's coordinates. `inside` counts the box's rows and then its columns."""
+    tensor, strides = c.get(c.storage(view), Tensor), c.strides(view)
+    moved = {tag: [x for x in inside if x in index.variables] for tag, index in indices.items()}
+    order = sorted(strides, key=lambda tag: [x not in moved[tag] for x in reversed(inside)])
+    starts = [substitute(indices[tag], dict.fromkeys(inside, ZERO)) for tag in order]
+    walked = [indices[tag] - start for tag, start in zip(order, starts, strict=True)]
+    expected = [*reversed(inside), *[ZERO] * (len(order) - len(inside))]
+    if walked != expected or terms(strides[order[0]]) != ([], tensor.dtype.bits):
+        raise GraphError(f"the copy engine cannot walk {tensor.name} in this order; load and store through registers")
+    sizes, pitches = tuple(map(c.size, order)), tuple(strides[tag] // 8 for tag in order[1:])
+    return TensorMap(tensor.address, tensor.dtype.bits // 8, sizes, pitches, tuple(x.hi + 1 for x in walked)), starts
+
+
+def check_box(offset: Expr, rows: Expr, columns: Expr, bits: int) -> None:
+    """That a box lies in LDS as the engine puts it: one swizzled panel."""
+    addresses = _addresses(offset, rows, columns)
+    _check(addresses, bits, addresses.shape[1] * bits // 8, 0)
+
+
+def swizzled_matrix(offset: Expr, side: Expr, depth: Expr, bits: int) -> SwizzledMatrix:
+    """`offset` is in bits, over one instruction's two dimensions."""
+    addresses = _addresses(offset, side, depth)
+    transposed = bool(addresses[0, 1] - addresses[0, 0] != bits // 8)
+    addresses = addresses.T if transposed else addresses
+    width = int(addresses[1, 0] - addresses[0, 0]) // 16 * 16
+    width = max((known for known in _WIDTHS if known <= width), default=16)  # the swizzle adds less than a row
+    columns = 8 * width // bits
+    pitch = int(addresses[0, columns] - addresses[0, 0]) if addresses.shape[1] > columns else 0
+    _check(addresses, bits, width, pitch)
+    return SwizzledMatrix(substitute(offset, {side: ZERO, depth: ZERO}) // 8, width, pitch, transposed)
+
+
+def _addresses(offset: Expr, rows: Expr, columns: Expr) -> NDArray[np.int64]:
+    values: dict[object, object] = {var.value: var.lo for var in offset.variables}
+    values[rows.value], values[columns.value] = np.ix_(np.arange(rows.hi + 1), np.arange(columns.hi + 1))
+    return np.broadcast_to(evaluate(offset, values) // 8, (rows.hi + 1, columns.hi + 1))
+
+
+def _check(addresses: NDArray[np.int64], bits: int, width: int, panel_pitch: int) -> None:
+    """Hardware computes a plain address, and then flips its 16-byte chunk by its 128-byte line."""
+    rows, columns = np.indices(addresses.shape)
+    panel, byte = np.divmod(columns * bits // 8, width)
+    plain = addresses[0, 0] + panel * panel_pitch + rows * width + byte
+    if width not in _WIDTHS or not np.array_equal(addresses, plain ^ (plain >> 7) % (width // 16) << 4):
+        raise GraphError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")

@@ -1,0 +1,189 @@
+"""The statements of a lane program. Arithmetic stays in expressions until a statement needs its result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tileroller.expr import Expr, Stage, variable
+from tileroller.graph.operations import Queue
+from tileroller.targets import Exchange, MatrixInstruction
+
+# What the hardware supplies
+THREAD = variable("thread", hi=1023)
+WORKGROUP = variable("workgroup", stage=Stage.UNIFORM)
+
+Words = tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Access:
+    """`size` bytes at `base + offset`. All lanes share the base, and LDS has none."""
+
+    base: Expr | None
+    offset: Expr
+    size: int
+    guard: Expr
+    exchange: Exchange | None = None
+
+
+@dataclass(frozen=True)
+class SwizzledMatrix:
+    """An operand that a matrix instruction reads from LDS: panels of rows, each `width` bytes long."""
+
+    offset: Expr
+    width: int
+    panel_pitch: int
+    transposed: bool  # the rows run across k, not along it
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tensor as the copy engine sees it, contiguous dimension first. The host encodes it."""
+
+    address: Expr
+    element_bytes: int
+    sizes: tuple[Expr, ...]
+    strides: tuple[Expr, ...]  # in bytes, from the second dimension on
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    pass
+
+
+@dataclass(frozen=True)
+class Set(Statement):
+    dest: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Load(Statement):
+    """The words get zeros where the guard fails."""
+
+    dest: Words
+    access: Access
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    source: Words
+    access: Access
+
+
+@dataclass(frozen=True)
+class MatrixStep:
+    dest: Words
+    lhs: Words | SwizzledMatrix
+    rhs: Words | SwizzledMatrix
+
+
+@dataclass(frozen=True)
+class Multiply(Statement):
+    instruction: MatrixInstruction
+    steps: tuple[MatrixStep, ...]
+
+
+@dataclass(frozen=True)
+class TensorCopy(Statement):
+    """Boxes, each an LDS offset and its coordinates. They go into LDS if there is a barrier to pay, else out."""
+
+    tensor: TensorMap
+    boxes: tuple[tuple[Expr, tuple[Expr, ...]], ...]
+    barrier: Expr | None
+    guard: Expr
+
+
+@dataclass(frozen=True)
+class Branch(Statement):
+    condition: Expr
+    body: tuple[Statement, ...]
+    otherwise: tuple[Statement, ...] = ()
+
+
+@dataclass(frozen=True)
+class Repeat(Statement):
+    body: tuple[Statement, ...]
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Scope(Statement):
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Trap(Statement):
+    unless: Expr
+
+
+@dataclass(frozen=True)
+class Exit(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Barrier(Statement):
+    number: Expr
+    threads: int
+    publish: bool
+
+
+@dataclass(frozen=True)
+class Wait(Statement):
+    queue: Queue
+    pending: int
+
+
+@dataclass(frozen=True)
+class InitBarriers(Statement):
+    offsets: tuple[Expr, ...]
+    arrivals: int
+    guard: Expr
+
+
+@dataclass(frozen=True)
+class Arrive(Statement):
+    offset: Expr
+    expected_bytes: int
+    guard: Expr
+
+
+@dataclass(frozen=True)
+class Await(Statement):
+    offset: Expr
+    parity: Expr
+
+
+@dataclass(frozen=True)
+class SetRegisters(Statement):
+    count: int
+
+
+@dataclass(frozen=True)
+class LaneProgram:
+    name: str
+    body: tuple[Statement, ...]
+    grid: Expr
+    threads: int
+    lds_bytes: int
+    checks: tuple[tuple[Expr, str], ...]  # for the host, before each launch
+
+
+def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    """The statements at every depth."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Branch | Repeat | Scope):
+            yield from flatten(statement.body + (statement.otherwise if isinstance(statement, Branch) else ()))
+
+
+def written(statement: Statement) -> Words:
+    match statement:
+        case Set(dest):
+            return (dest,)
+        case Load(words):
+            return words
+        case Multiply(_, steps):
+            return tuple(word for step in steps for word in step.dest)
+    return ()

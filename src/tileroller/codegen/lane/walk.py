@@ -1,0 +1,152 @@
+"""The one walk from a lowered graph to the lane program. Operations that have no order take turns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane.statements import THREAD, WORKGROUP, LaneProgram, Statement
+from tileroller.codegen.lane.tiles import Place, Tiles
+from tileroller.errors import GraphError
+from tileroller.expr import TRUE, Expr, Stage, apply, assume, const, convert, equal, variable
+from tileroller.graph import operations as ops
+from tileroller.graph.control import Link
+from tileroller.graph.coordinates import Buffer, Dimension
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.text import show_operation
+from tileroller.numerics.types import i32
+from tileroller.targets import Target
+
+Turn = tuple[Statement, ...]
+_FIRST_WAVE_BARRIER = 2  # after the workgroup's and a branch's
+
+
+def lane_program(graph: KernelGraph, target: Target) -> LaneProgram:
+    c, walk, kernel = graph.coordinates, _Walk(graph, target), graph.control.get(graph.kernel, ops.Kernel)
+    grid, threads = graph.mapper.one(graph.kernel, "grid"), kernel.waves * kernel.lanes
+    start = (
+        lane.Set(c.value(grid), WORKGROUP),
+        lane.Set(walk.tiles.lane, THREAD % kernel.lanes),
+        lane.Set(walk.wave_in_workgroup, apply("uniform", THREAD // kernel.lanes)),
+        lane.Set(walk.wave, walk.wave_in_workgroup),
+    )
+    body = walk.body(graph.kernel, Place(threads))
+    buffers = [c.get(tag, Buffer) for tag in c.find(Buffer)]
+    lds_bytes = max(((buffer.offset or 0) + buffer.size for buffer in buffers), default=0)
+    return LaneProgram(graph.name, start + body, c.size(grid), threads, lds_bytes, tuple(walk.checks))
+
+
+class _Walk:
+    def __init__(self, graph: KernelGraph, target: Target) -> None:
+        self.graph, self.tiles = graph, Tiles(graph, target)
+        self.kernel = graph.control.get(graph.kernel, ops.Kernel)
+        self.wave = graph.coordinates.value(graph.mapper.one(graph.kernel, "wave"))
+        self.wave_in_workgroup = variable("wave", stage=Stage.UNIFORM, hi=self.kernel.waves - 1)
+        self.checks: list[tuple[Expr, str]] = []
+
+    def body(self, parent: Tag, place: Place, link: Link = Link.BODY) -> Turn:
+        return tuple(chain.from_iterable(self.children(parent, place, link)))
+
+    def children(self, parent: Tag, place: Place, link: Link = Link.BODY) -> Iterator[Turn]:
+        for layer in self.graph.control.layers(parent, link):
+            for turns in zip_longest(*(self.turns(tag, place) for tag in layer), fillvalue=()):
+                yield tuple(chain.from_iterable(turns))
+
+    def turns(self, tag: Tag, place: Place) -> Iterator[Turn]:
+        c, mapper, tiles = self.graph.coordinates, self.graph.mapper, self.tiles
+        match self.graph.control[tag]:
+            case ops.Block():
+                yield self.body(tag, place)
+            case ops.Scope():
+                yield (lane.Scope(self.body(tag, place)),)
+            case ops.Unroll():
+                for digits in tiles.registers.combinations(mapper.all(tag, "counter"), {}):
+                    yield from self.children(tag, place.binding(tiles.registers.constants(digits)))
+            case ops.SetCoordinate(values):
+                pairs = zip(map(c.value, mapper.all(tag, "bound")), values, strict=True)
+                bound = {leaf: assume(self.scalar(value, place), leaf.lo, leaf.hi) for leaf, value in pairs}
+                yield from self.children(tag, place.binding(bound))
+            case ops.ForLoop() as loop:
+                yield self.body(tag, place, Link.INITIALIZE) + self.loop(tag, loop, place)
+            case ops.DoWhile(condition):
+                yield (lane.Repeat(self.body(tag, place), self.scalar(condition, place)),)
+            case ops.Conditional(condition):
+                taken = self.scalar(condition, place)
+                yield (lane.Branch(taken, self.body(tag, place), self.body(tag, place, Link.ELSE)),)
+            case ops.Waves() as waves:
+                yield (self.waves(tag, waves, place),)
+            case _:
+                try:
+                    yield tuple(self.statements(tag, place))
+                except GraphError as error:
+                    raise GraphError(f"{show_operation(self.graph, tag)}: {error}") from None
+
+    def scalar(self, value: Expr, place: Place) -> Expr:
+        first, *others = self.tiles.elements(value, place)
+        if others:
+            raise GraphError(f"{value} should be one value, and is a whole tile")
+        return first
+
+    def loop(self, tag: Tag, loop: ops.ForLoop, place: Place) -> Turn:
+        counter = self.graph.coordinates.value(self.graph.mapper.one(tag, "counter"))
+        start, stop, step = (self.scalar(bound, place) for bound in (loop.start, loop.stop, loop.step))
+        body = (*self.body(tag, place), *self.body(tag, place, Link.INCREMENT), lane.Set(counter, counter + step))
+        again = convert(counter, i32) < convert(stop, i32)  # not as indices: the counter has left its range
+        return (lane.Branch(start < stop, (lane.Set(counter, start), lane.Repeat(body, again))),)
+
+    def waves(self, tag: Tag, waves: ops.Waves, place: Place) -> Statement:
+        number = self.wave_in_workgroup - waves.first
+        inner = replace(place, threads=1 if waves.single_lane else waves.count * self.kernel.lanes, barrier=1)
+        body = (lane.Set(self.wave, number), *self.body(tag, inner))
+        if waves.single_lane:
+            body = (lane.Branch(equal(THREAD, waves.first * self.kernel.lanes), body),)
+        if waves.registers is not None:
+            body = (lane.SetRegisters(waves.registers), *body)
+        if self.graph.control.ancestors(tag) == [self.graph.kernel] and not self.graph.control.successors(tag):
+            body += (lane.Exit(),)
+        return lane.Branch((number >= 0) & (number < waves.count), body)
+
+    def statements(self, tag: Tag, place: Place) -> Iterator[Statement]:
+        """For an operation that has no children."""
+        c, mapper, tiles = self.graph.coordinates, self.graph.mapper, self.tiles
+
+        def barrier(at: Place = place) -> Expr:
+            return tiles.offset(mapper.one(tag, "barrier"), at) // 8
+
+        def one_lane_in(count: int) -> Expr:
+            return TRUE if place.threads == 1 else equal(tiles.lane % count, 0)
+
+        match self.graph.control[tag]:
+            case ops.Assign(value) if isinstance(c[mapper.one(tag, "dest")], Dimension):
+                yield lane.Set(c.value(mapper.one(tag, "dest")), self.scalar(value, place))
+            case ops.Assign(value):
+                yield from tiles.assign(mapper.one(tag, "dest"), value, place)
+            case ops.Assert(condition, message) if condition.stage <= Stage.LAUNCH and tag in self.graph.body():
+                self.checks.append((condition, message))
+            case ops.Assert(condition):
+                yield from map(lane.Trap, tiles.elements(condition, place))
+            case ops.LoadTile(guard):
+                yield from tiles.load(tag, guard, place)
+            case ops.StoreTile(guard):
+                yield from tiles.store(tag, guard, place)
+            case ops.Multiply(str(name)):
+                yield from tiles.multiply(tag, tiles.target.instruction(name), place)
+            case ops.CopyTile():
+                yield tiles.copy(tag, one_lane_in(self.kernel.lanes), place)
+            case ops.Barrier(True, publish):
+                yield lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)
+            case ops.Barrier(_, publish):
+                yield lane.Barrier(const(place.barrier), place.threads, publish)
+            case ops.Wait(queue, pending):
+                yield lane.Wait(queue, pending)
+            case ops.InitBarrier(arrivals):
+                stages = tiles.registers.combinations(mapper.all(tag, "stage"), {})
+                offsets = (barrier(place.binding(tiles.registers.constants(stage))) for stage in stages)
+                yield lane.InitBarriers(tuple(offsets), arrivals, equal(THREAD, 0))
+            case ops.Arrive(every, expected_bytes):
+                yield lane.Arrive(barrier(), expected_bytes, one_lane_in(every))
+            case ops.Await(parity):
+                yield lane.Await(barrier(), self.scalar(parity, place))
+            case _:
+                raise GraphError("no code can be generated for this operation until a pass has lowered it")

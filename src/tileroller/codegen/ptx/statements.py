@@ -1,0 +1,145 @@
+"""PTX for the statements of a lane program."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane.statements import Access, Statement
+from tileroller.codegen.lane.words import join
+from tileroller.codegen.ptx.values import LDS, Values
+from tileroller.errors import GraphError
+from tileroller.expr import TRUE, Expr, Stage, const, terms, total
+from tileroller.numerics.types import boolean, i64, u32
+from tileroller.targets import Target
+
+_SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
+
+
+class Printer(Values):
+    def __init__(self, target: Target, threads: int) -> None:
+        super().__init__(target)
+        self.even_share = target.unit_registers // threads // 8 * 8
+        self.trades_registers = False
+        self._spins = count()
+
+    def label(self, label: int) -> None:
+        self.emit(f"$L{label}:")
+
+    def jump(self, label: int, condition: Expr, *, when: bool) -> None:
+        test = "" if condition is TRUE and when else f"@{'' if when else '!'}{self.value(condition)} "
+        self.line(f"{test}bra{'.uni' if condition.stage <= Stage.UNIFORM else ''}", f"$L{label}")
+
+    def execute(self, statement: Statement) -> None:
+        match statement:
+            case lane.Set(dest, value):
+                self.line("mov.b32", self.register_of(self.lower(dest)), self.operand(self.lower(value)))
+            case lane.Load(dest, access):
+                address, guard, registers = self._address(access), self._if(access.guard), map(self.register_of, dest)
+                for word in dest if guard else ():
+                    self.line("mov.b32", self.register_of(word), 0)
+                self.line(guard + _access_opcode("ld", access), _vector(registers), address)
+            case lane.Store(source, access):
+                words = self._words(source)
+                self.line(self._if(access.guard) + _access_opcode("st", access), self._address(access), words)
+            case lane.Multiply():
+                self._multiply(statement)
+            case lane.TensorCopy():
+                self._copy(statement)
+            case lane.Trap(unless):
+                self.line(f"@!{self.value(self.lower(unless))} trap")
+            case lane.Exit():
+                self.line("ret")
+            case lane.SetRegisters(registers):
+                self.trades_registers = True
+                self.line(f"setmaxnreg.{'inc' if registers > self.even_share else 'dec'}.sync.aligned.u32", registers)
+            case _:
+                self._synchronise(statement)
+
+    def _synchronise(self, statement: Statement) -> None:
+        match statement:
+            case lane.Barrier(number, threads, publish):
+                if publish:
+                    self.line("fence.proxy.async.shared::cta")
+                self.line("bar.sync", self.operand(self.lower(number)), threads)
+            case lane.Wait("multiply", pending):
+                self.line("wgmma.wait_group.sync.aligned", pending)
+            case lane.Wait("store", pending):
+                self.line("cp.async.bulk.wait_group.read", pending)
+            case lane.InitBarriers(offsets, arrivals, guard):
+                for offset in offsets:
+                    self.line(f"{self._if(guard)}mbarrier.init.shared::cta.b64", self._in_lds(offset), arrivals)
+                self.line("fence.mbarrier_init.release.cluster")
+            case lane.Arrive(offset, 0, guard):
+                self.line(f"{self._if(guard)}mbarrier.arrive.shared::cta.b64", "_", self._in_lds(offset))
+            case lane.Arrive(offset, size, guard):
+                self.line(
+                    f"{self._if(guard)}mbarrier.arrive.expect_tx.shared::cta.b64", "_", self._in_lds(offset), size
+                )
+            case lane.Await(offset, parity):
+                operands, label = (self._in_lds(offset), self.operand(self.lower(parity))), f"$W{next(self._spins)}"
+                self.emit(f"{label}:")
+                self.line(f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra", label)
+            case _:
+                raise GraphError(f"PTX has no {type(statement).__name__}")
+
+    def _if(self, guard: Expr) -> str:
+        return "" if guard is TRUE else f"@{self.value(self.lower(guard))} "
+
+    def _words(self, words: lane.Words) -> str:
+        return _vector([self.value(self.lower(word)) for word in words])
+
+    def _in_lds(self, offset: Expr) -> str:
+        parts, constant = terms(offset + LDS)
+        return f"[{self.value(self.lower(total(parts)))}+{constant}]"
+
+    def _address(self, access: Access) -> str:
+        if access.base is None:
+            return self._in_lds(access.offset)
+        constant = terms(access.offset)[1] % 2**23
+        address = self.lower.wide(access.base) + self.lower.wide(access.offset - constant)
+        return f"[{self.value(address)}+{constant}]"
+
+    def _multiply(self, multiply: lane.Multiply) -> None:
+        """Operands are ready before the fence: ptxas serialises a group that has other work inside."""
+        lines = []
+        for step in multiply.steps:
+            sides = step.lhs, step.rhs
+            operands = [self._descriptor(x) if isinstance(x, lane.SwizzledMatrix) else self._words(x) for x in sides]
+            flags = [int(x.transposed) for x in sides if isinstance(x, lane.SwizzledMatrix)]
+            lines.append((_vector(map(self.register_of, step.dest)), *operands, 1, 1, 1, *flags))
+        self.line("wgmma.fence.sync.aligned")
+        for line in lines:
+            self.line(multiply.instruction.name, *line)
+        self.line("wgmma.commit_group.sync.aligned")
+
+    def _descriptor(self, matrix: lane.SwizzledMatrix) -> str:
+        leading, stride = matrix.panel_pitch, 8 * matrix.width
+        if matrix.transposed and matrix.width == 16:  # with no swizzle the two fields trade meanings
+            leading, stride = stride, leading
+        low = (LDS + matrix.offset) // 16 + (leading >> 4 << 16)
+        return self.value(join(self.lower(low), const(stride >> 4 | _SWIZZLE_MODES[matrix.width] << 30, u32)))
+
+    def _copy(self, copy: lane.TensorCopy) -> None:
+        place = self.result(i64, "cvta.param.u64", f"arguments+{self.lower.arguments.tensor_map(copy.tensor)}")
+        opcode = f"{self._if(copy.guard)}cp.async.bulk.tensor.{len(copy.tensor.box)}d"
+        for offset, coordinates in copy.boxes:
+            box = f"[{place}, {{{', '.join(self.value(self.lower(x)) for x in coordinates)}}}]"
+            if copy.barrier is None:
+                self.line(f"{opcode}.global.shared::cta.bulk_group", box, self._in_lds(offset))
+            else:
+                direction = "shared::cluster.global.mbarrier::complete_tx::bytes"
+                self.line(f"{opcode}.{direction}", self._in_lds(offset), box, self._in_lds(copy.barrier))
+        if copy.barrier is None:
+            self.line("cp.async.bulk.commit_group")
+
+
+def _vector(registers: Iterable[str]) -> str:
+    listed = list(registers)
+    return listed[0] if len(listed) == 1 else f"{{{', '.join(listed)}}}"
+
+
+def _access_opcode(verb: str, access: Access) -> str:
+    if access.exchange is not None:
+        return f"{access.exchange.name}.shared.b{access.exchange.bits}"
+    width = f"v{access.size // 4}.b32" if access.size > 4 else f"u{8 * access.size}"
+    return f"{verb}.{'shared' if access.base is None else 'global'}.{width}"

@@ -1,0 +1,115 @@
+"""PTX for expressions. Registers are untyped, so a bit cast costs nothing."""
+
+from collections import Counter
+
+from tileroller.codegen.arguments import Slot
+from tileroller.codegen.lane.statements import THREAD, WORKGROUP
+from tileroller.codegen.lowering import Lowering
+from tileroller.codegen.selector import Selector
+from tileroller.errors import GraphError
+from tileroller.expr import Expr, Stage, bitcast, variable
+from tileroller.expr.algebra import COMPARISONS
+from tileroller.numerics.types import DType, boolean, i64, u32
+from tileroller.targets import Target
+
+LDS = variable("lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
+_SPECIAL = {THREAD.value: "%tid.x", WORKGROUP.value: "%ctaid.x", LDS.value: "lds"}
+_CLASSES = {"p": "pred", "r": "b32", "d": "b64"}
+_BITWISE = {"and", "or", "xor", "not", "shl"}
+_INTEGER = {"add": "add", "sub": "sub", "mul": "mul.lo", "mulhi": "mul.hi", "min": "min", "max": "max", "shr": "shr"}
+_FLOAT = {op: f"{op}.rn" for op in ("add", "sub", "mul", "div", "fma", "sqrt")} | {"neg": "neg", "abs": "abs"}
+_SINGLE = {
+    "rcp": "rcp.approx.ftz",
+    "exp2": "ex2.approx.ftz",
+    "log2": "lg2.approx.ftz",
+    "min": "min.NaN",
+    "max": "max.NaN",
+}
+
+
+class Values(Selector[str, str]):
+    def __init__(self, target: Target) -> None:
+        super().__init__(Lowering(target))
+        self._counts: Counter[str] = Counter()
+        self._variables: dict[Expr, str] = {}
+
+    def declarations(self) -> list[str]:
+        return [f".reg .{_CLASSES[letter]} %{letter}<{count}>;" for letter, count in self._counts.items()]
+
+    def fresh(self, dtype: DType) -> str:
+        letter = "p" if dtype is boolean else "d" if dtype.bits == 64 else "r"
+        self._counts[letter] += 1
+        return f"%{letter}{self._counts[letter] - 1}"
+
+    def line(self, opcode: str, *operands: object) -> None:
+        self.emit(f"{opcode} {', '.join(map(str, operands))};" if operands else f"{opcode};")
+
+    def result(self, dtype: DType, opcode: str, *operands: object) -> str:
+        self.line(opcode, dest := self.fresh(dtype), *operands)
+        return dest
+
+    def operand(self, x: Expr) -> str:
+        """A register, or a constant as it is."""
+        if x.op != "const" or x.dtype is boolean:
+            return self.value(x)
+        if not x.dtype.is_float:
+            return str(x.value)
+        return f"0d{bitcast(x, i64).value % 2**64:016X}" if x.dtype.bits == 64 else f"0f{bitcast(x, u32).value:08X}"
+
+    def register_of(self, var: Expr) -> str:
+        if var not in self._variables:
+            self._variables[var] = self.fresh(var.dtype)
+        return self._variables[var]
+
+    def compute(self, x: Expr) -> str:
+        dtype = x.dtype
+        match x.op, x.args:
+            case "const", _:
+                return self.result(dtype, f"mov.{_name(dtype)}", x.value if dtype is boolean else self.operand(x))
+            case "var", _ if isinstance(x.value, Slot):
+                return self.result(dtype, f"ld.param.b{dtype.bits}", f"[arguments+{x.value.offset}]")
+            case "var", _:
+                return self.result(dtype, "mov.u32", _SPECIAL[x.value]) if x.value in _SPECIAL else self.register_of(x)
+            case "bitcast", (a,):
+                return self.value(a)
+            case "join", (low, high):
+                return self.result(dtype, "mov.b64", f"{{{self.value(low)}, {self.value(high)}}}")
+            case "low" | "high", (a,):
+                pair = self.fresh(u32), self.fresh(u32)
+                self.line("mov.b64", f"{{{pair[0]}, {pair[1]}}}", self.value(a))
+                return pair[x.op == "high"]
+            case "uniform", (a,):  # tells ptxas that it may use the uniform datapath
+                return self.result(dtype, "shfl.sync.idx.b32", self.value(a), 0, 31, -1)
+            case "select", (condition, a, b):
+                return self.result(
+                    dtype, f"selp.{_name(dtype)}", self.operand(a), self.operand(b), self.value(condition)
+                )
+            case "permute", (a, b):
+                picks = sum(pick << 4 * i for i, pick in enumerate(x.value))
+                return self.result(dtype, "prmt.b32", self.operand(a), self.operand(b), hex(picks))
+            case "widen", (a,):
+                return self.result(dtype, f"cvt.f32.{x.value}", self.value(a))
+            case "round_pair", (low, high):
+                return self.result(dtype, f"cvt.rn.{x.value}x2.f32", self.operand(high), self.operand(low))
+            case "neg", (a,) if dtype.is_integer:
+                return self.result(dtype, f"neg.s{dtype.bits}", self.value(a))
+        return self.result(dtype, _opcode(x), *map(self.operand, x.args))
+
+
+def _name(dtype: DType) -> str:
+    return "pred" if dtype is boolean else f"{dtype.kind[0]}{dtype.bits}"
+
+
+def _opcode(x: Expr) -> str:
+    source = x.args[0].dtype
+    if x.op in COMPARISONS:
+        return f"setp.{'neu' if x.op == 'ne' and source.is_float else x.op}.{_name(source)}"
+    if x.op == "convert":
+        exact = source.bits < x.dtype.bits and source.is_float == x.dtype.is_float
+        return f"cvt{'' if exact else '.rn' if x.dtype.is_float else '.rzi'}.{_name(x.dtype)}.{_name(source)}"
+    if x.op in _BITWISE:
+        return f"{x.op}.{'pred' if source is boolean else f'b{source.bits}'}"
+    table = _INTEGER if source.is_integer else _FLOAT | _SINGLE if source.bits == 32 else _FLOAT
+    if x.op not in table:
+        raise GraphError(f"PTX has no {x.op} for {source}")
+    return f"{table[x.op]}.{_name(source)}"

@@ -1,0 +1,146 @@
+"""What both back ends need to turn expressions into instructions: computing each value once, and in the right place."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Generic, TypeVar
+
+from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane.statements import Statement, flatten, written
+from tileroller.codegen.lowering import Lowering
+from tileroller.expr import FALSE, TRUE, Expr
+from tileroller.numerics.types import boolean
+
+ValueT = TypeVar("ValueT")
+LineT = TypeVar("LineT")
+
+
+@dataclass
+class _Known(Generic[ValueT]):
+    value: ValueT
+    depth: int
+    last_scope: int
+
+
+class Selector(ABC, Generic[ValueT, LineT]):
+    """Values that do not change in an innermost loop are computed before it. Outer loops are not worth registers."""
+
+    keeps_conditions = True
+
+    def __init__(self, lowering: Lowering, *, hoist: bool = True) -> None:
+        self.lower, self._hoist = lowering, hoist
+        self.blocks: list[list[LineT]] = [[]]  # those still open, outermost first
+        self.depth = 0
+        self._known: dict[Expr, _Known[ValueT]] = {}
+        self._conditions: list[Expr] = []
+        self._read: set[Expr] = set()  # the variables that known values may depend on
+        self._loop: tuple[int, frozenset[Expr]] | None = None  # the depth outside it, and what it writes
+        self._scope, self.labels = 0, count()
+
+    @abstractmethod
+    def compute(self, x: Expr) -> ValueT:
+        """Emit the instructions for one node, whose arguments come from `value`."""
+
+    @abstractmethod
+    def execute(self, statement: Statement) -> None:
+        """Emit a statement that has no body."""
+
+    @abstractmethod
+    def jump(self, label: int, condition: Expr, *, when: bool) -> None: ...
+
+    @abstractmethod
+    def label(self, label: int) -> None: ...
+
+    def emit(self, line: LineT) -> None:
+        self.blocks[self.depth].append(line)
+
+    def value(self, x: Expr) -> ValueT:
+        """Where a lowered expression is."""
+        known = self._known.get(x)
+        if known is None or known.depth > self.depth:
+            transient = x.dtype is boolean and not self.keeps_conditions
+            invariant = self._loop is not None and self._loop[1].isdisjoint(x.variables) and not transient
+            outside, self.depth = self.depth, min(self._loop[0], self.depth) if self._loop and invariant else self.depth
+            known = self._known[x] = _Known(self.compute(x), self.depth, self._scope)
+            self.depth = outside
+            if transient:
+                self._conditions.append(x)
+            if x.op == "var":
+                self._read.add(x)
+        known.last_scope = self._scope
+        return known.value
+
+    def forget_latest(self, value: ValueT) -> None:
+        """Those expressions that were just found to be in `value` are not there after all."""
+        while self._known and self._known[next(reversed(self._known))].value == value:
+            self._known.popitem()
+
+    def run(self, body: Iterable[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case lane.Branch(condition, taken, otherwise):
+                    self._branch(self.lower(condition), taken, otherwise)
+                case lane.Repeat(turn, condition):
+                    self._repeat(turn, self.lower(condition))
+                case lane.Scope(inner):
+                    self._scope += 1
+                    self.run(inner)
+                    # What one scope used, the next may well use too. The rest would only hold registers.
+                    self._drop(x for x, known in self._known.items() if known.last_scope < self._scope)
+                case _:
+                    self.execute(statement)
+                    self._overwritten(written(statement))
+            self._drop_conditions()
+
+    def _branch(self, condition: Expr, taken: tuple[Statement, ...], otherwise: tuple[Statement, ...]) -> None:
+        if condition is TRUE or condition is FALSE:
+            self.run(taken if condition is TRUE else otherwise)
+            return
+        skip, end = next(self.labels), next(self.labels)
+        self.jump(skip, condition, when=False)
+        self._drop_conditions()
+        with self._block():
+            self.run(taken)
+            if otherwise:
+                self.jump(end, TRUE, when=True)
+        self.label(skip)
+        if otherwise:
+            with self._block():
+                self.run(otherwise)
+            self.label(end)
+
+    def _repeat(self, turn: tuple[Statement, ...], condition: Expr) -> None:
+        statements, top = list(flatten(turn)), next(self.labels)
+        changed = self._overwritten(word for statement in statements for word in written(statement))
+        if self._hoist and not any(isinstance(statement, lane.Repeat) for statement in statements):
+            self._loop = self.depth, changed
+        with self._block():
+            self.label(top)
+            self.run(turn)
+            self.jump(top, condition, when=True)
+        self._loop = None
+
+    @contextmanager
+    def _block(self) -> Iterator[None]:
+        self.blocks.append([])
+        self.depth += 1
+        yield
+        self._drop(x for x, known in self._known.items() if known.depth == self.depth)
+        self.depth -= 1
+        self.blocks[self.depth] += self.blocks.pop()
+
+    def _overwritten(self, variables: Iterable[Expr]) -> frozenset[Expr]:
+        changed = frozenset(map(self.lower, variables))
+        if not changed.isdisjoint(self._read):
+            self._drop(x for x in self._known if not changed.isdisjoint(x.variables))
+        return changed
+
+    def _drop_conditions(self) -> None:
+        self._drop(self._conditions)
+        self._conditions.clear()
+
+    def _drop(self, expressions: Iterable[Expr]) -> None:
+        for x in list(expressions):
+            self._known.pop(x, None)
