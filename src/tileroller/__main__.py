@@ -1,0 +1,3 @@
+from tileroller.cli import main
+
+main(prog_name="tileroller")

@@ -1,0 +1,117 @@
+"""One way of calling a function: the arguments' types and layouts, and all that follows from them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tileroller.api.building import Built
+from tileroller.command.problem import classify, launch_values
+from tileroller.command.tensor import Strided, Tensor
+from tileroller.command.tracing import scalar_argument, tensor_argument, trace
+from tileroller.errors import Error
+from tileroller.numerics.types import DType, bf16, f64, i64
+from tileroller.runtime.arrays import array_kind
+from tileroller.runtime.device import Device
+from tileroller.runtime.overlap import OverlapCheck
+
+_CONSTANTS = (type(None), bool, str, DType, np.dtype, type)  # the function sees these as they are
+
+
+def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any]]:
+    """What decides a call's signature, and what may change within one: each argument's address or value."""
+    signature, values = [], []
+    for argument in arguments:
+        if kind := array_kind(type(argument)):  # type: ignore[arg-type]
+            key, value = kind.glance(argument)
+        else:
+            key, value = _other(argument)
+        signature.append(key)
+        values.append(value)
+    return tuple(signature), values
+
+
+def _other(argument: object) -> tuple[Hashable, Any]:
+    if isinstance(argument, _CONSTANTS) or type(argument).__module__ == "torch":
+        return (argument,), None
+    if isinstance(argument, Integral | np.bool_):
+        if not -(2**63) <= int(argument) < 2**64:
+            raise Error(f"the integer {argument} does not fit 64 bits")
+        return i64, np.uint64(int(argument) % 2**64).view(np.int64)
+    if isinstance(argument, Real | bf16.numpy.type):
+        return f64, np.float64(argument)
+    raise Error(
+        f"a {type(argument).__name__} cannot be a kernel's argument; pass NumPy arrays, PyTorch tensors or numbers"
+    )
+
+
+class Signature:
+    """The traced function. `out` is empty unless the caller has brought arrays for the results."""
+
+    def __init__(self, name: str, run: Callable[..., object], arguments: Mapping[str, Any], out: Sequence[Any]) -> None:
+        given = {f"${name}": argument for name, argument in arguments.items()}  # apart from our own names
+        given |= {f"out{i}": array for i, array in enumerate(out)}
+        kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
+        self.names = list(given)
+        self.tensors: dict[str, Strided] = {name: kind.describe(given[name]) for name, kind in kinds.items()}
+        self.device = _common_device([kind.device(given[name]) for name, kind in kinds.items()])
+        self.has_stand_ins = any(isinstance(value, Tensor) for value in given.values())
+        for i, array in enumerate(out):
+            if f"out{i}" not in kinds:
+                raise Error(f"out= has a {type(array).__name__}; give an array for each result")
+            if isinstance(array, np.ndarray) and not array.flags.writeable:
+                raise Error("out= is a read-only array; give one that can be written")
+
+        def traced(name: str) -> object:
+            if tensor := self.tensors.get(name):
+                return tensor_argument(name, tensor.shape, tensor.dtype)
+            key, value = _other(given[name])
+            return given[name] if value is None else scalar_argument(name, key)  # type: ignore[arg-type]
+
+        brought = {i: self.tensors[f"out{i}"][:2] for i in range(len(out))}
+        self.trace = trace(name, lambda: run(*map(traced, self.names[: len(arguments)])), brought)
+        self.results = [output.access for output in self.trace.command.outputs]
+        if not out:
+            for access, shape in zip(self.results, self.trace.shapes, strict=True):
+                self.tensors[access.tensor] = Tensor(shape, access.dtype).strided()
+                self.names.append(access.tensor)
+        self.problem = classify(self.trace.command, self.trace.sizes, self.tensors)
+
+
+def _common_device(devices: Sequence[Device | None]) -> Device | None:
+    distinct = list(dict.fromkeys(device for device in devices if device is not None))
+    if len(distinct) > 1:
+        raise Error(f"the arrays are in different places: {' and '.join(map(str, distinct))}; move them to one")
+    return distinct[0] if distinct else None
+
+
+class Call:
+    """Ready to launch."""
+
+    def __init__(self, signature: Signature, built: Built, device: Device, *, allocates: bool) -> None:
+        trace, code, schedule = signature.trace, built.code, built.schedule
+        fixed = {k: v for k, v in launch_values(trace.sizes, signature.tensors).items() if k not in signature.tensors}
+        if schedule.tile_order:
+            fixed["group"] = schedule.tile_order[1]
+        if schedule.persistent:
+            fixed["workgroups"] = schedule.workgroups or device.compute_units(code.target) * code.occupancy()
+        results = list(zip(trace.shapes, (access.dtype for access in signature.results), strict=True))
+        self._names, self._returns_tuple, self._result_count = signature.names, trace.returns_tuple, len(results)
+        self._allocators = [device.allocator(*result) for result in results] if allocates else []
+        self._check = None if allocates else OverlapCheck(trace.command, signature.tensors)
+        self._tensors = [i for i, name in enumerate(self._names) if name in signature.tensors]
+        names = [self._names[i] for i in self._tensors]
+        self._launch = None if 0 in trace.shapes[0] else device.launcher(code, fixed, names, len(results))
+
+    def __call__(self, arguments: list[Any], values: list[Any]) -> Any:
+        """Both lists are as for `glance`, with `out` last, and are used up."""
+        for allocate in self._allocators:
+            arguments.append(result := allocate())
+            values += glance([result])[1]
+        if self._launch:
+            changing = dict(zip(self._names, values, strict=True))
+            if self._check:
+                self._check(changing)
+            self._launch(changing, [arguments[i] for i in self._tensors])
+        return tuple(arguments[-self._result_count :]) if self._returns_tuple else arguments[-1]

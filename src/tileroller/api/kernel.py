@@ -1,0 +1,175 @@
+"""`kernel`, and what its `compile` returns."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import update_wrapper
+from typing import Any
+
+from tileroller.api.building import COMPILING, Built, Options, build
+from tileroller.api.calls import Call, Signature, glance
+from tileroller.api.report import Report, report
+from tileroller.command.problem import Problem
+from tileroller.errors import Error
+from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.passes.pipeline import UserPass
+from tileroller.runtime.device import Device
+from tileroller.runtime.emulated import Emulator
+from tileroller.schedule import Schedule
+
+_OPTIONS = ("out", "target", "schedule", "passes")
+_MOST_CALLS = 4096  # signatures to remember
+
+
+class _Function:
+    """A user's function, with its arguments as one flat list."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise Error(f"kernel takes a function, and was given {function!r}")
+        self.function, self.name = function, getattr(function, "__name__", "kernel")
+        self.parameters = inspect.signature(function)
+        if taken := [name for name in _OPTIONS if name in self.parameters.parameters]:
+            raise Error(f"{self.name} has a parameter {taken[0]}, which is an option of every kernel; rename it")
+
+    def signature(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Sequence[Any]) -> Signature:
+        try:
+            self.parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Error(f"{self.name}{self.parameters}: {error}") from None
+        named = [p.name for p in self.parameters.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        names = [*named, *map(str, range(len(named), len(args)))][: len(args)]
+
+        def run(*traced: object) -> object:
+            return self.function(*traced[: len(args)], **dict(zip(kwargs, traced[len(args) :], strict=True)))
+
+        return Signature(self.name, run, {**dict(zip(names, args, strict=True)), **kwargs}, out)
+
+
+class _Dispatcher:
+    """Calls of one function with one set of options."""
+
+    def __init__(self, function: _Function, options: Options, variants: dict[Problem, Built] | None = None) -> None:
+        self.function, self.options = function, options
+        self.variants = variants  # if there are any, they are used whatever the sizes
+        self.calls: dict[Hashable, Call] = {}
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
+        results = _as_list(out)
+        arguments = [*args, *kwargs.values(), *results]
+        signature, values = glance(arguments)
+        key = (signature, len(args), *kwargs)
+        call = self.calls.get(key)
+        if call is None:
+            with COMPILING:
+                if len(self.calls) >= _MOST_CALLS:
+                    self.calls.clear()
+                call = self.calls[key] = self._prepare(self.function.signature(args, kwargs, results), bool(results))
+        return call(arguments, values)
+
+    def built(self, signature: Signature) -> Built:
+        built = self.variants.get(signature.problem) if self.variants else None
+        if built is None:
+            target = self.options.target or (signature.device or Emulator()).default_target
+            built = build(signature.problem, signature.trace.sizes, target, self.options)
+            if self.variants is not None:
+                self.variants[signature.problem] = built
+        return built
+
+    def _prepare(self, signature: Signature, has_out: bool) -> Call:
+        if signature.device is None or signature.has_stand_ins:
+            raise Error(f"{self.function.name} needs arrays to run on; a Tensor has no values, and is for compile only")
+        signature.device.check(self.options.target or signature.device.default_target)
+        return Call(signature, self.built(signature), signature.device, allocates=not has_out)
+
+
+def _as_list(out: Any) -> Sequence[Any]:
+    return () if out is None else out if isinstance(out, tuple | list) else (out,)
+
+
+class CompiledKernel:
+    """A kernel for one target. It runs on any sizes, and compiles a variant for another layout or alignment."""
+
+    def __init__(self, dispatcher: _Dispatcher, built: Built) -> None:
+        self._dispatcher, self._built = dispatcher, built
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return self._dispatcher(args, kwargs, out)
+
+    @property
+    def assembly(self) -> str:
+        """AMDGPU assembly or PTX."""
+        return self._built.code.assembly
+
+    @property
+    def binary(self) -> bytes:
+        """A code object or cubin."""
+        return self._built.code.binary()
+
+    @property
+    def graph(self) -> KernelGraph:
+        """After the last pass."""
+        return self._built.graph.copy()
+
+    @property
+    def report(self) -> Report:
+        return report(self._built)
+
+
+class Kernel:
+    """A traced function. Its whole body becomes one GPU kernel, which is compiled on first use."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = _Function(function)
+        self._plain = _Dispatcher(self._function, Options())
+        self._with_options: dict[Options, _Dispatcher] = {}
+        update_wrapper(self, function, updated=())
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        out: Any = None,
+        target: str | None = None,
+        schedule: Schedule | None = None,
+        passes: Mapping[str, UserPass] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if target is None and schedule is None and passes is None:
+            return self._plain(args, kwargs, out)
+        options = Options.of(target, schedule, passes)
+        if options not in self._with_options:
+            self._with_options[options] = _Dispatcher(self._function, options)
+        return self._with_options[options](args, kwargs, out)
+
+    def compile(
+        self,
+        /,
+        *args: Any,
+        out: Any = None,
+        target: str | None = None,
+        schedule: Schedule | None = None,
+        passes: Mapping[str, UserPass] | None = None,
+        **kwargs: Any,
+    ) -> CompiledKernel:
+        """Generate the kernel for arguments like these, which may be `Tensor`s. It needs no GPU."""
+        options = Options.of(target, schedule, passes)
+        with COMPILING:
+            signature = self._function.signature(args, kwargs, _as_list(out))
+            options = replace(options, target=options.target or (signature.device or Emulator()).default_target)
+            dispatcher = _Dispatcher(self._function, options, variants={})
+            return CompiledKernel(dispatcher, dispatcher.built(signature))
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Turn a function of arrays and numbers into a GPU kernel."""
+    return Kernel(function)
+
+
+def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:
+    """Run on a device that is set up in a special way, such as an emulator that takes a sample."""
+    dispatcher, arguments = compiled._dispatcher, [*args, *_as_list(out)]
+    with COMPILING:
+        signature = dispatcher.function.signature(args, {}, _as_list(out))
+        call = Call(signature, dispatcher.built(signature), device, allocates=out is None)
+    return call(arguments, glance(arguments)[1])

@@ -1,0 +1,47 @@
+"""`matmul`, which is a kernel like any user's."""
+
+from numbers import Real
+from typing import Any
+
+from tileroller.api.kernel import kernel
+from tileroller.command.tracing import read_only_if
+from tileroller.command.values import Value, as_value, refuse
+from tileroller.errors import Error
+from tileroller.numerics.types import DType, as_dtype
+from tileroller.schedule import Schedule
+
+
+@kernel
+def gemm(a: Value, b: Value, c: Value | None, alpha: Value | None, beta: Value | None, dtype: DType | None) -> Value:
+    result = product = as_value(a) @ b
+    for name, scalar in (("alpha", alpha), ("beta", beta)):
+        if scalar is not None and set(as_value(scalar).shape) - {1}:
+            refuse(f"{name} has shape {scalar.shape}; give a number or an array of one element")
+    if alpha is not None:
+        result = result * alpha
+    if c is not None:
+        if not isinstance(c, Value) or (c + product).shape != product.shape:
+            refuse(f"c is {c!r}; give an array that broadcasts to the result's shape, {product.shape}")
+        result += c if beta is None else read_only_if(beta, c) * beta
+    return result.stored_as(dtype or product.dtype)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: Any = None,
+    beta: Any = None,
+    out: Any = None,
+    out_dtype: object = None,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+) -> Any:
+    """`alpha * (a @ b) + beta * c`. Both factors are 1 if left out, and `c` is never read if `beta` is 0."""
+    if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
+        raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
+    dtype = None if out_dtype is None else as_dtype(out_dtype)
+    if dtype and hasattr(out, "dtype") and as_dtype(out.dtype) is not dtype:
+        raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(out.dtype)}; leave out_dtype out")
+    return gemm(a, b, c, alpha, None if c is None else beta, dtype, out=out, target=target, schedule=schedule)

@@ -1,0 +1,27 @@
+"""What the rest of the library needs from a place where kernels run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from tileroller.codegen import Code
+from tileroller.numerics.types import DType
+from tileroller.targets import Target
+
+LaunchValues = Mapping[str, Any]
+Launcher = Callable[[LaunchValues, Sequence[Any]], object]  # takes the values that change, and the arrays
+
+
+class Device(Protocol):
+    @property
+    def default_target(self) -> Target: ...
+
+    def compute_units(self, target: Target) -> int: ...
+
+    def check(self, target: Target) -> None:
+        """Raise an `Error` unless code for `target` runs here."""
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+        """Makes row-major arrays, aligned to 16 bytes at least."""
+
+    def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
+        """The launcher's arrays have the names `tensors`, and the last `written` of them are results."""

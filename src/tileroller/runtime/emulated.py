@@ -1,0 +1,84 @@
+"""NumPy arrays, on the emulator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from threading import Lock
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tileroller.codegen import Code
+from tileroller.command.tensor import Strided
+from tileroller.emulator import Memory, Program, Statistics
+from tileroller.errors import Error
+from tileroller.numerics.types import DType, as_dtype
+from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.packing import ArgumentBlock
+from tileroller.targets import Target, find_target
+
+_program = lru_cache(maxsize=32)(Program)
+
+
+def describe(array: NDArray[Any]) -> Strided:
+    if not array.dtype.isnative:
+        raise Error(f"an array of {array.dtype} is in the other byte order; convert it with astype")
+    return Strided(array.shape, as_dtype(array.dtype), array.strides, array.ctypes.data)
+
+
+def spanned_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """From the array's first byte to its last, in place."""
+    first, end = describe(array).extent()
+    interface = {
+        "shape": (end - first,),
+        "typestr": "|u1",
+        "data": (array.ctypes.data + first, not array.flags.writeable),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """`sample` picks the workgroups to run, given their number. `seed` and `resident` are the emulator's own."""
+
+    sample: Callable[[int], Sequence[int]] | None = None
+    seed: int = 0
+    resident: int | None = None
+
+    def __str__(self) -> str:
+        return "emulator"
+
+    @property
+    def default_target(self) -> Target:
+        return find_target("gfx950")
+
+    def compute_units(self, target: Target) -> int:
+        return target.compute_units
+
+    def check(self, target: Target) -> None:
+        if target.language != "amdgpu":
+            raise Error(
+                f"NumPy arrays run on the emulator, which cannot run {target}; pass GPU arrays, or choose an AMD target"
+            )
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+        return partial(np.empty, shape, dtype.numpy)
+
+    def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
+        block, program, lock = ArgumentBlock(code.launch, fixed), _program(code.assembly), Lock()
+
+        def launch(changing: LaunchValues, arrays: Sequence[Any]) -> Statistics:
+            memory = Memory()
+            for number, (name, array) in enumerate(zip(tensors, arrays, strict=True)):
+                memory.map(spanned_bytes(array), writable=number >= len(arrays) - written, name=name)
+            with lock:
+                block.update(changing)
+                arguments = bytes(block.data)
+            chosen = self.sample(block.grid) if self.sample else None
+            return program.run(
+                (block.grid, 1, 1), arguments, memory, workgroups=chosen, seed=self.seed, resident=self.resident
+            )
+
+        return launch

@@ -1,0 +1,45 @@
+"""Filling in a kernel's block of arguments."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tileroller.codegen import Launch
+from tileroller.codegen.arguments import Slot
+from tileroller.errors import Error
+from tileroller.expr import Expr, evaluate
+from tileroller.numerics.types import index
+from tileroller.runtime.device import LaunchValues
+
+_ALIGNMENT = 64
+
+
+class ArgumentBlock:
+    """What follows from sizes and strides is written once. Only addresses and scalars are written for each launch."""
+
+    def __init__(self, launch: Launch, fixed: LaunchValues) -> None:
+        for condition, message in launch.checks:
+            if not evaluate(condition, fixed):
+                raise Error(message)
+        self.grid = int(evaluate(launch.grid, fixed))
+        memory = np.zeros(launch.argument_bytes + _ALIGNMENT, np.uint8)
+        memory = memory[-memory.ctypes.data % _ALIGNMENT :][: launch.argument_bytes]
+        self.address: int = memory.ctypes.data
+        self.data = memory.data
+        self._fixed = dict(fixed)
+        scalars = [(argument.slot, argument.value) for argument in launch.arguments if isinstance(argument.value, Expr)]
+        self._changing = [(slot, x) for slot, x in scalars if any(var.value not in fixed for var in x.variables)]
+        self._write((pair for pair in scalars if pair not in self._changing), {})
+
+    def update(self, changing: LaunchValues) -> None:
+        self._write(self._changing, changing)
+
+    def _write(self, arguments: Iterable[tuple[Slot, Expr]], changing: LaunchValues) -> None:
+        for (offset, size), x in arguments:
+            value = (
+                changing[x.value] if x.op == "var" and x.value in changing else evaluate(x, {**self._fixed, **changing})
+            )
+            if x.dtype is index:
+                self.data[offset : offset + size] = (int(value) % (1 << 8 * size)).to_bytes(size, "little")
+            else:
+                self.data[offset : offset + size] = np.asarray(value, x.dtype.numpy).tobytes().ljust(size, b"\0")

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from machines import F16
+
+import tileroller as tr
+
+X = np.ones((64, 64), F16)
+product = tr.kernel(lambda a, b: a @ b)
+double = tr.kernel(lambda x: x + x)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: tr.matmul(X, X[:63]), r"shapes \(64, 64\) and \(63, 64\)"),
+        (lambda: tr.matmul(np.ones((2, 4, 4), F16), np.ones((3, 4, 4), F16)), "do not broadcast"),
+        (lambda: tr.matmul(X, X, X[:3]), "do not broadcast"),
+        (lambda: tr.matmul(X, X, np.ones((2, 64, 64), F16)), "broadcasts to the result's shape"),
+        (lambda: tr.matmul(X, X, out=np.ones((64, 63), F16)), r"out= has shape \(64, 63\)"),
+        (lambda: tr.matmul(X, X, out=[1]), "out= has a int"),
+        (lambda: tr.matmul(X, X, out=np.broadcast_to(X, (64, 64))), "read-only"),
+        (lambda: tr.matmul(X, X, out=X.copy(), out_dtype=tr.f32), "out_dtype is f32"),
+        (lambda: tr.matmul(X, X, beta=1), "there is no c"),
+        (lambda: tr.matmul(X, X, alpha=X), "alpha has shape"),
+        (lambda: tr.matmul(X.astype(np.complex64), X), "unknown element type complex64; use one of f64, f32"),
+        (lambda: tr.matmul(X.astype(">f4"), X), "byte order"),
+        (lambda: tr.matmul(X.astype(np.int32), X.astype(np.int32)), "cannot multiply i32 by i32"),
+        (lambda: tr.matmul(X, X, out_dtype="f17"), "unknown element type f17"),
+        (lambda: tr.matmul(X.tolist(), X), "a list cannot be"),
+        (lambda: tr.matmul(2.0, X), "cannot multiply shapes"),
+        (lambda: tr.matmul(X, X, target="gfx9000"), "unknown target 'gfx9000'; use one of"),
+        (lambda: tr.matmul(X, X, target="sm_90a"), "emulator, which cannot run sm_90a"),
+        (lambda: tr.matmul(X, X, schedule={"tile": 1}), "give a tileroller.Schedule"),
+        (lambda: tr.matmul(tr.Tensor((4, 64), tr.f16), X), "for compile only"),
+        (lambda: tr.Tensor((4, -1), tr.f16), "negative"),
+        (lambda: tr.Schedule(tile=(64, 0, 64)), "whole numbers from 1"),
+        (lambda: tr.Schedule(load_a="teleport"), "'registers'"),
+        (lambda: product(X), "missing a required argument: 'b'"),
+        (lambda: product(X, X, passes={"nope": print}), "there is no pass 'nope'"),
+        (lambda: product.compile(tr.Tensor((2, 2**33), tr.f16), tr.Tensor((2**33, 2), tr.f16)), r"limit is 2\^32"),
+        (lambda: tr.kernel(lambda x: 3)(X), "must return arrays"),
+        (lambda: tr.kernel(lambda x, out: x), "option of every kernel"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(tr.Error, match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "target", "fields", "message"),
+    [
+        (product, "gfx950", {"tile": (64, 64)}, r"should be \(M, N, K\)"),
+        (product, "gfx950", {"tile": (40, 64, 64)}, r"multiple of \(32, 32, 8\)|multiple of \(64, 64, 8\)"),
+        (product, "gfx950", {"tile": (512, 512, 16)}, "accumulator registers"),
+        (product, "gfx942", {"tile": (256, 256, 64), "stages": 2}, "131072 bytes of LDS, and gfx942 has 65536"),
+        (product, "gfx942", {"tile": (64, 64, 16384)}, "bytes of LDS"),
+        (
+            product,
+            "gfx942",
+            {"instruction": (16, 16, 32)},
+            r"no instruction \(16, 16, 32\) for f16; it has \(16, 16, 16\)",
+        ),
+        (product, "gfx950", {"waves": (8, 4)}, "2048 threads"),
+        (product, "gfx950", {"load_a": "tma"}, "no copy engine"),
+        (product, "gfx950", {"workgroups": 4, "persistent": False}, "needs a persistent grid"),
+        (product, "sm_90a", {"xcc": 8}, "one piece"),
+        (product, "sm_90a", {"tile": (256, 256, 64)}, "accumulator registers"),
+        (product, "sm_90a", {"tile": (128, 256, 64), "stages": 5}, "bytes of LDS"),
+        (product, "sm_90a", {"load_a": "tma", "load_b": "registers"}, "one path"),
+        (double, "gfx950", {"stages": 2}, "needs a product"),
+        (double, "gfx950", {"tile": (4096, 4096)}, "more than 256 elements"),
+    ],
+)
+def test_schedules_that_do_not_fit(kernel, target, fields, message):
+    with pytest.raises(tr.Error, match=message):
+        kernel.compile(*[X] * (2 if kernel is product else 1), target=target, schedule=tr.Schedule(**fields))
+
+
+def test_tma_is_refused_for_unaligned_rows():
+    with pytest.raises(tr.Error, match="no multiple of 16 bytes"):
+        product.compile(X[:, :63].copy(), X[:63], target="sm_90a", schedule=tr.Schedule(load_a="tma"))
+
+
+def test_a_refusal_leaves_out_untouched():
+    out = np.full((64, 64), 7, F16)
+    with pytest.raises(tr.Error):
+        tr.matmul(X, X, out=out, schedule=tr.Schedule(tile=(256, 256, 128), stages=4))
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x: x[0], lambda x: x.sum(), lambda x: np.exp(x), lambda x: x if x else -x, lambda x: (x + x) @ x]
+)
+def test_what_cannot_be_fused_points_at_the_line(body):
+    with pytest.raises(tr.Error, match=r"at .*test_errors.py:\d+: .*lambda x"):
+        tr.kernel(body)(X)
+
+
+def test_overlapping_results():
+    buffer = np.ones((64, 128), F16)
+    left, right = buffer[:, :64], buffer[:, 64:]
+    assert (tr.matmul(left, X, out=right) == 64).all()
+    assert (tr.matmul(left, X, right, out=right) == 128).all()
+    for call in (
+        lambda: tr.matmul(left, X, out=left),
+        lambda: tr.matmul(X, X, right.T, out=right),
+        lambda: tr.matmul(X, X, left, out=buffer[:, 8:72]),
+        lambda: tr.matmul(X, X, out=np.lib.stride_tricks.as_strided(buffer, (64, 64), (2, 2))),
+    ):
+        with pytest.raises(tr.Error, match="overlaps"):
+            call()

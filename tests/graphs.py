@@ -1,0 +1,43 @@
+"""Lowering a kernel pass by pass, and running the graphs on NumPy arrays."""
+
+import numpy as np
+
+from tileroller.api.calls import glance
+from tileroller.command.problem import launch_values
+from tileroller.graph.interpreter import Bytes, interpret
+from tileroller.graph.verify import verify
+from tileroller.passes.pipeline import lower
+from tileroller.runtime.emulated import describe, spanned_bytes
+from tileroller.targets import find_target
+from tileroller.tuning import choices
+
+
+def stages(kernel, arguments, out, target, schedule, passes=None):
+    """The graphs, and a function that runs one of them."""
+    signature = kernel._function.signature(arguments, {}, out)
+    choice = next(choices(signature.problem, signature.trace.sizes, find_target(target), schedule))
+    given = dict(zip(signature.names, [*arguments, *out], strict=True))
+    launch = dict(zip(signature.names, glance([*arguments, *out])[1], strict=True))
+    launch |= launch_values(signature.trace.sizes, signature.tensors)
+    launch |= {"group": (choice.schedule.tile_order or "m1")[1], "workgroups": schedule.workgroups or 5}
+
+    def run(graph):
+        for array in out:
+            array[...] = np.nan
+        memory = {
+            name: Bytes(spanned_bytes(given[name]), -describe(given[name]).extent()[0]) for name in signature.tensors
+        }
+        interpret(graph, launch, memory)
+
+    return lower(signature.problem, choice.plan, passes or {}), run
+
+
+def interpret_stages(kernel, arguments, out, target, schedule, *, passes=None, only_last=False):
+    """Yields each graph after verifying it and running it into `out`."""
+    graphs, run = stages(kernel, arguments, out, target, schedule, passes)
+    graphs = [(graph, str(graph)) for graph in graphs]
+    for graph, text in graphs[-1 if only_last else 0 :]:
+        assert str(graph) == text, "a later pass changed its input"
+        verify(graph)
+        run(graph)
+        yield graph

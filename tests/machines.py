@@ -1,0 +1,114 @@
+"""The places where a kernel can run, behind one interface, and arrays that show a stray access."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
+POISON = 0xFF  # NaN in every float type
+
+
+@cache
+def has_gpu():
+    if not find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+
+
+GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="needs a Hopper GPU and PyTorch")]
+AMD = ("gfx942", "gfx950")
+everywhere = pytest.mark.parametrize("target", [*AMD, pytest.param("sm_90a", marks=GPU_MARKS)])
+on_both_vendors = pytest.mark.parametrize("target", ["gfx950", pytest.param("sm_90a", marks=GPU_MARKS)])
+
+
+@dataclass
+class Padded:
+    """A view into a buffer whose other bytes are poison."""
+
+    buffer: np.ndarray
+    view: np.ndarray
+
+    @staticmethod
+    def of(values, *, transposed=False, pad=0, offset=0, align=1):
+        """Rows (or columns) are rounded up to `align` elements, and then get `pad` more."""
+        values = np.asarray(values)
+        stored = values.swapaxes(-1, -2) if transposed else values
+        *outer, length = stored.shape
+        pitch, size = -(-length // align) * align + pad, values.itemsize
+        count, margin = int(np.prod(outer)) * pitch, 256 // size
+        buffer = np.full((count + offset + 2 * margin) * size, POISON, np.uint8)
+        view = buffer.view(values.dtype)[margin + offset :][:count].reshape(*outer, pitch)[..., :length]
+        view[...] = stored
+        return Padded(buffer, view.swapaxes(-1, -2) if transposed else view)
+
+    @staticmethod
+    def result(shape, dtype, **layout):
+        return Padded.of(np.full(shape, np.nan).astype(dtype), **layout)
+
+    def padding_is_intact(self):
+        kept = self.view.copy()
+        self.view[...] = np.full(self.view.itemsize, POISON, np.uint8).view(self.view.dtype)[0]
+        intact = (self.buffer == POISON).all()
+        self.view[...] = kept
+        return intact
+
+
+def run(function, target, *arguments, **options):
+    """Calls `function` on NumPy or `Padded` arrays, by way of the GPU for Hopper. Returns NumPy arrays."""
+    copies = []
+
+    def placed(x):
+        if isinstance(x, tuple):
+            return tuple(map(placed, x))
+        if target != "sm_90a" or not isinstance(x, Padded | np.ndarray):
+            return x.view if isinstance(x, Padded) else x
+        x = x if isinstance(x, Padded) else Padded(x.copy().reshape(-1).view(np.uint8), x.copy())
+        buffer, view = to_gpu(x)
+        copies.append((x, buffer))
+        return view
+
+    result = function(*map(placed, arguments), **{name: placed(x) for name, x in options.items()}, target=target)
+    for padded, buffer in copies:
+        padded.buffer[...] = buffer.cpu().numpy()
+    return tuple(map(to_numpy, result)) if isinstance(result, tuple) else to_numpy(result)
+
+
+def to_gpu(padded):
+    import torch
+
+    view = padded.view
+    inside = np.shares_memory(view, padded.buffer)
+    start = (view.ctypes.data - padded.buffer.ctypes.data) // view.itemsize if inside else 0
+    buffer = torch.from_numpy(padded.buffer).cuda()
+    typed = buffer.view(getattr(torch, view.dtype.name)) if len(buffer) else buffer.to(getattr(torch, view.dtype.name))
+    return buffer, typed.as_strided(view.shape, [stride // view.itemsize for stride in view.strides], start)
+
+
+def to_numpy(x):
+    if isinstance(x, np.ndarray):
+        return x
+    from tileroller.runtime.pytorch import download
+
+    return download(x)
+
+
+def integers(rng, shape, dtype=F32, largest=3):
+    """Small and never zero, so that every product is exact and every term counts."""
+    return (rng.integers(1, largest + 1, shape) * rng.choice([-1, 1], shape)).astype(dtype)
+
+
+def exact(x):
+    return np.asarray(x.view if isinstance(x, Padded) else x).astype(np.float64)
+
+
+def assert_same(got, wanted, note=""):
+    """Every element, after `wanted` is rounded to the type of `got`."""
+    got = got.view if isinstance(got, Padded) else got
+    assert got.shape == np.shape(wanted)
+    np.testing.assert_array_equal(exact(got), exact(np.asarray(wanted).astype(got.dtype)), note)

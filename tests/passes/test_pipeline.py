@@ -1,0 +1,39 @@
+"""Every pass, Hopper's too, checked by running the graph that it leaves."""
+
+import numpy as np
+import pytest
+from cases import random_case, scaled_sum, seeds
+from graphs import interpret_stages
+from machines import F16, F32, Padded, assert_same, exact, integers
+
+import tileroller as tr
+
+rng = np.random.default_rng(3)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_90a"])
+@pytest.mark.parametrize("seed", seeds(12))
+def test_each_pass_keeps_the_result(target, seed):
+    case = random_case(seed, target)
+    arguments = case.a.view, case.b.view, case.c.view
+    for graph in interpret_stages(scaled_sum, arguments, [case.out.view], target, case.schedule):
+        assert_same(case.out, case.expected, f"after {graph.passes[-1:]}")
+        assert case.out.padding_is_intact()
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_90a"])
+def test_kernels_without_a_product_take_the_same_passes(target):
+    x, y, out = integers(rng, (70, 33), F16), integers(rng, (33, 70)), Padded.result((70, 33), F32)
+    names = None
+    for graph in interpret_stages(tr.kernel(lambda x, y: x + y.T), (x, y), [out.view], target, tr.Schedule()):
+        assert_same(out, x + y.T)
+        names = graph.passes
+    assert names == scaled_sum.compile(x, y, 1.0, target=target).graph.passes
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3])
+def test_hoppers_ring_keeps_its_phase_from_tile_to_tile(stages):
+    a, b, out = integers(rng, (128, 320), F16), integers(rng, (320, 192), F16), np.zeros((128, 192), F32)
+    schedule = tr.Schedule(tile=(64, 96, 64), stages=stages, workgroups=1, load_a="tma", store="tma")
+    for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", schedule, only_last=True):
+        assert_same(out, 2 * exact(a) @ exact(b))
