@@ -26,7 +26,7 @@ def main():
             times = (timing.sustained if options.sustained else timing.rested)(case.checked_candidates())
             ratios.append(times["peer"] / times["ours"])
             print(
-                f"  {case.name:44} {times['ours']:9.1f} µs  {case.peer_name} {times['peer']:9.1f} µs  {ratios[-1]:.3f}"
+                f"  {case.name:50} {times['ours']:9.1f} µs  {case.peer_name} {times['peer']:9.1f} µs  {ratios[-1]:.3f}"
             )
         print(f"{group}: geometric mean {geometric_mean(ratios):.3f}, worst {min(ratios):.3f}", flush=True)
 

@@ -68,6 +68,8 @@ def random_case(seed, target):
 def _random_schedule(pick, target, dtype):
     fields = {"stages": pick(None, 1, 2, 3, 4), "tile_order": pick(None, ("m", 1), ("m", 2), ("n", 3))}
     fields |= pick({}, {"persistent": True}, {"persistent": False}, {"workgroups": 1}, {"workgroups": 3})
+    if mode := pick(None, None, None, None, "standard", "two_tile", "two_tile_dp_first"):
+        fields |= {"stream_k": mode, "workgroups": pick(2, 3, 7, 16)}
     if target == "sm_90a":
         m, n = pick((64, 8), (64, 24), (64, 64), (128, 128), (128, 152), (128, 256), (192, 64), (256, 96), (40, 128))
         fields |= {"load_a": pick(None, None, "registers"), "store": pick(None, None, "registers")}

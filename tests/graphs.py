@@ -4,6 +4,8 @@ import numpy as np
 
 from tileroller.api.calls import glance
 from tileroller.command.problem import launch_values
+from tileroller.expr import evaluate
+from tileroller.graph.coordinates import Tensor
 from tileroller.graph.interpreter import Bytes, interpret
 from tileroller.graph.verify import verify
 from tileroller.passes.pipeline import lower
@@ -27,6 +29,10 @@ def stages(kernel, arguments, out, target, schedule, passes=None):
         memory = {
             name: Bytes(spanned_bytes(given[name]), -describe(given[name]).extent()[0]) for name in signature.tensors
         }
+        for tensor in (graph.coordinates[tag] for tag in graph.coordinates.find(Tensor)):
+            if tensor.scratch_bytes is not None:
+                size = evaluate(tensor.scratch_bytes, launch)
+                memory[tensor.name] = Bytes(np.full(size, 0 if tensor.is_kept else 0xFF, np.uint8))
         interpret(graph, launch, memory)
 
     return lower(signature.problem, choice.plan, passes or {}), run

@@ -9,7 +9,7 @@ _CHOICES = {
     "load_a": ("registers", "tma"),
     "load_b": ("registers", "tma"),
     "store": ("registers", "tma"),
-    "stream_k": ("none",),
+    "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first"),
     "scheduler": ("sequential",),
 }
 _LENGTHS = {"tile": (2, 3), "waves": (2,), "instruction": (3,)}

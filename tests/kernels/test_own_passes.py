@@ -5,11 +5,13 @@ import pytest
 from machines import F16, assert_same, everywhere, exact, integers, run
 
 import tileroller as tr
+from tileroller.expr import convert
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind
 
 rng = np.random.default_rng(4)
 product = tr.kernel(lambda a, b: a @ b)
+negate = tr.kernel(lambda x: -x)
 
 
 def mirror_stored_tiles(graph):
@@ -43,3 +45,38 @@ def test_a_pass_that_breaks_the_graph_is_named():
     x = tr.Tensor((64, 64), tr.f16)
     with pytest.raises(tr.Error, match=r"after pass drop_loads: #\d+ Multiply .* no write to it is ordered before"):
         product.compile(x, x, passes={"tile_outputs": drop_loads})
+
+
+def halve_until_small(graph):
+    """Multiplies the result by the number of halvings that take its width down to 1."""
+    c, (assign,) = graph.coordinates, graph.control.find(ops.Assign)
+    width, turns = (c.dimension(Kind.COUNTER, 2**20, name) for name in ("width", "turns"))
+    start = [graph.add(ops.Assign(c.size(graph.mapper.all(graph.kernel, "tiles")[-1])), dest=width)]
+    start.append(graph.add(ops.Assign(0 * c.value(turns)), dest=turns))
+    body = graph.add(ops.Assign(c.value(width) // 2), dest=width), graph.add(ops.Assign(c.value(turns) + 1), dest=turns)
+    graph.control.insert_before(assign, *start, graph.add(ops.DoWhile(c.value(width) > 1), *body))
+    value = graph.control[assign].value
+    graph.replace(assign, ops.Assign(value * convert(c.value(turns), value.dtype)))
+
+
+def assert_positive(graph):
+    (load,) = graph.control.find(ops.LoadTile)
+    element = graph.coordinates.value(graph.mapper.one(load, "dest"))
+    graph.control.insert_after(load, graph.add(ops.Assert(element >= 0, "negative input")))
+
+
+@everywhere
+@pytest.mark.parametrize(("tiles", "turns"), [(1, 1), (9, 3)])
+def test_do_while(target, tiles, turns):
+    options = {"schedule": tr.Schedule(tile=(4, 64)), "passes": {"tile_outputs": halve_until_small}}
+    assert_same(run(negate, target, np.ones((4, 64 * tiles), np.float32), **options), np.full((4, 64 * tiles), -turns))
+
+
+@everywhere
+def test_an_assertion_that_holds(target):
+    assert_same(run(negate, target, np.ones(99, np.float32), passes={"tile_outputs": assert_positive}), -np.ones(99))
+
+
+def test_an_assertion_that_fails_in_one_lane():
+    with pytest.raises(tr.Error, match="assertion"):
+        negate(np.r_[np.ones(98), -1].astype(np.float32), passes={"tile_outputs": assert_positive})

@@ -77,10 +77,11 @@ class _Dispatcher:
         return built
 
     def _prepare(self, signature: Signature, has_out: bool) -> Call:
-        if signature.device is None or signature.has_stand_ins:
+        device = signature.device or Emulator()
+        if signature.has_stand_ins:
             raise Error(f"{self.function.name} needs arrays to run on; a Tensor has no values, and is for compile only")
-        signature.device.check(self.options.target or signature.device.default_target)
-        return Call(signature, self.built(signature), signature.device, allocates=not has_out)
+        device.check(self.options.target or device.default_target)
+        return Call(signature, self.built(signature), device, allocates=not has_out)
 
 
 def _as_list(out: Any) -> Sequence[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tileroller.codegen.arguments import Argument, Arguments
 from tileroller.codegen.lane.statements import LaneProgram
 from tileroller.expr import Expr
+from tileroller.graph.coordinates import Tensor
 from tileroller.targets import Target
 
 
@@ -21,12 +22,15 @@ class Launch:
     arguments: tuple[Argument, ...]
     argument_bytes: int
     checks: tuple[tuple[Expr, str], ...]
+    scratch: tuple[Tensor, ...]
 
     @staticmethod
     def of(program: LaneProgram, arguments: Arguments) -> "Launch":
         symbol = "tileroller_" + re.sub(r"\W", "_", program.name[:64], flags=re.ASCII)
         listed, size = arguments.listed(), arguments.size + -arguments.size % 8
-        return Launch(symbol, program.grid, program.threads, program.lds_bytes, listed, size, program.checks)
+        return Launch(
+            symbol, program.grid, program.threads, program.lds_bytes, listed, size, program.checks, program.scratch
+        )
 
 
 @dataclass(frozen=True)

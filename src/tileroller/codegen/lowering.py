@@ -3,11 +3,13 @@
 An index becomes one word or two, as its range allows. What is known at launch becomes an argument.
 """
 
-from tileroller.codegen import narrow
-from tileroller.codegen.arguments import Arguments
+from tileroller.codegen import narrow, wide
+from tileroller.codegen.arguments import Arguments, Slot
 from tileroller.codegen.lane.words import halves, join
+from tileroller.codegen.wide import choose, sign, times
 from tileroller.errors import GraphError
 from tileroller.expr import (
+    ONE,
     ZERO,
     Expr,
     Stage,
@@ -24,8 +26,10 @@ from tileroller.expr import (
 )
 from tileroller.expr.algebra import rebuild
 from tileroller.expr.division import divide
-from tileroller.numerics.types import boolean, f64, i32, i64, index, u32
-from tileroller.targets import Target
+from tileroller.expr.random import round_stochastically
+from tileroller.numerics.random import lfsr_step
+from tileroller.numerics.types import boolean, i32, i64, index, u32
+from tileroller.targets import Capability, Target
 
 
 class Lowering:
@@ -44,7 +48,7 @@ class Lowering:
         if x.op == "const":
             return const(x.value, i64)
         if _is_short(x):
-            return join(self(x), const(0, u32) if x.lo >= 0 else _sign(self(x)))
+            return join(self(x), const(0, u32) if x.lo >= 0 else sign(self(x)))
         if x.stage == Stage.LAUNCH and x.op != "sum":
             return self.arguments.scalar(x, i64)
         match x.op, x.args:
@@ -60,19 +64,15 @@ class Lowering:
             case "assume", (a,):
                 return self.wide(a)
             case "select", (condition, a, b):
-                return _select(self(condition), self.wide(a), self.wide(b))
+                return choose(self(condition), self.wide(a), self.wide(b))
             case "min" | "max", (a, b):
                 return self.wide(select(a < b if x.op == "min" else b < a, a, b))
-            case "floordiv", (a, b) if _is_power_of_two(b) and b.value < 2**32:
-                (low, high), shift = halves(self.wide(a)), b.value.bit_length() - 1
-                return join(low >> shift | high << 32 - shift, bitcast(bitcast(high, i32) >> shift, u32))
+            case "floordiv", (a, b) if _is_power_of_two(b):
+                return wide.shift_right(self.wide(a), b.value.bit_length() - 1)
         raise GraphError(f"{x} does not fit 32 bits, and has no 64-bit form")
 
     def _product(self, a: Expr, b: Expr) -> Expr:
-        (a0, a1), (b0, b1) = halves(self.wide(a)), halves(self.wide(b))
-        if b0.op == "const" and b0.value == 1 and b1.op == "const" and b1.value == 0:
-            return join(a0, a1)
-        return join(_times(a0, b0), apply("mulhi", a0, b0) + _times(a0, b1) + _times(a1, b0))
+        return self.wide(a) if b is ONE else wide.operation("mul", self.wide(a), self.wide(b))
 
     def _word(self, x: Expr) -> Expr:
         if x.op == "const":
@@ -99,7 +99,7 @@ class Lowering:
             case "min" | "max", (a, b):
                 return self(select(a < b if x.op == "min" else b < a, a, b))
             case "mod", (a, b):
-                return self(a) & b.value - 1 if _is_power_of_two(b) else self(a) - _times(self(a // b), self(b))
+                return self(a) & b.value - 1 if _is_power_of_two(b) else self(a) - times(self(a // b), self(b))
             case "floordiv", (a, b):
                 return self._quotient(a, b)
         raise GraphError(f"no code can be generated for the index {x}")
@@ -111,27 +111,28 @@ class Lowering:
         for stage in (Stage.LAUNCH, Stage.UNIFORM, Stage.LANE):
             subtotal = const(0, u32)
             for atom, coefficient in sorted((t for t in parts if t[0].stage == stage), key=lambda term: term[1] < 0):
-                term = _times(self(atom), const(abs(coefficient), u32))
+                term = times(self(atom), const(abs(coefficient), u32))
                 subtotal = subtotal + term if coefficient > 0 else subtotal - term
             result += subtotal
         return result + constant
 
     def _quotient(self, a: Expr, b: Expr) -> Expr:
-        if _is_power_of_two(b) and b.value < 2**32:
+        if _is_power_of_two(b):
             shift = int(b).bit_length() - 1
-            if _is_short(a):
-                return self(a) >> shift if a.lo >= 0 else bitcast(bitcast(self(a), i32) >> shift, u32)
-            low, high = halves(self.wide(a))
-            return low >> shift | high << 32 - shift
+            if not _is_short(a) or shift > 31:
+                return halves(wide.shift_right(self.wide(a), shift))[0]
+            return self(a) >> shift if a.lo >= 0 else bitcast(bitcast(self(a), i32) >> shift, u32)
         if a.lo >= 0:
             return self(divide(a, b))
         magnitude = assume(select(a < 0, -1 - a, a), 0, max(a.hi, -1 - a.lo))
-        return self(divide(magnitude, b)) ^ _sign(self(a))
+        return self(divide(magnitude, b)) ^ sign(self(a))
 
     def _typed(self, x: Expr) -> Expr:
         if x.op == "const":
             return bitcast(x, u32) if narrow.is_narrow(x.dtype) else x
-        if x.stage == Stage.LAUNCH and x.op != "pack":
+        if x.op == "var" and isinstance(x.value, Slot):
+            return x
+        if x.stage == Stage.LAUNCH and x.op != "pack" and not any(isinstance(v.value, Slot) for v in x.variables):
             if x.dtype is boolean:
                 return apply("ne", self.arguments.scalar(x, u32), 0)
             return self.arguments.scalar(x, u32 if narrow.is_narrow(x.dtype) else x.dtype)
@@ -141,23 +142,34 @@ class Lowering:
             case "lt" | "eq", (a, _) if a.dtype is index:
                 return self._comparison(x.op, a)
             case "convert", (a,) if a.dtype is index:
-                if x.dtype.is_float:
-                    return self(convert(convert(a, i32), x.dtype)) if _is_signed_word(a) else self._too_wide(a)
-                return self.wide(a) if x.dtype is i64 else bitcast(self(a), x.dtype)
-            case "convert", (a,) if a.dtype.is_integer and x.dtype.is_integer and a.dtype.bits >= x.dtype.bits >= 32:
-                return bitcast(halves(self(a))[0] if a.dtype is i64 else self(a), x.dtype)
-            case "convert" | "bitcast" | "pack", (a, *_) if narrow.is_narrow(x.dtype) or narrow.is_narrow(a.dtype):
+                if x.dtype.is_integer and x.dtype is not i64:
+                    return bitcast(self(a), u32 if narrow.is_narrow(x.dtype) else x.dtype)
+                return self(convert(bitcast(self(a), i32) if _is_signed_word(a) else self.wide(a), x.dtype))
+            case "convert" | "bitcast" | "pack", (a, *_) if min(x.dtype.bits, a.dtype.bits) < 32:
                 return narrow.lower(x, self, self.target)
+            case "convert", (a,) if i64 in (a.dtype, x.dtype):
+                return wide.conversion(self(a), x.dtype)
+            case "convert", (a,) if a.dtype.is_integer and x.dtype.is_integer:
+                return bitcast(self(a), x.dtype)
             case "select", (condition, a, b):
-                return _select(self(condition), self(a), self(b))
+                return choose(self(condition), self(a), self(b))
+            case "min" | "max", (a, b) if x.dtype.bits == 64 or self._loses_nan(x):
+                a_wins = ~(b < a if x.op == "min" else a < b)  # also if either is NaN
+                return self(select(a_wins & apply("eq", b, b) if x.dtype.is_float else a_wins, a, b))
             case "low" | "high", (a,):
                 return halves(self(a))[x.op == "high"]
             case "join", (a, b):
                 return join(self(a), self(b))
+            case "prng", (a,) if not self.target.has(Capability.PRNG):
+                return self(lfsr_step(a))
+            case "stochastic", (a, word):
+                return self(convert(round_stochastically(a, word, x.dtype), x.dtype))
+            case op, (a, *_) if a.dtype is i64 and op != "bitcast":
+                return wide.operation(op, *map(self, x.args))
         return rebuild(x, tuple([self(arg) for arg in x.args]))
 
-    def _too_wide(self, x: Expr) -> Expr:
-        raise GraphError(f"{x} may not fit 32 bits, so it cannot become a float")
+    def _loses_nan(self, x: Expr) -> bool:
+        return x.dtype.is_float and not self.target.has(Capability.NAN_EXTREMES)
 
     def _comparison(self, op: str, difference: Expr) -> Expr:
         """Of an index with zero. Its constant moves to the other side, so that neighbours share the rest."""
@@ -182,18 +194,3 @@ def _is_short(x: Expr) -> bool:
 
 def _is_power_of_two(x: Expr) -> bool:
     return x.op == "const" and x.value.bit_count() == 1
-
-
-def _sign(word: Expr) -> Expr:
-    return bitcast(bitcast(word, i32) >> 31, u32)
-
-
-def _times(a: Expr, b: Expr) -> Expr:
-    return a << b.value.bit_length() - 1 if _is_power_of_two(b) else a * b
-
-
-def _select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    if a.dtype not in (i64, f64):
-        return select(condition, a, b)
-    low, high = (select(condition, *pair) for pair in zip(halves(a), halves(b), strict=True))
-    return bitcast(join(low, high), a.dtype)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from tileroller.expr import Expr, apply, bitcast, const, convert, node, select
-from tileroller.numerics.types import DType, bf16, boolean, f32, u32
-from tileroller.targets import Target
+from tileroller.codegen import minifloat
+from tileroller.expr import Expr, apply, bitcast, const, convert, maximum, minimum, node, select
+from tileroller.numerics.types import DType, bf16, boolean, f16, f32, i32, u32
+from tileroller.targets import Capability, Target
 
 Lower = Callable[[Expr], Expr]
 _IDENTITY = (0, 1, 2, 3)
+_NOTHING = const(0, f32)
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -18,13 +20,20 @@ def lower(x: Expr, lowered: Lower, target: Target) -> Expr:
     """A `pack`, or a conversion or bit cast with a narrow type on either side."""
     source = x.args[0]
     if x.op == "pack":
-        return _pack(x.args, lowered)
+        return _pack([lowered(convert(e, u32) if e.dtype is boolean else e) for e in x.args], source.dtype.bits)
+    word = lowered(source)
     if x.op == "bitcast":
-        word = bitcast(lowered(source), u32)
-        word = word & 2**source.dtype.bits - 1 if source.dtype.bits < x.dtype.bits else word
-        return word if is_narrow(x.dtype) else bitcast(word, x.dtype)
-    single = _widen(lowered(source), source.dtype) if is_narrow(source.dtype) else convert(lowered(source), f32)
-    return _round(single, x.dtype, target) if is_narrow(x.dtype) else convert(single, x.dtype)
+        word = bitcast(word, u32) & 2**source.dtype.bits - 1 if source.dtype.bits < x.dtype.bits else word
+        if x.dtype is boolean:
+            return apply("ne", word & 0xFF, 0)
+        return bitcast(word, u32 if is_narrow(x.dtype) else x.dtype)
+    value = _widen(word, source.dtype, target) if is_narrow(source.dtype) else word
+    if not is_narrow(x.dtype):
+        return lowered(convert(value, x.dtype))
+    if x.dtype.is_float:
+        return _round(lowered(convert(value, f32)), x.dtype, lowered, target)
+    whole = lowered(convert(value, i32))
+    return bitcast(minimum(maximum(whole, x.dtype.least), x.dtype.largest) if value.dtype.is_float else whole, u32)
 
 
 def _source(word: Expr) -> tuple[Expr, int]:
@@ -34,30 +43,40 @@ def _source(word: Expr) -> tuple[Expr, int]:
     return word, 0
 
 
-def _widen(word: Expr, dtype: DType) -> Expr:
-    if dtype is not bf16:
+def _widen(word: Expr, dtype: DType, target: Target) -> Expr:
+    if dtype.is_integer:
+        spare = 32 - dtype.bits
+        return (
+            bitcast(word << spare, i32) >> spare if dtype.kind == "signed" else bitcast(word & int(dtype.largest), i32)
+        )
+    if dtype is bf16:
+        whole, byte = _source(word)
+        return bitcast(whole & 0xFFFF0000 if byte == 2 else word << 16, f32)
+    if dtype is f16 or dtype in target.paired_conversions:
         return node("widen", (word,), f32, dtype)
-    whole, byte = _source(word)
-    return bitcast(whole & 0xFFFF0000 if byte == 2 else word << 16, f32)
+    return minifloat.decode(word, dtype)
 
 
-def _round(x: Expr, dtype: DType, target: Target) -> Expr:
+def _round(x: Expr, dtype: DType, lowered: Lower, target: Target) -> Expr:
     if dtype in target.paired_conversions:
-        return node("round_pair", (x, const(0, f32)), u32, dtype)
-    if dtype is not bf16:
+        if dtype.bits == 8 and not target.has(Capability.SATURATION):
+            x = lowered(minimum(maximum(x, -dtype.largest), dtype.largest))
+        return node("round_pair", (x, _NOTHING), u32, dtype)
+    if dtype is f16:
         return node("round", (x,), u32, dtype)
+    if dtype is not bf16:
+        return lowered(minifloat.encode(x, dtype))
     bits = bitcast(x, u32)  # to nearest even, in integers, which could carry a NaN round to zero
     return select(apply("eq", x, x), bits + 0x7FFF + (bits >> 16 & 1), 0x7FFF0000) >> 16
 
 
-def _pack(elements: Sequence[Expr], lowered: Lower) -> Expr:
-    words = [lowered(x) for x in elements]
+def _pack(words: Sequence[Expr], bits: int) -> Expr:
     if len(words) == 1:
         return words[0]
-    if len(words) == 2 and all(word.op == "round_pair" and word.args[1] is const(0, f32) for word in words):
-        return node("round_pair", (words[0].args[0], words[1].args[0]), u32, words[0].value)
-    size = elements[0].dtype.bits // 8
-    return _gather([(whole, byte + i) for whole, byte in map(_source, words) for i in range(size)])
+    if all(word.op == "round_pair" and word.args[1] is _NOTHING for word in words) and words[0].value.bits == bits:
+        pairs = zip(words[::2], words[1::2], strict=True)
+        return _pack([node("round_pair", (a.args[0], b.args[0]), u32, a.value) for a, b in pairs], 2 * bits)
+    return _gather([(whole, byte + i) for whole, byte in map(_source, words) for i in range(bits // 8)])
 
 
 def _gather(sources: Sequence[tuple[Expr, int]]) -> Expr:

@@ -4,9 +4,10 @@ The results share one space of axes: any batch axes, then "m" and "n". Each prod
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tileroller.expr import TRUE, Expr, variable
-from tileroller.numerics.types import DType
+from tileroller.numerics.types import DType, u32
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,40 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Seed:
+    """Stands for one generator."""
+
+    number: int
+    value: Expr
+    per_thread: bool
+
+
+@dataclass(frozen=True)
+class Draw:
+    generator: Seed
+    number: int
+    for_each_element: bool
+
+    @property
+    def element(self) -> Expr:
+        return variable(self, u32)
+
+
+class AlongAxis(NamedTuple):
+    axis: str
+    is_size: bool
+
+
+def position(axis: str) -> Expr:
+    """Of the result's element."""
+    return variable(AlongAxis(axis, False), hi=2**40)
+
+
+def extent(axis: str) -> Expr:
+    return variable(AlongAxis(axis, True), hi=2**40)
+
+
+@dataclass(frozen=True)
 class Output:
     access: Access
     value: Expr  # over the elements of loads and products, and launch-time scalars
@@ -70,6 +105,7 @@ class Command:
     loads: tuple[Load, ...]
     products: tuple[Product, ...]
     outputs: tuple[Output, ...]
+    draws: tuple[Draw, ...]
 
     @property
     def operands(self) -> list[Operand]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tileroller.command.command import Access, Command, Load, Output, Product
+from tileroller.command.command import Access, Command, Draw, Load, Output, Product, Seed
 from tileroller.command.tensor import swap_last_two
-from tileroller.command.values import Axes, Shape, Space, Transposed, Value, scalar
+from tileroller.command.values import Axes, Shape, Space, Transposed, Value, counting_uses, scalar
 from tileroller.errors import Error
 from tileroller.expr import TRUE, Expr, Stage, convert, subexpressions, variable
 from tileroller.numerics.types import DType, boolean, working_type
@@ -24,7 +24,7 @@ def tensor_argument(name: str, shape: Shape, dtype: DType) -> Value:
     def rule(space: Space, axes: Axes) -> Expr:
         return convert(Load(Access(name, dtype, axes), TRUE).element, working_type(dtype))
 
-    return Value(shape, dtype, rule)
+    return Value(shape, dtype, rule, weak=not shape, has_array=True)
 
 
 def scalar_argument(name: str, dtype: DType) -> Value:
@@ -44,9 +44,12 @@ def read_only_if(condition: Value, argument: Value) -> Value:
 
 def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, DType]]) -> Trace:
     """`out` has the shape and type of each result that the caller has brought an array for."""
-    returned = run()
+    with counting_uses():
+        returned = run()
     results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
-    if not results or not all(isinstance(result, Value) and not result.weak for result in results):
+    if not results or not all(
+        isinstance(result, Value) and (result.has_array or not result.weak) for result in results
+    ):
         raise Error(f"{name} returns {returned!r}; it must return arrays computed from its array arguments")
     if out and len(out) != len(results):
         raise Error(f"out= has {len(out)} arrays, but {name} returns {len(results)}")
@@ -57,7 +60,7 @@ def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, D
     space = Space(dict(zip(axes, shape, strict=True)))
     outputs = []
     for i, (result, (value, transposed)) in enumerate(zip(results, stored, strict=True)):
-        wanted_shape, dtype = out.get(i, (result.shape, result.dtype))
+        wanted_shape, dtype = out.get(i, (result.shape, result.default_type))
         if wanted_shape != result.shape:
             raise Error(f"out= has shape {wanted_shape}, but the result has shape {result.shape}")
         own = axes[len(axes) - value.ndim :]
@@ -69,7 +72,7 @@ def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, D
     products = tuple(source for source in sources if isinstance(source, Product))
     if len({product.a.value.dtype for product in products}) > 1:
         raise Error(f"the products of {name} have operands of different types; convert them to one with astype")
-    command = Command(name, axes, loads, products, tuple(outputs))
+    command = Command(name, axes, loads, products, tuple(outputs), _draws(sources))
     return Trace(command, space.sizes, tuple(result.shape for result in results), isinstance(returned, tuple | list))
 
 
@@ -85,9 +88,19 @@ def _as_stored(results: Sequence[Value]) -> list[tuple[Value, bool]]:
 
 
 def _sources(values: list[Expr]) -> list[object]:
-    """What the values are made from, each after those that its guard needs."""
+    """What the values are made from, each after those that its guard or its seed needs."""
     found: list[object] = []
     for x in subexpressions(values):
-        if x.op == "var":
-            found += [*_sources([x.value.guard]), x.value] if isinstance(x.value, Load) else [x.value]
+        match x.value if x.op == "var" else None:
+            case Load(_, needed) | Draw(Seed(_, needed)):
+                found += [*_sources([needed]), x.value]
+            case Product():
+                found.append(x.value)
     return list(dict.fromkeys(found))
+
+
+def _draws(sources: list[object]) -> tuple[Draw, ...]:
+    """In the order of the calls. Those whose number is never used still advance the state."""
+    used = {(draw.generator, draw.number): draw for draw in sources if isinstance(draw, Draw)}
+    calls = dict.fromkeys((generator, earlier) for generator, number in used for earlier in range(number + 1))
+    return tuple(used.get(call, Draw(*call, False)) for call in calls)

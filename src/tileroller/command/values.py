@@ -9,28 +9,46 @@ from __future__ import annotations
 import inspect
 import linecache
 import operator
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from tileroller.command.command import Load, Operand, Product
 from tileroller.command.tensor import swap_last_two
 from tileroller.errors import Error
-from tileroller.expr import Expr, const, convert
-from tileroller.numerics.types import DType, as_dtype, bf16, f16, f32, f64, i64, wider, working_type
+from tileroller.expr import Expr, apply, const, convert, select
+from tileroller.numerics.types import DType, as_dtype, bf16, boolean, f16, f32, f64, i32, i64, wider, working_type
 
 Axes = tuple[str | None, ...]
 Shape = tuple[int, ...]
+Kind = Literal["number", "float", "bits", "test"]
+Method = Callable[["Value", object], "Value"]
 MAX_DEPTH = 64
+_EXPONENTS: dict[object, int] = {exponent: exponent for exponent in range(1, 17)}
+_uses: ContextVar[Counter[Hashable]] = ContextVar("uses")
 _MULTIPLIED = (f16, bf16, f32)
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
+    np.true_divide: operator.truediv,
     np.matmul: operator.matmul,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
 }
 
 
@@ -74,6 +92,44 @@ def refuse(message: str) -> NoReturn:
     raise Error(message + user_line())
 
 
+@contextmanager
+def counting_uses() -> Iterator[None]:
+    """Surrounds each trace."""
+    token = _uses.set(Counter())
+    try:
+        yield
+    finally:
+        _uses.reset(token)
+
+
+def next_use(of: Hashable) -> int:
+    """How often this was asked for before, in this trace."""
+    uses = _uses.get()
+    uses[of] += 1
+    return uses[of] - 1
+
+
+def traced(name: str, *given: object) -> list[Value]:
+    """The arguments of a function that users call."""
+    if _uses.get(None) is None:
+        refuse(f"{name} works only inside a function that is decorated with tileroller.kernel")
+    return [as_value(x) for x in given]
+
+
+def _both_ways(function: Callable[..., Expr], kind: Kind = "number") -> tuple[Method, Method]:
+    return (lambda a, b: arithmetic(function, a, b, kind=kind)), (lambda a, b: arithmetic(function, b, a, kind=kind))
+
+
+def _unfusable(value: Value, other: object) -> NoReturn:
+    refuse("this operator cannot be fused; do it before or after the kernel")
+
+
+def _shifted(shift: Callable[..., Expr], value: Value, count: object) -> Value:
+    if not (value.dtype.is_integer and value.dtype.bits <= 32 and isinstance(count, int) and 0 <= count < 32):
+        refuse(f"cannot shift {value!r} by {count!r}; shift an integer of up to 32 bits by a constant below 32")
+    return arithmetic(lambda x: shift(x, count), value)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """An array inside a kernel. A Python number is `weak`: it takes the type of what it is combined with."""
@@ -83,6 +139,7 @@ class Value:
     rule: Callable[[Space, Axes], Expr]
     weak: bool = False
     depth: int = 0
+    has_array: bool = False  # an array of no dimensions is weak too, as in PyTorch
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -90,6 +147,11 @@ class Value:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def default_type(self) -> DType:
+        """What it is stored as. Python's numbers have 64 bits only so that they can become any type."""
+        return {f64: f32, i64: i32}.get(self.dtype, self.dtype) if self.weak and not self.has_array else self.dtype
 
     @property
     def T(self) -> Value:
@@ -113,23 +175,36 @@ class Value:
     def __rmatmul__(self, other: object) -> Value:
         return product(as_value(other), self)
 
-    def __add__(self, other: object) -> Value:
-        return arithmetic(operator.add, self, other)
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv, "float")
+    __and__, __rand__ = _both_ways(operator.and_, "bits")
+    __or__, __ror__ = _both_ways(operator.or_, "bits")
+    __xor__, __rxor__ = _both_ways(operator.xor, "bits")
+    __lt__, __gt__ = _both_ways(operator.lt, "test")
+    __le__, __ge__ = _both_ways(operator.le, "test")
+    __eq__ = _both_ways(partial(apply, "eq"), "test")[0]  # type: ignore[assignment]
+    __ne__ = _both_ways(partial(apply, "ne"), "test")[0]  # type: ignore[assignment]
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __rpow__ = __rlshift__ = __rrshift__ = _unfusable
+    __hash__ = object.__hash__
 
-    def __radd__(self, other: object) -> Value:
-        return arithmetic(operator.add, other, self)
+    def __lshift__(self, count: object) -> Value:
+        return _shifted(operator.lshift, self, count)
 
-    def __sub__(self, other: object) -> Value:
-        return arithmetic(operator.sub, self, other)
+    def __rshift__(self, count: object) -> Value:
+        return _shifted(operator.rshift, self, count)
 
-    def __rsub__(self, other: object) -> Value:
-        return arithmetic(operator.sub, other, self)
+    def __pow__(self, exponent: object) -> Value:
+        if exponent not in _EXPONENTS:
+            refuse(f"the exponent is {exponent!r}; use a whole number from 1 to 16 that is written in the function")
+        return arithmetic(lambda x: reduce(operator.mul, [x] * _EXPONENTS[exponent]), self)
 
-    def __mul__(self, other: object) -> Value:
-        return arithmetic(operator.mul, self, other)
+    def __invert__(self) -> Value:
+        return arithmetic(operator.invert, self, kind="bits")
 
-    def __rmul__(self, other: object) -> Value:
-        return arithmetic(operator.mul, other, self)
+    def __abs__(self) -> Value:
+        return arithmetic(lambda x: apply("abs", x) if x.dtype.is_float else select(x < 0, -x, x), self)
 
     def __neg__(self) -> Value:
         return arithmetic(operator.neg, self)
@@ -150,7 +225,7 @@ class Value:
         """A NumPy scalar on the left of an operator arrives here."""
         if method != "__call__" or options or ufunc not in _UFUNCS or first is self:
             self.__array__()
-        return _UFUNCS[ufunc](as_value(first), *others)
+        return _UFUNCS[ufunc](as_value(first[()] if isinstance(first, np.ndarray) else first), *others)
 
     def __getitem__(self, key: object) -> NoReturn:
         refuse("indexing cannot be fused; slice the array before passing it, which copies nothing")
@@ -185,7 +260,9 @@ def scalar(value: Expr) -> Value:
 def as_value(given: object) -> Value:
     if isinstance(given, Value):
         return given
-    if isinstance(given, Integral | np.bool_):
+    if isinstance(given, bool | np.bool_):
+        return scalar(const(bool(given), boolean))
+    if isinstance(given, Integral):
         return scalar(const(int(given), i64))
     if isinstance(given, Real) or (isinstance(given, np.generic) and given.dtype == bf16.numpy):
         return scalar(const(float(given), f64))
@@ -211,7 +288,8 @@ def derived(dtype: DType, function: Callable[..., Expr], *operands: Value, weak:
     def rule(space: Space, axes: Axes) -> Expr:
         return function(*(space.element(operand, axes) for operand in operands))
 
-    return Value(broadcast(*(operand.shape for operand in operands)), dtype, rule, weak, depth)
+    shape, has_array = broadcast(*(operand.shape for operand in operands)), any(x.has_array for x in operands)
+    return Value(shape, dtype, rule, weak, depth, has_array)
 
 
 def common_type(*values: Value) -> DType:
@@ -219,25 +297,31 @@ def common_type(*values: Value) -> DType:
     dtype = typed[0]
     for other in typed[1:]:
         dtype = wider(dtype, other)
-    return f32 if not dtype.is_float and any(value.dtype.is_float for value in values) else dtype
+    if not dtype.is_float and any(value.dtype.is_float for value in values):
+        return f32
+    return i32 if dtype is boolean and any(value.dtype.is_integer for value in values) else dtype
 
 
-def arithmetic(function: Callable[..., Expr], *operands: object) -> Value:
+def arithmetic(function: Callable[..., Expr], *operands: object, kind: Kind = "number") -> Value:
     values = [as_value(operand) for operand in operands]
-    dtype = common_type(*values)
+    dtype, weak = common_type(*values), all(value.weak for value in values)
+    if kind == "bits" and dtype.is_float:
+        refuse(f"& | ^ and ~ need conditions or integers, not {dtype}; put comparisons in parentheses")
+    if kind == "float" and not dtype.is_float:
+        dtype = f64 if weak and not any(value.has_array for value in values) else f32
+    elif kind != "bits" and dtype is boolean:
+        dtype = i32
 
     def in_working_type(*elements: Expr) -> Expr:
         return function(*(convert(element, working_type(dtype)) for element in elements))
 
-    return derived(dtype, in_working_type, *values, weak=all(value.weak for value in values))
+    return derived(boolean if kind == "test" else dtype, in_working_type, *values, weak=weak)
 
 
 def product(a: Value, b: Value) -> Value:
     """`a @ b`, with NumPy's rules for vectors and batches."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        refuse(
-            f"cannot multiply shapes {a.shape} and {b.shape}: the columns of the first must match the rows of the second"
-        )
+        refuse(f"cannot multiply shapes {a.shape} and {b.shape}: the first's columns must match the second's rows")
     dtype, line = wider(a.dtype, b.dtype), user_line()
     if dtype not in _MULTIPLIED:
         refuse(
@@ -257,7 +341,7 @@ def product(a: Value, b: Value) -> Value:
         depth, outer = space.depth_axis(a.shape[-1]), axes[: len(batch)]
         row, column = axes[len(batch)] if rows else None, axes[-1] if columns else None
         if not {row, column} <= {"m", "n", None} or {"m", "n"} & set(outer):
-            raise Error(f"a product's rows and columns must be the last two dimensions of the result{line}")
+            raise Error(f"this product cannot be fused: only element-wise arithmetic can follow it{line}")
         sides = [
             operand(space, a, (*outer, row, depth)),
             operand(space, b, (*outer, depth, column) if columns else (depth,)),

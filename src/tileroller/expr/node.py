@@ -67,6 +67,9 @@ class Expr:
     def __truediv__(self, other: Operand) -> Expr:
         return _package.algebra.apply("div", self, other)
 
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return _package.algebra.apply("div", other, self)
+
     def __floordiv__(self, other: Operand) -> Expr:
         return _package.algebra.apply("floordiv", self, other)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tileroller.numerics.random import lfsr_step
 from tileroller.numerics.types import DType, index
 
 
@@ -16,6 +17,8 @@ def _convert(x: Any, dtype: DType) -> Any:
         x = np.clip(np.nan_to_num(x.astype(np.float64)), limits.min, limits.max)
     if dtype.is_float and dtype.bits < 32:  # hardware rounds to these only from f32
         x = x.astype(np.float32)
+    if dtype.is_float and dtype.bits <= 8:
+        x = np.clip(x, -dtype.largest, dtype.largest)
     return x.astype(dtype.numpy)[()]
 
 
@@ -65,7 +68,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
     "exp2": np.exp2,
-    "log2": np.log2,
+    "prng": lfsr_step,
     "magic": lambda divisor: _magic(int(divisor)),
     "ceil_log2": lambda x: (int(x) - 1).bit_length(),
     "assume": lambda x: x,

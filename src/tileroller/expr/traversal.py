@@ -7,6 +7,7 @@ import numpy as np
 
 from tileroller.expr.algebra import rebuild
 from tileroller.expr.node import Expr
+from tileroller.expr.random import round_stochastically
 from tileroller.expr.semantics import compute, typed
 
 
@@ -55,6 +56,9 @@ def evaluate(root: Expr, values: Mapping[Any, Any]) -> Any:
                     done[x] = values[x.value]
                 case "sum":
                     done[x] = sum((arg * c for arg, c in zip(args, x.value, strict=False)), x.value[-1])
+                case "stochastic":
+                    rounded = evaluate(round_stochastically(x.args[0], x.args[1], x.dtype), values)
+                    done[x] = compute("convert", x.dtype, [rounded])
                 case _:
                     done[x] = compute(x.op, x.dtype, args)
         return done[x]

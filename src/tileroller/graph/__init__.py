@@ -1,1 +1,8 @@
-"""The kernel graph, and the tools that passes rewrite it with."""
+"""The kernel graph. These names, and the methods that `docs/passes.md` lists, are for users' own passes."""
+
+from tileroller.expr import equal, maximum, minimum, select
+from tileroller.graph import operations
+from tileroller.graph.coordinates import Kind
+from tileroller.graph.kernel_graph import KernelGraph
+
+__all__ = ["KernelGraph", "Kind", "equal", "maximum", "minimum", "operations", "select"]

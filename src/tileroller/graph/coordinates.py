@@ -49,11 +49,13 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Global memory at `address`, which is known at launch."""
+    """Global memory at `address`, which is known at launch. With `scratch_bytes`, the launcher provides it."""
 
     name: str
     dtype: DType
     address: Expr
+    scratch_bytes: Expr | None = None
+    is_kept: bool = False  # scratch that starts as zeros, and then stays as the last launch left it
 
 
 @dataclass(frozen=True)

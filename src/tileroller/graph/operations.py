@@ -21,7 +21,10 @@ class Operation:
 
 @dataclass(frozen=True)
 class Kernel(Operation):
-    """The root. Its body runs once for each point of the `grid`, with `wave` and `lane` bound by the hardware."""
+    """The root. Its body runs once for each point of the `grid`, with `wave` and `lane` bound by the hardware.
+
+    `tiles` say which tile of the result is being computed along each axis, and `tile` which in the order of work.
+    """
 
     waves: int = 1
     lanes: int = 1
@@ -114,6 +117,19 @@ class Multiply(Operation):
     asynchronous: bool = False
 
 
+@dataclass(frozen=True)
+class SeedGenerator(Operation):
+    """Sets the state `dest`, which differs from thread to thread if `per_thread`."""
+
+    value: Expr
+    per_thread: bool
+
+
+@dataclass(frozen=True)
+class Draw(Operation):
+    """Each element of `dest` is the next state of the generator `source`."""
+
+
 # Memory
 
 
@@ -151,6 +167,14 @@ class Barrier(Operation):
 
     within_wave: bool = False
     publish: bool = False
+
+
+@dataclass(frozen=True)
+class Meet(Operation):
+    """Two waves of different workgroups each add one at the view `source`. `dest` becomes 1 in the second to do so.
+
+    The second then sees all that the first has stored. Neither waits.
+    """
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ _ROLES: dict[type[ops.Operation], tuple[str, ...]] = {
     ops.Assign: ("dest",),
     ops.Contract: ("dest", "lhs", "rhs"),
     ops.Multiply: ("dest", "lhs", "rhs"),
+    ops.SeedGenerator: ("dest",),
+    ops.Draw: ("source", "dest"),
+    ops.Meet: ("source", "dest"),
     ops.LoadTile: ("source", "dest"),
     ops.StoreTile: ("source", "dest"),
     ops.CopyTile: ("source", "dest", "tile"),
@@ -94,7 +97,7 @@ def _bindings(graph: KernelGraph) -> Iterator[str]:
     """Every leaf that an operation's indices follow from must have a value there."""
     c, indexer = graph.coordinates, Indexer(graph.coordinates)
     counters = set(c.dimensions(Kind.COUNTER))
-    for tag in graph.control.nodes:
+    for tag in graph.control.descendants(graph.kernel):
         around = (tag, *graph.control.ancestors(tag))
         known = counters | {leaf for op in around for role in _BINDING_ROLES for leaf in graph.mapper.all(op, role)}
         mentioned = _mentioned(graph, tag)

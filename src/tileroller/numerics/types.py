@@ -1,6 +1,7 @@
 """Element types."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
@@ -17,6 +18,7 @@ class DType:
     bits: int
     kind: Literal["float", "signed", "unsigned", "bool", "index"]
     numpy: np.dtype[Any]
+    nan_code: int | None = None  # of a float of 8 bits or fewer
 
     def __repr__(self) -> str:
         return self.name
@@ -32,20 +34,47 @@ class DType:
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
+    @cached_property
+    def _limits(self) -> Any:
+        limits: Any = ml_dtypes.finfo if self.is_float else np.iinfo
+        return limits(self.numpy)
+
+    @property
+    def largest(self) -> float:
+        return float(self._limits.max) if self.is_float else int(self._limits.max)
+
+    @property
+    def least(self) -> float:
+        return float(self._limits.min) if self.is_float else int(self._limits.min)
+
+    @property
+    def mantissa_bits(self) -> int:
+        return int(self._limits.nmant)
+
+    @property
+    def least_exponent(self) -> int:
+        """Of a normal value."""
+        return int(self._limits.minexp)
+
 
 f64 = DType("f64", 64, "float", np.dtype(np.float64))
 f32 = DType("f32", 32, "float", np.dtype(np.float32))
 f16 = DType("f16", 16, "float", np.dtype(np.float16))
 bf16 = DType("bf16", 16, "float", np.dtype(ml_dtypes.bfloat16))
+e4m3 = DType("e4m3", 8, "float", np.dtype(ml_dtypes.float8_e4m3fn), 0x7F)
+e5m2 = DType("e5m2", 8, "float", np.dtype(ml_dtypes.float8_e5m2), 0x7F)
+e4m3fnuz = DType("e4m3fnuz", 8, "float", np.dtype(ml_dtypes.float8_e4m3fnuz), 0x80)
+e5m2fnuz = DType("e5m2fnuz", 8, "float", np.dtype(ml_dtypes.float8_e5m2fnuz), 0x80)
+e8m0 = DType("e8m0", 8, "float", np.dtype(ml_dtypes.float8_e8m0fnu), 0xFF)
+i8 = DType("i8", 8, "signed", np.dtype(np.int8))
+u8 = DType("u8", 8, "unsigned", np.dtype(np.uint8))
 i32 = DType("i32", 32, "signed", np.dtype(np.int32))
 u32 = DType("u32", 32, "unsigned", np.dtype(np.uint32))
-
-# These occur inside kernels only.
-i64 = DType("i64", 64, "signed", np.dtype(np.int64))
+i64 = DType("i64", 64, "signed", np.dtype(np.int64))  # for seeds
 boolean = DType("bool", 8, "bool", np.dtype(np.bool_))
 index = DType("index", 64, "index", np.dtype(np.int64))  # never overflows: its range picks 32 or 64 bits
 
-ELEMENT_TYPES = (f64, f32, f16, bf16, i32, u32)
+ELEMENT_TYPES = (f64, f32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, e8m0, i8, u8, i32, u32, i64, boolean)
 _BY_NAME = {name: dtype for dtype in ELEMENT_TYPES for name in (dtype.name, dtype.numpy.name)}
 
 
@@ -67,7 +96,7 @@ def wider(a: DType, b: DType) -> DType:
         return a if a.is_float else b
     if a.bits != b.bits:
         return a if a.bits > b.bits else b
-    return f32 if a.is_float else i32
+    return (f32 if a.bits > 8 else bf16) if a.is_float else i32
 
 
 def working_type(dtype: DType) -> DType:

@@ -3,9 +3,9 @@
 tensor --View-> offset --Split-> subdimensions --PassThrough-> positions --ConstructMacroTile-> tile
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from tileroller.command.command import Access, Load, Operand
+from tileroller.command.command import Access, Draw, Load, Operand, extent, position
 from tileroller.command.problem import Problem
 from tileroller.expr import Expr, substitute
 from tileroller.graph import operations as ops
@@ -13,6 +13,7 @@ from tileroller.graph.coordinates import Kind, MacroTile, Space, Tensor
 from tileroller.graph.edges import MakeOutput, PassThrough
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import Connection, KernelGraph
+from tileroller.numerics.types import u32
 
 
 def build(problem: Problem) -> KernelGraph:
@@ -40,9 +41,19 @@ class _Builder:
             self.append(ops.Contract(), dest=accumulator, lhs=lhs, rhs=rhs)
             self.elements[product.element] = c.value(accumulator)
 
+        # What is the same for a whole tile comes first, so that the rest can be done a block at a time.
+        per_tile = [load for load in command.loads if not {"m", "n"} & set(load.access.axes)]
+        for load in per_tile:
+            self.load_for_result(load, result)
+        self.draw(command.draws, result)
         for load in command.loads:
-            tile = self.load(load, {axis: result[axis] for axis in command.axes if axis in load.access.axes})
-            self.elements[load.element] = c.value(tile)
+            if load not in per_tile:
+                self.load_for_result(load, result)
+        for axis, own in result.items():
+            self.elements[extent(axis)] = problem.size(axis)
+            if any(position(axis) in output.value.variables for output in command.outputs):
+                c.define(index := c.dimension(Kind.SUBDIMENSION, problem.size(axis), axis, axis), PassThrough(), own)
+                self.elements[position(axis)] = c.value(index)
         tiles = [c.tile(MacroTile(o.access.tensor, o.access.dtype), result.values()) for o in command.outputs]
         for output, tile in zip(command.outputs, tiles, strict=True):
             self.append(ops.Assign(substitute(output.value, self.elements)), dest=tile)
@@ -72,6 +83,20 @@ class _Builder:
         view = self.view(load.access, positions, PassThrough())
         self.append(ops.LoadTile(substitute(load.guard, self.elements)), source=view, dest=tile)
         return tile
+
+    def load_for_result(self, load: Load, result: Mapping[str, Tag]) -> None:
+        tile = self.load(load, {axis: tag for axis, tag in result.items() if axis in load.access.axes})
+        self.elements[load.element] = self.graph.coordinates.value(tile)
+
+    def draw(self, draws: Sequence[Draw], result: Mapping[str, Tag]) -> None:
+        c, states = self.graph.coordinates, {}
+        for seed in dict.fromkeys(draw.generator for draw in draws):
+            states[seed] = c.tile(MacroTile("generator", u32, Space.CARRIED), ())
+            self.append(ops.SeedGenerator(substitute(seed.value, self.elements), seed.per_thread), dest=states[seed])
+        for draw in sorted(draws, key=lambda draw: draw.for_each_element):
+            tile = c.tile(MacroTile("random", u32), result.values() if draw.for_each_element else ())
+            self.append(ops.Draw(), source=states[draw.generator], dest=tile)
+            self.elements[draw.element] = c.value(tile)
 
     def operand(self, operand: Operand, axis: str, depth: str) -> Tag:
         """An operand has positions of its own, since other lanes will load it than hold the result."""

@@ -15,7 +15,7 @@ WORKGROUPS = variable("workgroups", stage=Stage.LAUNCH, lo=1, hi=2**20)
 
 
 def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
-    if not plan.persistent or plan.stream_k != "none":
+    if not plan.persistent:
         return
     c, tile = graph.coordinates, graph.mapper.one(graph.kernel, "grid")
     count = WORKGROUPS if plan.fixed_grid else _balanced(c.size(tile))

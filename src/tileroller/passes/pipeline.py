@@ -8,6 +8,7 @@ from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.rewrite import apply_pass
 from tileroller.graph.verify import verify
+from tileroller.passes.add_generators import add_generators
 from tileroller.passes.add_lds import add_lds
 from tileroller.passes.add_tensor_copies import add_tensor_copies
 from tileroller.passes.allocate_lds import allocate_lds
@@ -23,6 +24,7 @@ from tileroller.passes.prune import prune
 from tileroller.passes.remap_output_tiles import remap_output_tiles
 from tileroller.passes.specialise_waves import specialise_waves
 from tileroller.passes.stage_stores import stage_stores
+from tileroller.passes.stream_k import stream_k
 from tileroller.passes.swizzle_lds import swizzle_lds
 from tileroller.passes.tile_outputs import tile_outputs
 from tileroller.passes.unroll_epilogue import unroll_epilogue
@@ -42,10 +44,12 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     add_tensor_copies,
     distribute,
     # What overlaps with what
+    stream_k,
     prefetch,
     specialise_waves,
     unroll_epilogue,
     order_epilogue,
+    add_generators,
     stage_stores,
     # Tidying up
     allocate_lds,

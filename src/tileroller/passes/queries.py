@@ -16,7 +16,8 @@ def product_loops(graph: KernelGraph) -> list[Tag]:
 def tensor_stores(graph: KernelGraph) -> list[Tag]:
     """The stores of results."""
     stores = graph.control.descendants(graph.kernel, ops.StoreTile)
-    return [tag for tag in stores if isinstance(graph.coordinates.memory(graph.mapper.one(tag, "dest")), Tensor)]
+    memories = {tag: graph.coordinates.memory(graph.mapper.one(tag, "dest")) for tag in stores}
+    return [tag for tag, memory in memories.items() if isinstance(memory, Tensor) and memory.scratch_bytes is None]
 
 
 def result_tile(graph: KernelGraph) -> Tag:

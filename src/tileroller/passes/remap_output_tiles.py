@@ -40,7 +40,7 @@ def remap_output_tiles(graph: KernelGraph, plan: Plan) -> None:
         c.define((m, n), Flatten(), in_matrix)
     else:
         _group(c, *((m, n) if plan.grouped_axis == "m" else (n, m)), in_matrix)
-    graph.connect(graph.kernel, grid=tile)
+    graph.connect(graph.kernel, grid=tile, tile=tile)
 
 
 def _group(c: CoordinateGraph, along: Tag, across: Tag, number: Tag) -> None:

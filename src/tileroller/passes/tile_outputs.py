@@ -18,7 +18,7 @@ def tile_outputs(graph: KernelGraph, plan: Plan) -> None:
     *batch, m, n = c.along(result_tile(graph))
     grid = [_pick_batch(c, axis) for axis in batch]
     grid += [cut(c, axis, plan.extent(axis), Kind.TILE_NUMBER) for axis in (m, n)]
-    graph.connect(graph.kernel, grid=grid)
+    graph.connect(graph.kernel, grid=grid, tiles=grid)
 
 
 def cut(c: CoordinateGraph, axis: str, extent: int, kind: Kind) -> Tag:

@@ -8,7 +8,7 @@ from itertools import groupby, product
 
 from tileroller.expr import const
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind, MacroTile
+from tileroller.graph.coordinates import Kind, MacroTile, Space
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.plan import Plan
@@ -23,10 +23,12 @@ def unroll_epilogue(graph: KernelGraph, plan: Plan) -> None:
     positions = set(c.shape(result_tile(graph)))
 
     def is_elementwise(tag: Tag) -> bool:
-        """On the result's tiles, and made from something: clearing an accumulator needs no registers."""
+        """On the result's tiles. Not what is the same for a whole tile, nor the clearing of an accumulator."""
         tiles = [other for other in (*graph.reads(tag), *graph.writes(tag)) if isinstance(c[other], MacroTile)]
-        moves = isinstance(control[tag], ops.Assign | ops.LoadTile | ops.StoreTile) and bool(graph.reads(tag))
-        return moves and all(positions.issuperset(c.shape(tile)) for tile in tiles)
+        shape = {position for tile in tiles for position in c.shape(tile)}
+        clears = not graph.reads(tag) and any(c.get(tile, MacroTile).space is Space.ACCUMULATOR for tile in tiles)
+        moves = isinstance(control[tag], ops.Assign | ops.LoadTile | ops.StoreTile | ops.Draw)
+        return moves and not clears and bool(shape) and shape <= positions
 
     parents = dict.fromkeys(
         control.ancestors(tag)[0] for tag in control.descendants(graph.kernel) if is_elementwise(tag)

@@ -1,7 +1,7 @@
 """Loading and launching through the CUDA driver."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
@@ -19,6 +19,8 @@ try:
 except ImportError as error:
     raise Error("running on an NVIDIA GPU needs cuda-bindings; install tileroller[cuda]") from error
 
+Borrow = Callable[[int], tuple[object, int]]  # some bytes for the current stream: their owner, and their address
+_SLAB_BYTES = 2**20
 _NOWHERE = 256  # for the map of an empty tensor, which is never followed but must be valid
 
 
@@ -53,10 +55,60 @@ def _function(ordinal: int, code: Code) -> Any:
     return function
 
 
+class _Counters:
+    """Zeroed memory for counters that each launch leaves ready for the next.
+
+    Launches on one stream follow one another, so they share theirs. A captured launch may be replayed on any
+    stream, beside any other, so it gets its own for good.
+    """
+
+    def __init__(self) -> None:
+        self._of_streams: dict[tuple[int, int], int] = {}
+        self._next = self._end = 0
+        self._lock = Lock()
+
+    def address(self, stream: int, size: int) -> int:
+        with self._lock:
+            if checked(driver.cuStreamIsCapturing(stream)):
+                return self._take(size)
+            key = checked(driver.cuStreamGetId(stream)), size
+            if key not in self._of_streams:
+                self._of_streams[key] = self._take(size)
+            return self._of_streams[key]
+
+    def _take(self, size: int) -> int:
+        size += -size % 16
+        if self._next + size > self._end:
+            self._next = _zeros(slab := max(size, _SLAB_BYTES))
+            self._end = self._next + slab
+        self._next += size
+        return self._next - size
+
+
+@cache
+def _counters(ordinal: int) -> _Counters:
+    return _Counters()
+
+
+def _zeros(size: int) -> int:
+    """Made beside any capture that is under way, not in it."""
+    mode = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        address = checked(driver.cuMemAlloc(size))
+        stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        checked(driver.cuMemsetD8Async(address, 0, size, stream))
+        checked(driver.cuStreamSynchronize(stream))
+        checked(driver.cuStreamDestroy(stream))
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(mode)
+    return int(address)
+
+
 class CudaLaunch:
     """A kernel with its sizes and strides filled in."""
 
-    def __init__(self, ordinal: int, code: Code, fixed: LaunchValues) -> None:
+    def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
+        self._borrow, self._counters = borrow, _counters(ordinal)
         self._context, self._block, self._lock = _context(ordinal), ArgumentBlock(code.launch, fixed), Lock()
         self._pointers = (ctypes.c_void_p * 1)(self._block.address)
         self._maps: list[tuple[Any, str]] = []
@@ -73,6 +125,13 @@ class CudaLaunch:
         if driver.cuCtxGetCurrent()[1] != self._context:
             with _current(self._context):
                 return self(changing, stream)
+        borrowed = []  # held until the launch is queued
+        for name, size, is_kept in self._block.scratch:
+            if is_kept:
+                changing = {**changing, name: self._counters.address(stream, size)}
+            else:
+                borrowed.append(self._borrow(size))
+                changing = {**changing, name: borrowed[-1][1]}
         with self._lock:  # the driver has copied the arguments when it returns
             self._block.update(changing)
             for tensor_map, name in self._maps:

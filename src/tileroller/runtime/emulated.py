@@ -73,8 +73,11 @@ class Emulator:
             memory = Memory()
             for number, (name, array) in enumerate(zip(tensors, arrays, strict=True)):
                 memory.map(spanned_bytes(array), writable=number >= len(arrays) - written, name=name)
+            scratch = {}
+            for name, size, is_kept in block.scratch:
+                scratch[name] = memory.map(np.full(size, 0 if is_kept else 0xFF, np.uint8), writable=True, name=name)
             with lock:
-                block.update(changing)
+                block.update({**changing, **scratch})
                 arguments = bytes(block.data)
             chosen = self.sample(block.grid) if self.sample else None
             return program.run(

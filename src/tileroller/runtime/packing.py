@@ -7,7 +7,7 @@ import numpy as np
 from tileroller.codegen import Launch
 from tileroller.codegen.arguments import Slot
 from tileroller.errors import Error
-from tileroller.expr import Expr, evaluate
+from tileroller.expr import ZERO, Expr, evaluate
 from tileroller.numerics.types import index
 from tileroller.runtime.device import LaunchValues
 
@@ -22,6 +22,10 @@ class ArgumentBlock:
             if not evaluate(condition, fixed):
                 raise Error(message)
         self.grid = int(evaluate(launch.grid, fixed))
+        self.scratch = [
+            (t.name, int(evaluate(ZERO if t.scratch_bytes is None else t.scratch_bytes, fixed)), t.is_kept)
+            for t in launch.scratch
+        ]
         memory = np.zeros(launch.argument_bytes + _ALIGNMENT, np.uint8)
         memory = memory[-memory.ctypes.data % _ALIGNMENT :][: launch.argument_bytes]
         self.address: int = memory.ctypes.data

@@ -81,8 +81,9 @@ class Gpu:
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         from tileroller.runtime.cuda import CudaLaunch
 
-        launch, stream = (
-            CudaLaunch(self.ordinal, code, fixed),
-            partial(torch._C._cuda_getCurrentRawStream, self.ordinal),
-        )
-        return lambda changing, arrays: launch(changing, stream())
+        def borrow(size: int) -> tuple[object, int]:
+            memory = torch.empty(size, dtype=torch.uint8, device=self.ordinal)
+            return memory, memory.data_ptr()
+
+        launch = CudaLaunch(self.ordinal, code, fixed, borrow)
+        return lambda changing, arrays: launch(changing, torch._C._cuda_getCurrentRawStream(self.ordinal))

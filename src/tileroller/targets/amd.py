@@ -1,7 +1,7 @@
 """AMD's GPUs."""
 
 from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import DType, bf16, f16, f32
+from tileroller.numerics.types import DType, bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32
 from tileroller.targets.target import Capability, MatrixInstruction, Target
 
 
@@ -35,6 +35,7 @@ GFX942 = Target(
     unit_registers=512 * 256,
     instructions=_CDNA3,
     capabilities=frozenset({Capability.ACCUMULATOR_FILE}),
+    paired_conversions=frozenset({e4m3fnuz, e5m2fnuz}),
     chiplets=8,
     matrix_latency=3,
 )
@@ -49,8 +50,8 @@ GFX950 = Target(
     lane_registers=512,
     unit_registers=512 * 256,
     instructions=_CDNA4 + _CDNA3,
-    capabilities=frozenset({Capability.ACCUMULATOR_FILE}),
-    paired_conversions=frozenset({f16, bf16}),
+    capabilities=frozenset({Capability.ACCUMULATOR_FILE, Capability.PRNG}),
+    paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
     chiplets=8,
     matrix_latency=4,
 )

@@ -1,7 +1,7 @@
 """NVIDIA's GPUs."""
 
 from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import DType, bf16, f16, f32
+from tileroller.numerics.types import DType, bf16, e4m3, e5m2, f16, f32
 from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target, fused_multiply_add
 
 
@@ -28,10 +28,12 @@ SM_90A = Target(
         *(_wgmma(width, dtype) for dtype in (f16, bf16) for width in range(256, 0, -8)),
         fused_multiply_add(f32, 32),
     ),
-    capabilities=frozenset({Capability.TENSOR_COPY, Capability.REGISTER_TRADING}),
+    capabilities=frozenset(
+        {Capability.TENSOR_COPY, Capability.REGISTER_TRADING, Capability.SATURATION, Capability.NAN_EXTREMES}
+    ),
     exchanges=(
         Exchange("stmatrix.sync.aligned.m8n8.x4", True, 16, ("r0", "l0", "l1"), ("l2", "l3", "l4", "r1", "r2")),
         Exchange("stmatrix.sync.aligned.m8n8.x4.trans", True, 16, ("l2", "l3", "l4"), ("r0", "l0", "l1", "r1", "r2")),
     ),
-    paired_conversions=frozenset({f16, bf16}),
+    paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )

@@ -12,6 +12,9 @@ from tileroller.numerics.types import DType
 class Capability(Enum):
     TENSOR_COPY = auto()  # an engine copies boxes between tensors and LDS, and reports to barriers in LDS
     REGISTER_TRADING = auto()  # a wave can hand registers to others
+    PRNG = auto()  # one instruction steps the stateful generator
+    SATURATION = auto()  # conversions to fp8 clamp
+    NAN_EXTREMES = auto()  # the minimum and maximum of f32 pass NaN on
     ACCUMULATOR_FILE = auto()  # accumulators have 256 registers of their own
 
 

@@ -23,6 +23,8 @@ def store_obstacle(problem: Problem, target: Target, instruction: MatrixInstruct
     obstacles = [_engine_obstacle(target, instruction)]
     for output in problem.command.outputs:
         obstacles.append(_tensor_obstacle(problem, output.access, ("m", "n")))
+        if problem.vector_bytes(output.access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
+            obstacles.append(f"the rows of {output.access.tensor} are no multiple of {VECTOR_BYTES} bytes long")
     return next(filter(None, obstacles), None)
 
 

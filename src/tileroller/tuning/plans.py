@@ -23,17 +23,21 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     if len(tile) != 2 + has_product:
         raise Unfit(f"tile {tile} should be {'(M, N, K)' if has_product else '(M, N), as the kernel has no product'}")
     plan = _product_plan(problem, target, schedule, tile) if has_product else _elementwise_plan(target, schedule, tile)
-    if schedule.workgroups and schedule.persistent is False:
-        raise Unfit("a number of workgroups needs a persistent grid; leave out workgroups or persistent=False")
+    stream_k = schedule.stream_k or "none"
+    fixed_grid = bool(schedule.workgroups) or stream_k != "none"
+    if fixed_grid and schedule.persistent is False:
+        raise Unfit("Stream-K, or a number of workgroups, needs a persistent grid; leave out persistent=False")
+    if stream_k != "none" and not has_product:
+        raise Unfit(f"stream_k={stream_k!r} needs a product, and the kernel has none")
     if (schedule.xcc or 1) > 1 and target.chiplets == 1:
         raise Unfit(f"xcc={schedule.xcc} needs a GPU made of chiplets, and {target} is one piece")
     return replace(
         plan,
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
-        persistent=bool(schedule.workgroups)
-        or (plan.load == "tma" if schedule.persistent is None else schedule.persistent),
-        fixed_grid=bool(schedule.workgroups),
+        persistent=fixed_grid or (plan.load == "tma" if schedule.persistent is None else schedule.persistent),
+        fixed_grid=fixed_grid,
+        stream_k=stream_k,
     )
 
 

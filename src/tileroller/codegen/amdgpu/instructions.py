@@ -102,7 +102,7 @@ class Instruction:
         if self.unit is Unit.LABEL:
             return f"{self.opcode}:"
         operands = (hex(x) if isinstance(x, int) and x > 64 else str(x) for x in (*self.results, *self.operands))
-        return f"  {self.opcode} {', '.join(operands)} {self.modifiers}".rstrip()
+        return "  " + " ".join(filter(None, (self.opcode, ", ".join(operands), self.modifiers)))
 
 
 def cells(registers: list[Register] | tuple[Register, ...]) -> set[Cell]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from tileroller.codegen.amdgpu.instructions import EXEC, SCC, Instruction, Operand, Register, Unit
 from tileroller.codegen.amdgpu.values import Values
+from tileroller.codegen.amdgpu.waits import drain
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import Access, Statement
 from tileroller.codegen.lane.words import halves
@@ -45,6 +46,8 @@ class Selection(Values):
                     self.emit(Instruction(Unit.MATRIX, instruction.name, (result,), operands, uses=(EXEC,)))
             case lane.Barrier():
                 self.emit(Instruction(Unit.CONTROL, "s_barrier"))
+            case lane.Meet():
+                self._meet(statement)
             case lane.Trap(unless):
                 self.jump(passed := next(self.labels), self.lower(~unless), when=False)
                 self.emit(Instruction(Unit.CONTROL, "s_trap", operands=(2,)))
@@ -53,6 +56,22 @@ class Selection(Values):
                 self.emit(Instruction(Unit.CONTROL, "s_endpgm"))
             case _:
                 raise GraphError(f"{self.target} has no {type(statement).__name__}")
+
+    def _meet(self, meet: lane.Meet) -> None:
+        """LLVM's sequence for an atomic that releases and acquires across the whole GPU."""
+        address = self.register(self.lower.wide(meet.address), "v")
+        one, before = self.register(const(1, u32), "v"), Register.fresh("v")
+        self.emit(drain())
+        self.emit(Instruction(Unit.CONTROL, "buffer_wbl2", modifiers="sc1"))
+        self.emit(drain())
+        with self._only_where(meet.guard):
+            self.emit(
+                Instruction(Unit.VECTOR_MEMORY, "global_atomic_add", (before,), (address, one, "off"), "sc0", (EXEC,))
+            )
+        dest = self.register_of(self.lower(meet.dest))
+        self.move(dest, before)  # from the first lane, which is the one that passed the guard
+        self.scalar("s_and_b32", dest, dest, 1)
+        self.emit(Instruction(Unit.CONTROL, "buffer_inv", modifiers="sc1"))
 
     def _words(self, words: lane.Words) -> Register:
         return self.gather([self.lower(word) for word in words], "v")

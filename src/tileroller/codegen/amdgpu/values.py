@@ -36,7 +36,7 @@ _INTEGER = {
 }
 _ARITHMETIC_SHIFT = ("s_ashr_i32", "v_ashrrev_i32")
 _FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "fma": "fma"}
-_SINGLE = {"rcp": "rcp", "sqrt": "sqrt", "exp2": "exp", "log2": "log"}
+_SINGLE = {"rcp": "rcp", "sqrt": "sqrt", "exp2": "exp"}
 
 
 class Values(Operands, ABC):
@@ -72,8 +72,11 @@ class Values(Operands, ABC):
         match x.op, x.args:
             case "const", _:
                 return self._constant(x)
+            case "var", _ if isinstance(x.value, Slot):
+                return self._argument(x)
             case "var", _:
-                return self._argument(x) if isinstance(x.value, Slot) else self.register_of(x)
+                home = self.register_of(x)  # arithmetic cannot read an accumulator
+                return self.vector("v_accvgpr_read_b32", Register.fresh("v"), home) if home.file == "a" else home
             case "bitcast", (a,):
                 return self.value(a)
             case "placed", (a,):
@@ -92,6 +95,8 @@ class Values(Operands, ABC):
             case "permute", (a, b):
                 picks = const(int.from_bytes(bytes(x.value), "little"), u32)
                 return self.arithmetic("v_perm_b32", Register.fresh("v"), b, a, picks)
+            case "prng", (a,):
+                return self.arithmetic("v_prng_b32", Register.fresh("v"), a)
             case "widen" | "round" | "round_pair" | "convert", _:
                 return self.arithmetic(_conversion(x), _fresh("v", x.dtype), *x.args)
         if x.dtype is boolean:
@@ -210,7 +215,9 @@ def _name(dtype: DType) -> str:
 
 
 def _conversion(x: Expr) -> str:
-    dest, source = {"widen": ("f32", x.value), "round": (x.value, "f32"), "round_pair": (f"pk_{x.value}", "f32")}.get(
-        x.op, (x.dtype, x.args[0].dtype)
-    )
-    return f"v_cvt_{dest}_{source}"
+    if x.op == "convert":
+        return f"v_cvt_{x.dtype}_{x.args[0].dtype}"
+    narrow = {"e4m3": "fp8", "e5m2": "bf8"}.get(x.value.name[:4], x.value.name)
+    return {"widen": f"v_cvt_f32_{narrow}", "round": f"v_cvt_{narrow}_f32", "round_pair": f"v_cvt_pk_{narrow}_f32"}[
+        x.op
+    ]

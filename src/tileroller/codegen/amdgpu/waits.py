@@ -12,6 +12,10 @@ _ANY_SCALAR_LOAD: Cell = ("scalar load", 0)  # these finish in any order, so no 
 Event = tuple[str, Cell]
 
 
+def drain() -> Instruction:
+    return Instruction(Unit.CONTROL, "s_waitcnt", operands=("vmcnt(0)",))
+
+
 class Waits:
     def __init__(self) -> None:
         self.restart({})

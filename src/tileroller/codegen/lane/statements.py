@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tileroller.expr import Expr, Stage, variable
+from tileroller.graph.coordinates import Tensor
 from tileroller.graph.operations import Queue
 from tileroller.targets import Exchange, MatrixInstruction
 
@@ -130,6 +131,16 @@ class Barrier(Statement):
 
 
 @dataclass(frozen=True)
+class Meet(Statement):
+    """Release, add one at `address` from one of the barrier's lanes, acquire. All get the parity of what was there."""
+
+    dest: Expr
+    address: Expr
+    guard: Expr
+    barrier: Barrier
+
+
+@dataclass(frozen=True)
 class Wait(Statement):
     queue: Queue
     pending: int
@@ -168,6 +179,7 @@ class LaneProgram:
     threads: int
     lds_bytes: int
     checks: tuple[tuple[Expr, str], ...]  # for the host, before each launch
+    scratch: tuple[Tensor, ...]
 
 
 def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:
@@ -180,7 +192,7 @@ def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:
 
 def written(statement: Statement) -> Words:
     match statement:
-        case Set(dest):
+        case Set(dest) | Meet(dest):
             return (dest,)
         case Load(words):
             return words

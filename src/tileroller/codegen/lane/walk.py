@@ -11,7 +11,7 @@ from tileroller.errors import GraphError
 from tileroller.expr import TRUE, Expr, Stage, apply, assume, const, convert, equal, variable
 from tileroller.graph import operations as ops
 from tileroller.graph.control import Link
-from tileroller.graph.coordinates import Buffer, Dimension
+from tileroller.graph.coordinates import Buffer, Dimension, Tensor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.text import show_operation
@@ -34,7 +34,8 @@ def lane_program(graph: KernelGraph, target: Target) -> LaneProgram:
     body = walk.body(graph.kernel, Place(threads))
     buffers = [c.get(tag, Buffer) for tag in c.find(Buffer)]
     lds_bytes = max(((buffer.offset or 0) + buffer.size for buffer in buffers), default=0)
-    return LaneProgram(graph.name, start + body, c.size(grid), threads, lds_bytes, tuple(walk.checks))
+    scratch = tuple(tensor for tag in c.find(Tensor) if (tensor := c.get(tag, Tensor)).scratch_bytes is not None)
+    return LaneProgram(graph.name, start + body, c.size(grid), threads, lds_bytes, tuple(walk.checks), scratch)
 
 
 class _Walk:
@@ -107,6 +108,9 @@ class _Walk:
             body += (lane.Exit(),)
         return lane.Branch((number >= 0) & (number < waves.count), body)
 
+    def wave_barrier(self, *, publish: bool) -> lane.Barrier:
+        return lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)
+
     def statements(self, tag: Tag, place: Place) -> Iterator[Statement]:
         """For an operation that has no children."""
         c, mapper, tiles = self.graph.coordinates, self.graph.mapper, self.tiles
@@ -135,7 +139,12 @@ class _Walk:
             case ops.CopyTile():
                 yield tiles.copy(tag, one_lane_in(self.kernel.lanes), place)
             case ops.Barrier(True, publish):
-                yield lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)
+                yield self.wave_barrier(publish=publish)
+            case ops.Meet():
+                view = mapper.one(tag, "source")
+                address = c.get(c.storage(view), Tensor).address + tiles.offset(view, place) // 8
+                dest, guard = c.value(mapper.one(tag, "dest")), one_lane_in(self.kernel.lanes)
+                yield lane.Meet(dest, address, guard, self.wave_barrier(publish=False))
             case ops.Barrier(_, publish):
                 yield lane.Barrier(const(place.barrier), place.threads, publish)
             case ops.Wait(queue, pending):

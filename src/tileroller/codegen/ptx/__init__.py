@@ -32,7 +32,7 @@ def generate(program: LaneProgram, target: Target) -> Code:
     printer.run(program.body)
     launch = Launch.of(program, printer.lower.arguments)
     lines = [
-        ".version 8.0",
+        ".version 8.4",
         f".target {target.name}",
         ".address_size 64",
         ".extern .shared .align 1024 .b8 lds[];",

@@ -12,6 +12,7 @@ from tileroller.expr import TRUE, Expr, Stage, const, terms, total
 from tileroller.numerics.types import boolean, i64, u32
 from tileroller.targets import Target
 
+_WARP = 32
 _SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
 
 
@@ -60,7 +61,12 @@ class Printer(Values):
             case lane.Barrier(number, threads, publish):
                 if publish:
                     self.line("fence.proxy.async.shared::cta")
-                self.line("bar.sync", self.operand(self.lower(number)), threads)
+                if threads == _WARP:  # there are too few barriers for every warp to have one
+                    self.line("bar.warp.sync", -1)
+                else:
+                    self.line("bar.sync", self.operand(self.lower(number)), threads)
+            case lane.Meet():
+                self._meet(statement)
             case lane.Wait("multiply", pending):
                 self.line("wgmma.wait_group.sync.aligned", pending)
             case lane.Wait("store", pending):
@@ -81,6 +87,24 @@ class Printer(Values):
                 self.line(f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra", label)
             case _:
                 raise GraphError(f"PTX has no {type(statement).__name__}")
+
+    def _meet(self, meet: lane.Meet) -> None:
+        """The barriers extend one lane's release and acquire to the others."""
+        address, guard, before = (
+            self.value(self.lower.wide(meet.address)),
+            self._if(meet.guard),
+            self.result(u32, "mov.b32", 0),
+        )
+        self._synchronise(meet.barrier)
+        self.line(f"{guard}atom.acq_rel.gpu.global.add.u32", before, f"[{address}]", 1)
+        is_odd = self.result(boolean, "setp.ne.u32", self.result(u32, "and.b32", before, 1), 0)
+        if meet.barrier.threads == _WARP:
+            self._synchronise(meet.barrier)
+            shared = self.result(boolean, "vote.sync.any.pred", is_odd, -1)
+        else:
+            number = self.operand(self.lower(meet.barrier.number))
+            shared = self.result(boolean, "bar.red.or.pred", number, meet.barrier.threads, is_odd)
+        self.line("selp.u32", self.register_of(self.lower(meet.dest)), 1, 0, shared)
 
     def _if(self, guard: Expr) -> str:
         return "" if guard is TRUE else f"@{self.value(self.lower(guard))} "

@@ -9,19 +9,18 @@ from tileroller.codegen.selector import Selector
 from tileroller.errors import GraphError
 from tileroller.expr import Expr, Stage, bitcast, variable
 from tileroller.expr.algebra import COMPARISONS
-from tileroller.numerics.types import DType, boolean, i64, u32
+from tileroller.numerics.types import DType, boolean, f16, i64, u32
 from tileroller.targets import Target
 
 LDS = variable("lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 _SPECIAL = {THREAD.value: "%tid.x", WORKGROUP.value: "%ctaid.x", LDS.value: "lds"}
-_CLASSES = {"p": "pred", "r": "b32", "d": "b64"}
+_CLASSES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
 _BITWISE = {"and", "or", "xor", "not", "shl"}
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul.lo", "mulhi": "mul.hi", "min": "min", "max": "max", "shr": "shr"}
 _FLOAT = {op: f"{op}.rn" for op in ("add", "sub", "mul", "div", "fma", "sqrt")} | {"neg": "neg", "abs": "abs"}
 _SINGLE = {
     "rcp": "rcp.approx.ftz",
     "exp2": "ex2.approx.ftz",
-    "log2": "lg2.approx.ftz",
     "min": "min.NaN",
     "max": "max.NaN",
 }
@@ -37,7 +36,7 @@ class Values(Selector[str, str]):
         return [f".reg .{_CLASSES[letter]} %{letter}<{count}>;" for letter, count in self._counts.items()]
 
     def fresh(self, dtype: DType) -> str:
-        letter = "p" if dtype is boolean else "d" if dtype.bits == 64 else "r"
+        letter = "p" if dtype is boolean else {16: "h", 32: "r", 64: "d"}[dtype.bits]
         self._counts[letter] += 1
         return f"%{letter}{self._counts[letter] - 1}"
 
@@ -87,6 +86,14 @@ class Values(Selector[str, str]):
             case "permute", (a, b):
                 picks = sum(pick << 4 * i for i, pick in enumerate(x.value))
                 return self.result(dtype, "prmt.b32", self.operand(a), self.operand(b), hex(picks))
+            case "widen", (a,) if x.value.bits == 8:
+                self.line("cvt.u16.u32", half := self.fresh(f16), self.value(a))
+                return self.result(dtype, "cvt.f32.f16", self.result(u32, f"cvt.rn.f16x2.{x.value}x2", half))
+            case "round_pair", (low, high) if x.value.bits == 8:
+                pair_of_bytes = self.result(
+                    f16, f"cvt.rn.satfinite.{x.value}x2.f32", self.operand(high), self.operand(low)
+                )
+                return self.result(dtype, "cvt.u32.u16", pair_of_bytes)
             case "widen", (a,):
                 return self.result(dtype, f"cvt.f32.{x.value}", self.value(a))
             case "round_pair", (low, high):

@@ -10,7 +10,8 @@ from itertools import product
 from typing import Any
 
 from tileroller.errors import GraphError
-from tileroller.expr import Expr, evaluate
+from tileroller.expr import Expr, apply, evaluate
+from tileroller.expr.random import generator_state
 from tileroller.graph import operations as ops
 from tileroller.graph.control import Link
 from tileroller.graph.coordinates import Dimension
@@ -105,6 +106,14 @@ class _Workgroup:
                 branch.counters[mapper.one(tag, "dest")] = self.scalar(value, bound)
             case ops.Assign(value):
                 tiles.assign(mapper.one(tag, "dest"), value, bound)
+            case ops.SeedGenerator(seed):  # there are no threads yet, so there is one state
+                tiles.assign(mapper.one(tag, "dest"), generator_state(seed, None), bound)
+            case ops.Draw():
+                state = self.graph.coordinates.value(mapper.one(tag, "source"))
+                tiles.assign(state.value, apply("prng", state), bound)
+                tiles.assign(mapper.one(tag, "dest"), state, bound)
+            case ops.Meet():
+                branch.counters[mapper.one(tag, "dest")] = tiles.count_arrival(mapper.one(tag, "source"), bound) % 2
             case ops.Assert(condition, message):
                 if not tiles.evaluate([condition], bound)[0].all():
                     raise GraphError(f"assertion failed: {message}")

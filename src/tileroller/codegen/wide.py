@@ -1,0 +1,66 @@
+"""Arithmetic on i64, as arithmetic on its halves. Only addition is left to the machine."""
+
+from tileroller.codegen.lane.words import halves, join
+from tileroller.errors import Error
+from tileroller.expr import Expr, apply, bitcast, const, convert, select
+from tileroller.numerics.types import DType, f64, i32, i64, u32
+
+
+def sign(word: Expr) -> Expr:
+    return bitcast(bitcast(word, i32) >> 31, u32)
+
+
+def times(a: Expr, b: Expr) -> Expr:
+    """Of two words."""
+    return a << int(b).bit_length() - 1 if b.op == "const" and b.value.bit_count() == 1 else a * b
+
+
+def choose(condition: Expr, a: Expr, b: Expr) -> Expr:
+    """`select`, for values of any width."""
+    if a.dtype not in (i64, f64):
+        return select(condition, a, b)
+    low, high = (select(condition, *pair) for pair in zip(halves(a), halves(b), strict=True))
+    return bitcast(join(low, high), a.dtype)
+
+
+def shift_right(x: Expr, count: int) -> Expr:
+    low, high = halves(x)
+    if count >= 32:
+        return join(bitcast(bitcast(high, i32) >> count - 32, u32), sign(high))
+    return join(low >> count | high << 32 - count, bitcast(bitcast(high, i32) >> count, u32))
+
+
+def conversion(x: Expr, dtype: DType) -> Expr:
+    """To or from i64."""
+    if x.dtype is i64:
+        low, high = halves(x)
+        if dtype.is_integer:
+            return bitcast(low, dtype)
+        return convert(apply("fma", convert(bitcast(high, i32), f64), 2.0**32, convert(low, f64)), dtype)
+    if x.dtype.is_float:
+        raise Error(f"a kernel cannot convert {x.dtype} to i64; convert it to i32")
+    return join(bitcast(x, u32), sign(x) if x.dtype is i32 else const(0, u32))
+
+
+def operation(op: str, a: Expr, b: Expr | None = None) -> Expr:
+    (a0, a1), (b0, b1) = halves(a), halves(a if b is None else b)
+    match op:
+        case "add" if b is not None:
+            return a + b
+        case "shr" if b is not None:
+            return shift_right(a, int(b))
+        case "neg":
+            return join(~a0, ~a1) + 1
+        case "sub":
+            return a + operation("neg", join(b0, b1))
+        case "not":
+            return join(~a0, ~a1)
+        case "and" | "or" | "xor":
+            return join(apply(op, a0, b0), apply(op, a1, b1))
+        case "mul":
+            return join(times(a0, b0), apply("mulhi", a0, b0) + times(a0, b1) + times(a1, b0))
+        case "eq" | "ne":
+            return apply(op, (a0 ^ b0) | (a1 ^ b1), 0)
+        case "lt" | "le":
+            return (bitcast(a1, i32) < bitcast(b1, i32)) | (apply("eq", a1, b1) & apply(op, a0, b0))
+    raise Error(f"a kernel has no {op} for i64; convert it to i32")
