@@ -15,20 +15,22 @@ class Case:
     peer: Callable
     peer_name: str
     reference: Callable  # the result in higher precision
+    bytes_read: int | None = None  # by the side that reads less, if not all the inputs
+    noise: float = 1e-3  # that the order and precision of the sum may add, beside a typical element
 
     def checked_candidates(self):
         """Calls for both sides, on enough sets of inputs that none is still in the L2 when its turn comes again."""
         sets = [self.inputs()]
-        size = sum(x.nbytes for x in sets[0] if isinstance(x, torch.Tensor))
+        size = self.bytes_read or sum(x.nbytes for x in sets[0] if isinstance(x, torch.Tensor))
         cache = torch.cuda.get_device_properties(0).L2_cache_size
         sets += [self.inputs() for _ in range(min(2 * cache // size, 63))]
-        check(self.name, self.ours(*sets[0]), self.reference(*sets[0]))
+        check(self.name, self.ours(*sets[0]), self.reference(*sets[0]), self.noise)
         return {side: [partial(getattr(self, side), *inputs) for inputs in sets] for side in ("ours", "peer")}
 
 
-def check(name, result, reference):
-    """Every element: within one step of its own type, and a little for the order of the sum."""
-    bound = torch.finfo(result.dtype).eps * reference.abs() + 1e-3 * reference.abs().mean()
+def check(name, result, reference, noise):
+    """Every element: within one step of its own type, and the noise."""
+    bound = torch.finfo(result.dtype).eps * reference.abs() + noise * reference.abs().mean()
     wrong = ~((result.to(reference.dtype) - reference).abs() <= bound)
     if wrong.any():
         raise SystemExit(f"{name}: {int(wrong.sum())} elements are wrong")

@@ -1,5 +1,7 @@
 """What is compared with what. Shapes are M×N×K, and schedules are the default ones."""
 
+from functools import partial
+
 import torch
 from torch.nn import functional
 
@@ -49,4 +51,55 @@ def fused():
         )
 
 
-GROUPS = {"dense": dense, "fused": fused}
+def mx_case(format, m, n, k, *, relayout=False):
+    def inputs():
+        q = tr.quantize(normal(n, k), format)
+        return normal(m, k), (q.relayout() if relayout else q).T, q.dequantize().bfloat16().T
+
+    return Case(
+        f"bf16 × {format}{', re-laid out' * relayout} {m}×{n}×{k}",
+        inputs,
+        lambda x, q, dense: tr.matmul(x, q),
+        lambda x, q, dense: x @ dense,
+        "dense cuBLAS",
+        lambda x, q, dense: x.float() @ dense.float(),
+        bytes_read=n * k // 2,
+    )
+
+
+def mx():
+    for m in (1, 16, 4096):
+        for relayout in (False, True):
+            yield mx_case("mxfp4", m, 8192, 8192, relayout=relayout)
+    for format in ("mxfp6_e2m3", "mxfp6_e3m2"):
+        yield mx_case(format, 16, 8192, 8192)
+
+
+@tr.kernel
+def scaled_product(a, b, scale_a, scale_b):
+    return a @ b * (scale_a * scale_b)
+
+
+def fp8_case(m, n, k, *, fast=False):
+    def inputs():
+        a, b = (normal(rows, k, dtype=torch.float8_e4m3fn) for rows in (m, n))
+        return a, b.T, torch.tensor(0.5, device="cuda"), torch.tensor(0.25, device="cuda")
+
+    return Case(
+        f"fp8{', fast accumulation' * fast} {m}×{n}×{k}",
+        inputs,
+        partial(scaled_product, schedule=tr.Schedule(accumulation="fast") if fast else None),
+        partial(torch._scaled_mm, out_dtype=torch.bfloat16, use_fast_accum=fast),
+        "_scaled_mm",
+        lambda a, b, scale_a, scale_b: a.float() @ b.float() * scale_a * scale_b,
+        noise=0.1 if fast else 0.005,
+    )
+
+
+def fp8():
+    for size in (4096, 8192):
+        for fast in (False, True):
+            yield fp8_case(size, size, size, fast=fast)
+
+
+GROUPS = {"dense": dense, "fused": fused, "mx": mx, "fp8": fp8}

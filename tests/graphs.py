@@ -18,8 +18,9 @@ def stages(kernel, arguments, out, target, schedule, passes=None):
     """The graphs, and a function that runs one of them."""
     signature = kernel._function.signature(arguments, {}, out)
     choice = next(choices(signature.problem, signature.trace.sizes, find_target(target), schedule))
-    given = dict(zip(signature.names, [*arguments, *out], strict=True))
-    launch = dict(zip(signature.names, glance([*arguments, *out])[1], strict=True))
+    _, parts, values = glance([*arguments, *out])
+    given = {name: getattr(part, "array", part) for name, part in zip(signature.names, parts, strict=True)}
+    launch = dict(zip(signature.names, values, strict=True))
     launch |= launch_values(signature.trace.sizes, signature.tensors)
     launch |= {"group": (choice.schedule.tile_order or "m1")[1], "workgroups": schedule.workgroups or 5}
 

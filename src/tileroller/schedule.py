@@ -6,13 +6,15 @@ from numbers import Integral
 from tileroller.errors import Error
 
 _CHOICES = {
-    "load_a": ("registers", "tma"),
-    "load_b": ("registers", "tma"),
+    "load_a": ("registers", "direct", "tma"),
+    "load_b": ("registers", "direct", "tma"),
+    "scales": ("registers", "lds"),
+    "accumulation": ("f32", "fast"),
     "store": ("registers", "tma"),
     "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first"),
     "scheduler": ("sequential",),
 }
-_LENGTHS = {"tile": (2, 3), "waves": (2,), "instruction": (3,)}
+_LENGTHS = {"tile": (2, 3), "waves": (2, 3), "instruction": (3,)}
 _LARGEST = {"tile": 16384, "waves": 32, "instruction": 256, "stages": 16, "workgroups": 2**20, "xcc": 64, "cluster": 1}
 
 
@@ -21,7 +23,7 @@ class Schedule:
     """A field that is left out is chosen for the target and the problem. One that is given is obeyed or refused."""
 
     tile: tuple[int, ...] | None = None  # M, N and, with a product, K
-    waves: tuple[int, int] | None = None  # along M and N
+    waves: tuple[int, ...] | None = None  # along M, N and, if they share it out, K
     instruction: tuple[int, int, int] | None = None
     stages: int | None = None  # LDS buffers for each operand
     load_a: str | None = None
@@ -34,6 +36,8 @@ class Schedule:
     stream_k: str | None = None
     cluster: int | None = None
     scheduler: str | None = None
+    scales: str | None = None  # how block scales reach the lanes
+    accumulation: str | None = None  # "fast" lets the matrix unit keep an fp8 sum in fewer bits
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

@@ -1,35 +1,44 @@
 """One way of calling a function: the arguments' types and layouts, and all that follows from them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import starmap
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from tileroller.api.building import Built
+from tileroller.command.indexing import Indexing
 from tileroller.command.problem import classify, launch_values
+from tileroller.command.quantizing import scaled
 from tileroller.command.tensor import Strided, Tensor
 from tileroller.command.tracing import scalar_argument, tensor_argument, trace
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, bf16, f64, i64
-from tileroller.runtime.arrays import array_kind
+from tileroller.runtime.arrays import Composite, array_kind
 from tileroller.runtime.device import Device
 from tileroller.runtime.overlap import OverlapCheck
 
 _CONSTANTS = (type(None), bool, str, DType, np.dtype, type)  # the function sees these as they are
 
 
-def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any]]:
-    """What decides a call's signature, and what may change within one: each argument's address or value."""
-    signature, values = [], []
+def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any], list[Any]]:
+    """What decides a call's signature; the arguments' parts; and what may change: each part's address or value."""
+    signature: list[Hashable] = []
+    parts, values = [], []
     for argument in arguments:
-        if kind := array_kind(type(argument)):  # type: ignore[arg-type]
-            key, value = kind.glance(argument)
-        else:
-            key, value = _other(argument)
+        if isinstance(argument, Composite):
+            inner, own, addresses = glance(argument.parts)
+            signature.append((inner, argument.is_transposed))
+            parts += own
+            values += addresses
+            continue
+        kind = array_kind(type(argument))  # type: ignore[arg-type]
+        key, value = kind.glance(argument) if kind else _other(argument)
         signature.append(key)
+        parts.append(argument)
         values.append(value)
-    return tuple(signature), values
+    return tuple(signature), parts, values
 
 
 def _other(argument: object) -> tuple[Hashable, Any]:
@@ -50,33 +59,48 @@ class Signature:
     """The traced function. `out` is empty unless the caller has brought arrays for the results."""
 
     def __init__(self, name: str, run: Callable[..., object], arguments: Mapping[str, Any], out: Sequence[Any]) -> None:
-        given = {f"${name}": argument for name, argument in arguments.items()}  # apart from our own names
+        given: dict[str, Any] = {}
+        for parameter, argument in arguments.items():
+            parts = argument.parts if isinstance(argument, Composite) else [argument]
+            given |= dict(zip(_names(parameter), parts, strict=False))
         given |= {f"out{i}": array for i, array in enumerate(out)}
         kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
         self.names = list(given)
         self.tensors: dict[str, Strided] = {name: kind.describe(given[name]) for name, kind in kinds.items()}
         self.device = _common_device([kind.device(given[name]) for name, kind in kinds.items()])
-        self.has_stand_ins = any(isinstance(value, Tensor) for value in given.values())
+        self.has_stand_ins = any(isinstance(getattr(value, "array", value), Tensor) for value in given.values())
         for i, array in enumerate(out):
             if f"out{i}" not in kinds:
                 raise Error(f"out= has a {type(array).__name__}; give an array for each result")
             if isinstance(array, np.ndarray) and not array.flags.writeable:
                 raise Error("out= is a read-only array; give one that can be written")
 
-        def traced(name: str) -> object:
-            if tensor := self.tensors.get(name):
-                return tensor_argument(name, tensor.shape, tensor.dtype)
-            key, value = _other(given[name])
-            return given[name] if value is None else scalar_argument(name, key)  # type: ignore[arg-type]
+        def layout(name: str) -> tuple[tuple[int, ...], DType, Indexing]:
+            return tuple(given[name].shape), self.tensors[name].dtype, self.tensors[name].indexing
 
-        brought = {i: self.tensors[f"out{i}"][:2] for i in range(len(out))}
-        self.trace = trace(name, lambda: run(*map(traced, self.names[: len(arguments)])), brought)
+        def traced(parameter: str, argument: Any) -> object:
+            names = [name for name in _names(parameter) if name in self.tensors]
+            if not names:
+                key, value = _other(argument)
+                return argument if value is None else scalar_argument(_names(parameter)[0], key)  # type: ignore[arg-type]
+            tensors = [tensor_argument(name, *layout(name)) for name in names]
+            if not isinstance(argument, Composite):
+                return tensors[0]
+            return scaled(*tensors).T if argument.is_transposed else scaled(*tensors)
+
+        brought = {i: layout(f"out{i}") for i in range(len(out))}
+        self.trace = trace(name, lambda: run(*starmap(traced, arguments.items())), brought)
         self.results = [output.access for output in self.trace.command.outputs]
         if not out:
             for access, shape in zip(self.results, self.trace.shapes, strict=True):
                 self.tensors[access.tensor] = Tensor(shape, access.dtype).strided()
                 self.names.append(access.tensor)
         self.problem = classify(self.trace.command, self.trace.sizes, self.tensors)
+
+
+def _names(parameter: str) -> tuple[str, str]:
+    """Of an argument and its scales, kept apart from the compiler's own names."""
+    return f"${parameter}", f"${parameter}.scales"
 
 
 def _common_device(devices: Sequence[Device | None]) -> Device | None:
@@ -108,7 +132,7 @@ class Call:
         """Both lists are as for `glance`, with `out` last, and are used up."""
         for allocate in self._allocators:
             arguments.append(result := allocate())
-            values += glance([result])[1]
+            values += glance([result])[2]
         if self._launch:
             changing = dict(zip(self._names, values, strict=True))
             if self._check:

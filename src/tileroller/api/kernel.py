@@ -56,8 +56,7 @@ class _Dispatcher:
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         results = _as_list(out)
-        arguments = [*args, *kwargs.values(), *results]
-        signature, values = glance(arguments)
+        signature, arguments, values = glance([*args, *kwargs.values(), *results])
         key = (signature, len(args), *kwargs)
         call = self.calls.get(key)
         if call is None:
@@ -85,7 +84,7 @@ class _Dispatcher:
 
 
 def _as_list(out: Any) -> Sequence[Any]:
-    return () if out is None else out if isinstance(out, tuple | list) else (out,)
+    return () if out is None else out if type(out) in (tuple, list) else (out,)
 
 
 class CompiledKernel:
@@ -173,4 +172,4 @@ def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: A
     with COMPILING:
         signature = dispatcher.function.signature(args, {}, _as_list(out))
         call = Call(signature, dispatcher.built(signature), device, allocates=out is None)
-    return call(arguments, glance(arguments)[1])
+    return call(*glance(arguments)[1:])

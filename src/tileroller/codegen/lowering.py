@@ -26,9 +26,8 @@ from tileroller.expr import (
 )
 from tileroller.expr.algebra import rebuild
 from tileroller.expr.division import divide
-from tileroller.expr.random import round_stochastically
 from tileroller.numerics.random import lfsr_step
-from tileroller.numerics.types import boolean, i32, i64, index, u32
+from tileroller.numerics.types import boolean, f32, i32, i64, index, u32
 from tileroller.targets import Capability, Target
 
 
@@ -145,6 +144,12 @@ class Lowering:
                 if x.dtype.is_integer and x.dtype is not i64:
                     return bitcast(self(a), u32 if narrow.is_narrow(x.dtype) else x.dtype)
                 return self(convert(bitcast(self(a), i32) if _is_signed_word(a) else self.wide(a), x.dtype))
+            case "field", (word, *above):
+                low = self(word) >> x.value
+                low = low | self(above[0]) << 32 - x.value if above else low
+                return apply("ne", low & 0xFF, 0) if x.dtype is boolean else low
+            case "scaled", (a, scale):
+                return self(convert(a, f32) * convert(scale, f32))
             case "convert" | "bitcast" | "pack", (a, *_) if min(x.dtype.bits, a.dtype.bits) < 32:
                 return narrow.lower(x, self, self.target)
             case "convert", (a,) if i64 in (a.dtype, x.dtype):
@@ -163,7 +168,7 @@ class Lowering:
             case "prng", (a,) if not self.target.has(Capability.PRNG):
                 return self(lfsr_step(a))
             case "stochastic", (a, word):
-                return self(convert(round_stochastically(a, word, x.dtype), x.dtype))
+                return narrow.stochastic(a, word, x.dtype, self, self.target)
             case op, (a, *_) if a.dtype is i64 and op != "bitcast":
                 return wide.operation(op, *map(self, x.args))
         return rebuild(x, tuple([self(arg) for arg in x.args]))

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from tileroller.codegen import minifloat
+from tileroller.codegen.lane.words import byte_source
+from tileroller.codegen.packed_decode import decode_pair
 from tileroller.expr import Expr, apply, bitcast, const, convert, maximum, minimum, node, select
+from tileroller.expr.random import round_stochastically
 from tileroller.numerics.types import DType, bf16, boolean, f16, f32, i32, u32
 from tileroller.targets import Capability, Target
 
@@ -20,12 +23,12 @@ def lower(x: Expr, lowered: Lower, target: Target) -> Expr:
     """A `pack`, or a conversion or bit cast with a narrow type on either side."""
     source = x.args[0]
     if x.op == "pack":
+        if target.has(Capability.PACKED_BF16) and (pair := decode_pair(x.args, lowered)) is not None:
+            return pair
         return _pack([lowered(convert(e, u32) if e.dtype is boolean else e) for e in x.args], source.dtype.bits)
     word = lowered(source)
     if x.op == "bitcast":
         word = bitcast(word, u32) & 2**source.dtype.bits - 1 if source.dtype.bits < x.dtype.bits else word
-        if x.dtype is boolean:
-            return apply("ne", word & 0xFF, 0)
         return bitcast(word, u32 if is_narrow(x.dtype) else x.dtype)
     value = _widen(word, source.dtype, target) if is_narrow(source.dtype) else word
     if not is_narrow(x.dtype):
@@ -36,11 +39,14 @@ def lower(x: Expr, lowered: Lower, target: Target) -> Expr:
     return bitcast(minimum(maximum(whole, x.dtype.least), x.dtype.largest) if value.dtype.is_float else whole, u32)
 
 
-def _source(word: Expr) -> tuple[Expr, int]:
-    """The word and byte that a value comes from."""
-    if word.op == "shr" and word.args[1].op == "const" and word.args[1].value % 8 == 0:
-        return word.args[0], word.args[1].value // 8
-    return word, 0
+def stochastic(x: Expr, noise: Expr, dtype: DType, lowered: Lower, target: Target) -> Expr:
+    if dtype.bits == 8 and dtype in target.paired_conversions and target.has(Capability.STOCHASTIC_FP8):
+        return node("round_randomly", (lowered(_saturated(x, dtype)), lowered(noise)), u32, dtype)
+    return lowered(convert(round_stochastically(x, noise, dtype), dtype))
+
+
+def _saturated(x: Expr, dtype: DType) -> Expr:
+    return minimum(maximum(x, -dtype.largest), dtype.largest)
 
 
 def _widen(word: Expr, dtype: DType, target: Target) -> Expr:
@@ -50,7 +56,7 @@ def _widen(word: Expr, dtype: DType, target: Target) -> Expr:
             bitcast(word << spare, i32) >> spare if dtype.kind == "signed" else bitcast(word & int(dtype.largest), i32)
         )
     if dtype is bf16:
-        whole, byte = _source(word)
+        whole, byte = byte_source(word)
         return bitcast(whole & 0xFFFF0000 if byte == 2 else word << 16, f32)
     if dtype is f16 or dtype in target.paired_conversions:
         return node("widen", (word,), f32, dtype)
@@ -60,7 +66,7 @@ def _widen(word: Expr, dtype: DType, target: Target) -> Expr:
 def _round(x: Expr, dtype: DType, lowered: Lower, target: Target) -> Expr:
     if dtype in target.paired_conversions:
         if dtype.bits == 8 and not target.has(Capability.SATURATION):
-            x = lowered(minimum(maximum(x, -dtype.largest), dtype.largest))
+            x = lowered(_saturated(x, dtype))
         return node("round_pair", (x, _NOTHING), u32, dtype)
     if dtype is f16:
         return node("round", (x,), u32, dtype)
@@ -76,7 +82,7 @@ def _pack(words: Sequence[Expr], bits: int) -> Expr:
     if all(word.op == "round_pair" and word.args[1] is _NOTHING for word in words) and words[0].value.bits == bits:
         pairs = zip(words[::2], words[1::2], strict=True)
         return _pack([node("round_pair", (a.args[0], b.args[0]), u32, a.value) for a, b in pairs], 2 * bits)
-    return _gather([(whole, byte + i) for whole, byte in map(_source, words) for i in range(bits // 8)])
+    return _gather([(whole, byte + i) for whole, byte in map(byte_source, words) for i in range(bits // 8)])
 
 
 def _gather(sources: Sequence[tuple[Expr, int]]) -> Expr:

@@ -6,8 +6,9 @@ The results share one space of axes: any batch axes, then "m" and "n". Each prod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tileroller.command.indexing import Indexing, block_length
 from tileroller.expr import TRUE, Expr, variable
-from tileroller.numerics.types import DType, u32
+from tileroller.numerics.types import DType, u32, working_type
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Access:
     tensor: str
     dtype: DType
     axes: tuple[str | None, ...]
+    indexing: Indexing = ()
+
+    def block(self, axis: str) -> int:
+        """How many neighbours along an axis share one stored element."""
+        return block_length(self.indexing, self.axes.index(axis) - len(self.axes)) if axis in self.axes else 1
 
     def __str__(self) -> str:
         return f"{self.tensor}[{', '.join(axis or '0' for axis in self.axes)}]"
@@ -37,10 +43,19 @@ class Load:
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of a product: a load's element, converted to the type that is multiplied."""
+    """One side of a product: a load's element, times any scale's, or else some `conversion` of those."""
 
     load: Load
-    value: Expr
+    scale: Load | None
+    conversion: Expr | None
+
+    @property
+    def dtype(self) -> DType:
+        return self.load.access.dtype if self.conversion is None else self.conversion.dtype
+
+    @property
+    def loads(self) -> list[Load]:
+        return [self.load, *filter(None, [self.scale])]
 
 
 @dataclass(frozen=True)
@@ -48,7 +63,16 @@ class Product:
     a: Operand  # along m
     b: Operand  # along n
     depth: str
-    accumulator: DType
+    common: DType  # what both are converted to, where no instruction takes them as they are
+
+    @property
+    def accumulator(self) -> DType:
+        return working_type(self.common)
+
+    def takes_as_stored(self, operand: Operand) -> bool:
+        """Whether its elements need no conversion, and any scales hold for whole blocks along k."""
+        scale = operand.scale and operand.scale.access
+        return operand.conversion is None and not (scale and scale.axes and scale.block(self.depth) == 1)
 
     def __str__(self) -> str:
         return f"{self.a.load} @ {self.b.load}"
@@ -56,6 +80,19 @@ class Product:
     @property
     def element(self) -> Expr:
         return variable(self, self.accumulator)
+
+
+@dataclass(frozen=True)
+class BlockMax:
+    """The largest `value` in the element's aligned block of `length` along an axis."""
+
+    value: Expr
+    axis: str
+    length: int
+
+    @property
+    def element(self) -> Expr:
+        return variable(self, self.value.dtype)
 
 
 @dataclass(frozen=True)
@@ -106,6 +143,7 @@ class Command:
     products: tuple[Product, ...]
     outputs: tuple[Output, ...]
     draws: tuple[Draw, ...]
+    maxima: tuple[BlockMax, ...]
 
     @property
     def operands(self) -> list[Operand]:
@@ -113,5 +151,5 @@ class Command:
 
     @property
     def accesses(self) -> list[Access]:
-        loads = [*(operand.load for operand in self.operands), *self.loads]
+        loads = [*(load for operand in self.operands for load in operand.loads), *self.loads]
         return [*(load.access for load in loads), *(output.access for output in self.outputs)]

@@ -81,5 +81,5 @@ def _in_f32(name: str, function: Callable[[Expr], Expr], x: object) -> Value:
     (value,) = traced(name, x)
     if value.dtype is f64 and not value.weak:
         refuse(f"{name} is computed in f32, and would lose the precision of an f64; convert it with astype first")
-    dtype = value.dtype if value.dtype.is_float and not value.weak else f32
+    dtype = value.default_type if value.dtype.is_float and not value.weak else f32
     return derived(dtype, lambda element: function(convert(element, f32)), value, weak=value.weak)

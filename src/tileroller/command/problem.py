@@ -50,21 +50,25 @@ class Problem:
 
     def vector_bytes(self, access: Access) -> int:
         """The widest access that is always aligned, and all inside the tensor or all outside."""
-        axis, element = self.contiguous_axis(access), access.dtype.bits // 8
-        return (
-            element
-            if axis is None
-            else gcd(self.placement(access).address.multiple, self.size(axis).multiple * element)
+        axis, bits = self.contiguous_axis(access), access.dtype.bits
+        if axis is None:
+            return -(-bits // 8)
+        return gcd(
+            self.placement(access).address.multiple, max(self.size(axis).multiple // access.block(axis) * bits // 8, 1)
         )
 
 
 def classify(command: Command, sizes: Mapping[str, int], tensors: Mapping[str, Strided]) -> Problem:
     placements = {access.tensor: _placement(access.tensor, tensors[access.tensor]) for access in command.accesses}
-    wanted = dict.fromkeys(sizes, 1)  # only an axis that is contiguous somewhere gains from being a multiple
+    wanted = dict.fromkeys(
+        sizes, 1
+    )  # only an axis that is contiguous or in blocks somewhere gains from being a multiple
     for access in command.accesses:
         for axis, stride in zip(access.axes, placements[access.tensor].strides, strict=True):
-            if axis is not None and stride.op == "const" and stride is not ZERO:
-                wanted[axis] = max(wanted[axis], 8 * VECTOR_BYTES // access.dtype.bits)
+            if axis is not None:
+                is_contiguous, bits = stride.op == "const" and stride is not ZERO, access.dtype.bits
+                run = 8 * VECTOR_BYTES // (bits & -bits) if is_contiguous else 1
+                wanted[axis] = max(wanted[axis], run * access.block(axis))
     variables = tuple(
         (axis, variable(axis, stage=Stage.LAUNCH, hi=_size_class(axis, size), multiple=gcd(size, wanted[axis])))
         for axis, size in sizes.items()
@@ -77,7 +81,7 @@ def launch_values(sizes: Mapping[str, int], tensors: Mapping[str, Strided]) -> d
     values = dict(sizes)
     for name, tensor in tensors.items():
         values[name] = tensor.address
-        values |= {f"{name}.stride{i}": stride for i, stride in enumerate(_effective_strides(tensor))}
+        values |= {f"{name}.stride{i}": stride // 8 for i, stride in enumerate(_effective_strides(tensor))}
     return values
 
 
@@ -95,25 +99,25 @@ def _effective_strides(tensor: Strided) -> list[int]:
 
 
 def _placement(name: str, tensor: Strided) -> Placement:
-    element, rank, strides = tensor.dtype.bits // 8, len(tensor.shape), _effective_strides(tensor)
-    if any(value % element for value in (tensor.address, *strides)):
-        raise Error(f"the address or a stride of {name} is no multiple of its {element}-byte elements; copy it first")
-    if any(abs(stride) >= LIMIT for stride in strides):
-        raise Error(f"{name} has strides of {tensor.strides} bytes; the limit is 2^40")
+    bits, rank, strides = tensor.dtype.bits, len(tensor.shape), _effective_strides(tensor)
+    element, empty = max(bits // 8, 1), 0 in tensor.shape
     inner = range(rank - 1, max(rank - 3, -1), -1)
-    candidates = [d for d in inner if strides[d] == element] + [
-        d for d in inner if tensor.shape[d] == 1 or 0 in tensor.shape
-    ]
+    candidates = [d for d in inner if strides[d] == bits]
+    candidates += [d for d in inner if (tensor.shape[d] == 1 or empty) and (bits >= 8 or tensor.strides[d] == bits)]
     contiguous = candidates[0] if candidates else None
-    others = [stride for d, stride in enumerate(strides) if d != contiguous]
+    others = [stride // 8 for d, stride in enumerate(strides) if d != contiguous]
+    if any(value % element for value in (tensor.address, *others)):
+        raise Error(f"the address or a stride of {name} is no multiple of its {element}-byte elements; copy it first")
+    if any(abs(stride) >= LIMIT for stride in others):
+        raise Error(f"{name} has a stride of {max(others, key=abs)} bytes; the limit is 2^40")
     alignment = element if contiguous is None else gcd(VECTOR_BYTES, tensor.address, *others)
 
     def stride_in_bits(d: int) -> Expr:
         if d == contiguous:
-            return const(tensor.dtype.bits)
-        if strides[d] == 0 and tensor.shape[d] > 1 and 0 not in tensor.shape:
+            return const(bits)
+        if strides[d] == 0 and tensor.shape[d] > 1 and not empty:
             return ZERO
-        hi = NEAR_STRIDE if d in inner and 0 <= strides[d] <= NEAR_STRIDE else LIMIT
+        hi = NEAR_STRIDE if d in inner and 0 <= strides[d] // 8 <= NEAR_STRIDE else LIMIT
         lo = 0 if strides[d] >= 0 else -LIMIT
         return 8 * variable(f"{name}.stride{d}", stage=Stage.LAUNCH, lo=lo, hi=hi, multiple=alignment)
 

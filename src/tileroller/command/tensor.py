@@ -6,6 +6,7 @@ from math import prod
 from numbers import Integral
 from typing import NamedTuple, TypeVar
 
+from tileroller.command.indexing import Indexing
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
 
@@ -13,17 +14,18 @@ ItemT = TypeVar("ItemT")
 
 
 class Strided(NamedTuple):
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # as stored
     dtype: DType
-    strides: tuple[int, ...]  # in bytes
+    strides: tuple[int, ...]  # in bits
     address: int
+    indexing: Indexing = ()
 
     def extent(self) -> tuple[int, int]:
         """The first byte, and the one after the last, counted from `address`."""
         if 0 in self.shape:
             return 0, 0
         reach = [stride * (size - 1) for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.bits // 8
+        return sum(r for r in reach if r < 0) // 8, -(-(sum(r for r in reach if r > 0) + self.dtype.bits) // 8)
 
 
 @dataclass(frozen=True, init=False)
@@ -52,7 +54,9 @@ class Tensor:
         return Tensor(swap_last_two(self.shape), self.dtype, swap_last_two(self.strides))
 
     def strided(self) -> Strided:
-        return Strided(self.shape, self.dtype, tuple(stride * self.dtype.bits // 8 for stride in self.strides), 0)
+        return Strided(
+            self.shape, self.dtype, tuple(8 * stride * self.dtype.numpy.itemsize for stride in self.strides), 0
+        )
 
 
 def swap_last_two(items: tuple[ItemT, ...]) -> tuple[ItemT, ...]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tileroller.command.command import Access, Command, Draw, Load, Output, Product, Seed
+from tileroller.command.command import Access, BlockMax, Command, Draw, Load, Output, Product, Seed
+from tileroller.command.indexing import Indexing
 from tileroller.command.tensor import swap_last_two
 from tileroller.command.values import Axes, Shape, Space, Transposed, Value, counting_uses, scalar
 from tileroller.errors import Error
@@ -20,9 +21,9 @@ class Trace:
     returns_tuple: bool
 
 
-def tensor_argument(name: str, shape: Shape, dtype: DType) -> Value:
+def tensor_argument(name: str, shape: Shape, dtype: DType, indexing: Indexing) -> Value:
     def rule(space: Space, axes: Axes) -> Expr:
-        return convert(Load(Access(name, dtype, axes), TRUE).element, working_type(dtype))
+        return convert(Load(Access(name, dtype, axes, indexing), TRUE).element, working_type(dtype))
 
     return Value(shape, dtype, rule, weak=not shape, has_array=True)
 
@@ -42,8 +43,8 @@ def read_only_if(condition: Value, argument: Value) -> Value:
     return Value(argument.shape, argument.dtype, rule)
 
 
-def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, DType]]) -> Trace:
-    """`out` has the shape and type of each result that the caller has brought an array for."""
+def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, DType, Indexing]]) -> Trace:
+    """`out` describes each result that the caller has brought an array for."""
     with counting_uses():
         returned = run()
     results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -60,19 +61,20 @@ def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, D
     space = Space(dict(zip(axes, shape, strict=True)))
     outputs = []
     for i, (result, (value, transposed)) in enumerate(zip(results, stored, strict=True)):
-        wanted_shape, dtype = out.get(i, (result.shape, result.default_type))
+        wanted_shape, dtype, indexing = out.get(i, (result.shape, result.default_type, ()))
         if wanted_shape != result.shape:
             raise Error(f"out= has shape {wanted_shape}, but the result has shape {result.shape}")
         own = axes[len(axes) - value.ndim :]
-        access = Access(f"out{i}", dtype, swap_last_two(own) if transposed else own)
+        access = Access(f"out{i}", dtype, swap_last_two(own) if transposed else own, indexing)
         outputs.append(Output(access, convert(space.element(value, axes), dtype)))
 
     sources = _sources([output.value for output in outputs])
     loads = tuple(source for source in sources if isinstance(source, Load))
     products = tuple(source for source in sources if isinstance(source, Product))
-    if len({product.a.value.dtype for product in products}) > 1:
+    maxima = tuple(source for source in sources if isinstance(source, BlockMax))
+    if len({product.common for product in products}) > 1:
         raise Error(f"the products of {name} have operands of different types; convert them to one with astype")
-    command = Command(name, axes, loads, products, tuple(outputs), _draws(sources))
+    command = Command(name, axes, loads, products, tuple(outputs), _draws(sources), maxima)
     return Trace(command, space.sizes, tuple(result.shape for result in results), isinstance(returned, tuple | list))
 
 
@@ -92,7 +94,7 @@ def _sources(values: list[Expr]) -> list[object]:
     found: list[object] = []
     for x in subexpressions(values):
         match x.value if x.op == "var" else None:
-            case Load(_, needed) | Draw(Seed(_, needed)):
+            case Load(_, needed) | Draw(Seed(_, needed)) | BlockMax(needed):
                 found += [*_sources([needed]), x.value]
             case Product():
                 found.append(x.value)

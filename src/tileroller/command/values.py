@@ -20,11 +20,11 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from tileroller.command.command import Load, Operand, Product
+from tileroller import command as _package
 from tileroller.command.tensor import swap_last_two
 from tileroller.errors import Error
 from tileroller.expr import Expr, apply, const, convert, select
-from tileroller.numerics.types import DType, as_dtype, bf16, boolean, f16, f32, f64, i32, i64, wider, working_type
+from tileroller.numerics.types import DType, as_dtype, bf16, boolean, f32, f64, i32, i64, wider, working_type
 
 Axes = tuple[str | None, ...]
 Shape = tuple[int, ...]
@@ -33,7 +33,6 @@ Method = Callable[["Value", object], "Value"]
 MAX_DEPTH = 64
 _EXPONENTS: dict[object, int] = {exponent: exponent for exponent in range(1, 17)}
 _uses: ContextVar[Counter[Hashable]] = ContextVar("uses")
-_MULTIPLIED = (f16, bf16, f32)
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -140,6 +139,7 @@ class Value:
     weak: bool = False
     depth: int = 0
     has_array: bool = False  # an array of no dimensions is weak too, as in PyTorch
+    is_quantized: bool = False  # its dtype is only that of its codes
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -151,6 +151,8 @@ class Value:
     @property
     def default_type(self) -> DType:
         """What it is stored as. Python's numbers have 64 bits only so that they can become any type."""
+        if self.is_quantized:
+            return f32
         return {f64: f32, i64: i32}.get(self.dtype, self.dtype) if self.weak and not self.has_array else self.dtype
 
     @property
@@ -170,10 +172,10 @@ class Value:
         return Value(self.shape, dtype, self.rule, depth=self.depth)
 
     def __matmul__(self, other: object) -> Value:
-        return product(self, as_value(other))
+        return _package.products.product(self, as_value(other))
 
     def __rmatmul__(self, other: object) -> Value:
-        return product(as_value(other), self)
+        return _package.products.product(as_value(other), self)
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -250,7 +252,14 @@ class Transposed(Value):
         def rule(space: Space, axes: Axes) -> Expr:
             return space.element(value, swap_last_two(axes))
 
-        return Transposed(swap_last_two(value.shape), value.dtype, rule, depth=value.depth, original=value)
+        return Transposed(
+            swap_last_two(value.shape),
+            value.dtype,
+            rule,
+            depth=value.depth,
+            is_quantized=value.is_quantized,
+            original=value,
+        )
 
 
 def scalar(value: Expr) -> Value:
@@ -293,7 +302,7 @@ def derived(dtype: DType, function: Callable[..., Expr], *operands: Value, weak:
 
 
 def common_type(*values: Value) -> DType:
-    typed = [value.dtype for value in values if not value.weak] or [value.dtype for value in values]
+    typed = [value.default_type for value in values if not value.weak] or [value.dtype for value in values]
     dtype = typed[0]
     for other in typed[1:]:
         dtype = wider(dtype, other)
@@ -316,37 +325,3 @@ def arithmetic(function: Callable[..., Expr], *operands: object, kind: Kind = "n
         return function(*(convert(element, working_type(dtype)) for element in elements))
 
     return derived(boolean if kind == "test" else dtype, in_working_type, *values, weak=weak)
-
-
-def product(a: Value, b: Value) -> Value:
-    """`a @ b`, with NumPy's rules for vectors and batches."""
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        refuse(f"cannot multiply shapes {a.shape} and {b.shape}: the first's columns must match the second's rows")
-    dtype, line = wider(a.dtype, b.dtype), user_line()
-    if dtype not in _MULTIPLIED:
-        refuse(
-            f"cannot multiply {a.dtype} by {b.dtype}; convert to one of {', '.join(map(str, _MULTIPLIED))} with astype"
-        )
-    batch, rows, columns = broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2:-1], b.shape[1:][-1:]
-
-    def operand(space: Space, value: Value, axes: Axes) -> Operand:
-        element = converted = convert(space.element(value, axes), dtype)
-        while element.op == "convert":
-            element = element.args[0]
-        if not isinstance(element.value, Load):
-            raise Error(f"an operand of @ must be an argument, with at most .T and astype{line}")
-        return Operand(element.value, converted)
-
-    def rule(space: Space, axes: Axes) -> Expr:
-        depth, outer = space.depth_axis(a.shape[-1]), axes[: len(batch)]
-        row, column = axes[len(batch)] if rows else None, axes[-1] if columns else None
-        if not {row, column} <= {"m", "n", None} or {"m", "n"} & set(outer):
-            raise Error(f"this product cannot be fused: only element-wise arithmetic can follow it{line}")
-        sides = [
-            operand(space, a, (*outer, row, depth)),
-            operand(space, b, (*outer, depth, column) if columns else (depth,)),
-        ]
-        first, second = reversed(sides) if row == "n" or column == "m" else sides
-        return Product(first, second, depth, working_type(dtype)).element
-
-    return Value(batch + rows + columns, dtype, rule, depth=1 + max(a.depth, b.depth))

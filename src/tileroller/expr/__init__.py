@@ -1,7 +1,7 @@
 """Immutable symbolic expressions, simplified as they are built."""
 
 from tileroller.expr import algebra, text
-from tileroller.expr.algebra import apply, bitcast, ceil_div, convert, equal, maximum, minimum, select
+from tileroller.expr.algebra import apply, apply_scale, bitcast, ceil_div, convert, equal, maximum, minimum, select
 from tileroller.expr.indices import assume, partition, terms, total
 from tileroller.expr.node import FALSE, ONE, TRUE, ZERO, Expr, Operand, Stage, as_expr, const, node, variable
 from tileroller.expr.traversal import evaluate, subexpressions, substitute
@@ -16,6 +16,7 @@ __all__ = [
     "Stage",
     "algebra",
     "apply",
+    "apply_scale",
     "as_expr",
     "assume",
     "bitcast",

@@ -5,7 +5,7 @@ import numpy as np
 from tileroller.expr import indices
 from tileroller.expr.node import FALSE, ONE, TRUE, Expr, Operand, Stage, as_expr, const, node
 from tileroller.expr.semantics import OPERATORS, compute, typed
-from tileroller.numerics.types import DType, boolean, index
+from tileroller.numerics.types import DType, boolean, f32, index
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 
@@ -99,13 +99,8 @@ def convert(x: Expr, dtype: DType) -> Expr:
     if dtype is index and x.op != "const":
         limits = np.iinfo(x.dtype.numpy)
         return node("convert", (x,), index, None, int(limits.min), int(limits.max))
-    if (
-        x.op == "convert"
-        and x.args[0].dtype is dtype
-        and x.dtype.is_float
-        and dtype.is_float
-        and x.dtype.bits > dtype.bits
-    ):
+    is_wider = x.dtype.bits > max(dtype.bits, 16) and x.dtype.is_float == dtype.is_float
+    if x.op == "convert" and x.args[0].dtype is dtype and is_wider:
         return x.args[0]
     return _folded("convert", (x,), dtype)
 
@@ -119,6 +114,11 @@ def bitcast(x: Expr, dtype: DType) -> Expr:
     folded = _folded("bitcast", (x,), dtype)
     # A constant cannot keep the payload of a NaN.
     return node("bitcast", (x,), dtype) if folded.op == "const" and folded.value != folded.value else folded
+
+
+def apply_scale(x: Expr, scale: Expr) -> Expr:
+    """A narrow float times its E8M0 scale, as an f32."""
+    return node("scaled", (x, scale), f32)
 
 
 def equal(a: Operand, b: Operand) -> Expr:
@@ -144,6 +144,8 @@ def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
             return indices.total(zip(args, old.value, strict=False), old.value[-1])
         case "assume":
             return indices.assume(args[0], old.lo, old.hi)
+        case "scaled":
+            return apply_scale(*args)
         case "select":
             return select(*args)
         case "convert":

@@ -18,7 +18,7 @@ def _convert(x: Any, dtype: DType) -> Any:
     if dtype.is_float and dtype.bits < 32:  # hardware rounds to these only from f32
         x = x.astype(np.float32)
     if dtype.is_float and dtype.bits <= 8:
-        x = np.clip(x, -dtype.largest, dtype.largest)
+        x = np.clip(x if dtype.nan_code else np.nan_to_num(x), -dtype.largest, dtype.largest)
     return x.astype(dtype.numpy)[()]
 
 
@@ -68,6 +68,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
     "exp2": np.exp2,
+    "scaled": lambda x, scale: x.astype(np.float32) * scale.astype(np.float32),
     "prng": lfsr_step,
     "magic": lambda divisor: _magic(int(divisor)),
     "ceil_log2": lambda x: (int(x) - 1).bit_length(),

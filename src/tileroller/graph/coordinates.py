@@ -1,6 +1,6 @@
 """The coordinate graph: dimensions, the storage that they index, and how they follow from each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import prod
@@ -16,7 +16,8 @@ from tileroller.numerics.types import DType
 
 class Kind(Enum):
     OFFSET = auto()  # into storage, in bits
-    SUBDIMENSION = auto()  # of a tensor. The only kind that may pass its size: accesses test for that
+    SUBDIMENSION = auto()  # of a tensor. It may pass its size, and accesses test for that
+    INDEX = auto()  # of a tensor that stores its elements at other indices
     TILE_NUMBER = auto()
     TILE_INDEX = auto()
     LINEAR = auto()  # any step in between
@@ -146,6 +147,12 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
             self.unlink(old)
             self.link(old.kind, tuple(twin if other == tag else other for other in old.inputs), old.outputs)
         return twin
+
+    def redirect(self, root: Tag, replacements: Mapping[Tag, Tag]) -> None:
+        """Make what `root` follows from depend on other dimensions in place of some."""
+        for edge in dict.fromkeys(map(self.definition, self.reachable([root]))):
+            if edge and isinstance(edge.kind, IndexEdge) and not replacements.keys().isdisjoint(edge.outputs):
+                self.define(edge.inputs, edge.kind, [replacements.get(tag, tag) for tag in edge.outputs])
 
     def reachable(self, roots: Iterable[Tag]) -> list[Tag]:
         """`roots` and all the dimensions that they follow from."""

@@ -28,7 +28,7 @@ class Indexer:
         sizes = ([self.resolve(c.size(other)) for other in side] for side in (edge.inputs, edge.outputs))
         indices = edges.reverse(edge.kind, [c.value(other) for other in edge.outputs], *sizes)
         for defined, index in zip(edge.inputs, map(self.resolve, indices), strict=True):
-            within = c.kind(defined) not in (Kind.OFFSET, Kind.SUBDIMENSION)
+            within = c.kind(defined) not in (Kind.OFFSET, Kind.SUBDIMENSION, Kind.INDEX)
             self._known[defined] = assume(index, 0, max(c.size(defined).hi - 1, 0)) if within else index
         return self._known[tag]
 

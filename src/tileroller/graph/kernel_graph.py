@@ -12,7 +12,7 @@ from tileroller.graph.control import ControlGraph, Link
 from tileroller.graph.coordinates import CoordinateGraph, Dimension, Kind, referenced
 from tileroller.graph.edges import DataFlow
 from tileroller.graph.hypergraph import Tag
-from tileroller.graph.operations import Kernel, Multiply, Operation
+from tileroller.graph.operations import Kernel, Operation
 
 Connection = Tag | Iterable[Tag]
 Constraint = Callable[["KernelGraph"], Iterator[str]]  # yields what is wrong
@@ -118,7 +118,8 @@ class KernelGraph:
     def reads(self, tag: Tag) -> tuple[Tag, ...]:
         roles, c = self.mapper.roles[tag], self.coordinates
         sources = [s for role in ("source", "lhs", "rhs") for s in roles.get(f"{role}_view", roles.get(role, ()))]
-        if isinstance(self.control[tag], Multiply):
+        sources += [*roles.get("lhs_scale", ()), *roles.get("rhs_scale", ())]
+        if getattr(self.control[tag], "accumulates", False):
             sources += roles.get("dest", ())
         for other in referenced(*expressions(self.control[tag])):
             if not isinstance(c[other], Dimension) or c.kind(other) is Kind.COUNTER:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tileroller.expr import ONE, TRUE, Expr
 
-Queue = Literal["multiply", "store"]
+Queue = Literal["multiply", "load", "store"]
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,21 @@ class Contract(Operation):
 class Multiply(Operation):
     """Adds `lhs` times `rhs` to `dest`. An operand that stays in LDS has a `lhs_view` or `rhs_view`.
 
+    Either is first multiplied by its `lhs_scale` or `rhs_scale`, if it has one, as in a Contract.
     An asynchronous one is a group in the multiply queue.
     """
 
     instruction: str | None = None
     asynchronous: bool = False
+    accumulates: bool = True  # or else it overwrites
+
+
+@dataclass(frozen=True)
+class BlockMax(Operation):
+    """Each element of `dest` is the largest of `source` in its aligned block of `length` along an axis."""
+
+    axis: str
+    length: int
 
 
 @dataclass(frozen=True)
@@ -155,7 +165,11 @@ class CopyTile(Operation):
     """The copy engine moves `tile` from view `source` to view `dest`, one box for each value of its steps.
 
     Into LDS it pays its bytes to `barrier`. Out of LDS it is a group in the store queue.
+    Or else the lanes move it `by_lanes`, as they would load it, and it is a group in the load queue.
     """
+
+    by_lanes: bool = False
+    guard: Expr = TRUE
 
 
 # Synchronisation

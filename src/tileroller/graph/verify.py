@@ -18,6 +18,7 @@ _ROLES: dict[type[ops.Operation], tuple[str, ...]] = {
     ops.Assign: ("dest",),
     ops.Contract: ("dest", "lhs", "rhs"),
     ops.Multiply: ("dest", "lhs", "rhs"),
+    ops.BlockMax: ("source", "dest"),
     ops.SeedGenerator: ("dest",),
     ops.Draw: ("source", "dest"),
     ops.Meet: ("source", "dest"),

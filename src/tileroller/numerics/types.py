@@ -65,6 +65,9 @@ e4m3 = DType("e4m3", 8, "float", np.dtype(ml_dtypes.float8_e4m3fn), 0x7F)
 e5m2 = DType("e5m2", 8, "float", np.dtype(ml_dtypes.float8_e5m2), 0x7F)
 e4m3fnuz = DType("e4m3fnuz", 8, "float", np.dtype(ml_dtypes.float8_e4m3fnuz), 0x80)
 e5m2fnuz = DType("e5m2fnuz", 8, "float", np.dtype(ml_dtypes.float8_e5m2fnuz), 0x80)
+e2m3 = DType("e2m3", 6, "float", np.dtype(ml_dtypes.float6_e2m3fn))
+e3m2 = DType("e3m2", 6, "float", np.dtype(ml_dtypes.float6_e3m2fn))
+e2m1 = DType("e2m1", 4, "float", np.dtype(ml_dtypes.float4_e2m1fn))
 e8m0 = DType("e8m0", 8, "float", np.dtype(ml_dtypes.float8_e8m0fnu), 0xFF)
 i8 = DType("i8", 8, "signed", np.dtype(np.int8))
 u8 = DType("u8", 8, "unsigned", np.dtype(np.uint8))
@@ -74,7 +77,26 @@ i64 = DType("i64", 64, "signed", np.dtype(np.int64))  # for seeds
 boolean = DType("bool", 8, "bool", np.dtype(np.bool_))
 index = DType("index", 64, "index", np.dtype(np.int64))  # never overflows: its range picks 32 or 64 bits
 
-ELEMENT_TYPES = (f64, f32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, e8m0, i8, u8, i32, u32, i64, boolean)
+ELEMENT_TYPES = (
+    f64,
+    f32,
+    f16,
+    bf16,
+    e4m3,
+    e5m2,
+    e4m3fnuz,
+    e5m2fnuz,
+    e2m3,
+    e3m2,
+    e2m1,
+    e8m0,
+    i8,
+    u8,
+    i32,
+    u32,
+    i64,
+    boolean,
+)
 _BY_NAME = {name: dtype for dtype in ELEMENT_TYPES for name in (dtype.name, dtype.numpy.name)}
 
 

@@ -15,7 +15,7 @@ MAX_BOX = 256
 
 
 def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
-    if plan.load != "tma":
+    if not plan.uses_engine:
         return
     for loop in product_loops(graph):
         for store in list(graph.control.descendants(loop, ops.StoreTile)):

@@ -5,9 +5,10 @@ tensor --View-> offset --Split-> subdimensions --PassThrough-> positions --Const
 
 from collections.abc import Mapping, Sequence
 
-from tileroller.command.command import Access, Draw, Load, Operand, extent, position
+from tileroller.command.command import Access, Draw, Load, Operand, Product, extent, position
+from tileroller.command.indexing import stored_indices, stored_shape
 from tileroller.command.problem import Problem
-from tileroller.expr import Expr, substitute
+from tileroller.expr import ZERO, Expr, apply_scale, convert, substitute
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind, MacroTile, Space, Tensor
 from tileroller.graph.edges import MakeOutput, PassThrough
@@ -30,15 +31,15 @@ class _Builder:
         c = self.graph.coordinates
         result = {axis: self.position(axis) for axis in command.axes}
 
-        operands: dict[tuple[Operand, str], Tag] = {}
+        operands: dict[tuple[Operand, str], list[Tag]] = {}
         for product in command.products:
             for operand, axis in ((product.a, "m"), (product.b, "n")):
                 if (operand, axis) not in operands:
-                    operands[operand, axis] = self.operand(operand, axis, product.depth)
-            lhs, rhs = operands[product.a, "m"], operands[product.b, "n"]
+                    operands[operand, axis] = self.operand(operand, axis, product)
+            (lhs, *lhs_scale), (rhs, *rhs_scale) = operands[product.a, "m"], operands[product.b, "n"]
             shape = [result[axis] for axis in command.axes if axis in c.along(lhs) | c.along(rhs)]
             accumulator = c.tile(MacroTile("product", product.accumulator, Space.ACCUMULATOR), shape)
-            self.append(ops.Contract(), dest=accumulator, lhs=lhs, rhs=rhs)
+            self.append(ops.Contract(), dest=accumulator, lhs=lhs, rhs=rhs, lhs_scale=lhs_scale, rhs_scale=rhs_scale)
             self.elements[product.element] = c.value(accumulator)
 
         # What is the same for a whole tile comes first, so that the rest can be done a block at a time.
@@ -54,6 +55,13 @@ class _Builder:
             if any(position(axis) in output.value.variables for output in command.outputs):
                 c.define(index := c.dimension(Kind.SUBDIMENSION, problem.size(axis), axis, axis), PassThrough(), own)
                 self.elements[position(axis)] = c.value(index)
+        for maximum in command.maxima:
+            values, largest = (
+                c.tile(MacroTile(name, maximum.value.dtype), result.values()) for name in ("in block", "largest")
+            )
+            self.append(ops.Assign(substitute(maximum.value, self.elements)), dest=values)
+            self.append(ops.BlockMax(maximum.axis, maximum.length), source=values, dest=largest)
+            self.elements[maximum.element] = c.value(largest)
         tiles = [c.tile(MacroTile(o.access.tensor, o.access.dtype), result.values()) for o in command.outputs]
         for output, tile in zip(command.outputs, tiles, strict=True):
             self.append(ops.Assign(substitute(output.value, self.elements)), dest=tile)
@@ -71,12 +79,24 @@ class _Builder:
             self.tensors[access.tensor] = c.add(
                 Tensor(access.tensor, access.dtype, self.problem.placement(access).address)
             )
-        subdimensions = [
-            c.dimension(Kind.SUBDIMENSION, self.problem.size(a), f"{access.tensor}.{a}", a) for a in strides
-        ]
-        for subdimension, axis in zip(subdimensions, strides, strict=True):
-            c.define(subdimension, edge, positions[axis])
-        return c.view(self.tensors[access.tensor], subdimensions, strides.values())
+        own = {}
+        for axis in filter(None, access.axes if access.indexing else strides):
+            own[axis] = c.dimension(Kind.SUBDIMENSION, self.problem.size(axis), f"{access.tensor}.{axis}", axis)
+            c.define(own[axis], edge, positions[axis])
+        if access.indexing:
+            self.store_elsewhere(access, own)
+        return c.view(self.tensors[access.tensor], [own[axis] for axis in strides], strides.values())
+
+    def store_elsewhere(self, access: Access, own: dict[str, Tag]) -> None:
+        """Put the stored dimensions, which alone are tested against their sizes, in place of the tensor's own."""
+        c = self.graph.coordinates
+        indices = stored_indices(access.indexing, [c.value(own[axis]) if axis else ZERO for axis in access.axes])
+        sizes = stored_shape(access.indexing, [self.problem.size(axis) if axis else ZERO for axis in access.axes])
+        for axis, index, size in zip(access.axes, indices, sizes, strict=True):
+            if axis and index is not c.value(own[axis]):
+                c.update(own[axis], kind=Kind.INDEX)
+                own[axis] = c.dimension(Kind.SUBDIMENSION, size, f"{access.tensor}.{axis} as stored", axis)
+                c.define_as(own[axis], index)
 
     def load(self, load: Load, positions: Mapping[str, Tag]) -> Tag:
         tile = self.graph.coordinates.tile(MacroTile(load.access.tensor, load.access.dtype), positions.values())
@@ -98,14 +118,16 @@ class _Builder:
             self.append(ops.Draw(), source=states[draw.generator], dest=tile)
             self.elements[draw.element] = c.value(tile)
 
-    def operand(self, operand: Operand, axis: str, depth: str) -> Tag:
-        """An operand has positions of its own, since other lanes will load it than hold the result."""
+    def operand(self, operand: Operand, axis: str, product: Product) -> list[Tag]:
+        """Its tile, and any scales along k. It has positions of its own, since other lanes will load it."""
         c = self.graph.coordinates
         batch = [other for other in self.problem.command.axes[:-2] if other in operand.load.access.axes]
-        positions = {other: self.position(other) for other in (*batch, axis, depth)}
-        tile = self.load(operand.load, positions)
-        if operand.value is operand.load.element:
-            return tile
-        converted = c.tile(MacroTile(operand.load.access.tensor, operand.value.dtype), positions.values())
-        self.append(ops.Assign(substitute(operand.value, {operand.load.element: c.value(tile)})), dest=converted)
-        return converted
+        positions = {other: self.position(other) for other in (*batch, axis, product.depth)}
+        tiles = [self.load(load, positions) for load in operand.loads]
+        if product.takes_as_stored(operand):
+            return tiles
+        elements = {load.element: c.value(tile) for load, tile in zip(operand.loads, tiles, strict=True)}
+        value = convert(apply_scale(*elements), product.common) if operand.conversion is None else operand.conversion
+        converted = c.tile(MacroTile(operand.load.access.tensor, value.dtype), positions.values())
+        self.append(ops.Assign(substitute(value, elements)), dest=converted)
+        return [converted]

@@ -13,9 +13,19 @@ from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.layout import Layout
+from tileroller.numerics.mx import BLOCK
+from tileroller.numerics.types import e8m0
 from tileroller.passes.layouts import VECTOR_BITS, blocked, operand_layout, over_waves, result_layout
 from tileroller.passes.plan import Plan
-from tileroller.passes.queries import contiguous_axis, origin, product_loops, result_tile, tensor_stores, widest_result
+from tileroller.passes.queries import (
+    contiguous_axis,
+    origin,
+    product_loops,
+    result_tile,
+    staging_stores,
+    tensor_stores,
+    widest_result,
+)
 
 
 def distribute(graph: KernelGraph, plan: Plan) -> None:
@@ -40,22 +50,28 @@ def distribute(graph: KernelGraph, plan: Plan) -> None:
         result_tile(graph), result_layout(plan, widest_result(graph)) if products else _elementwise_layout(graph, plan)
     )
     for loop in product_loops(graph):
-        for store in graph.control.descendants(loop, ops.StoreTile):
-            lay_out(graph.mapper.one(store, "source"), _staging_layout(graph, plan, store))
         multiplies = list(graph.control.descendants(loop, ops.Multiply))
-        operands = {graph.mapper.one(tag, role): role for tag in multiplies for role in ("lhs", "rhs")}
-        depth = str(c.axis(graph.mapper.one(loop, "counter")))
+        roles = ("lhs_scale", "rhs_scale", "lhs", "rhs")
+        operands = {tile: role for tag in multiplies for role in roles for tile in graph.mapper.all(tag, role)}
         for tile, role in operands.items():
-            lay_out(tile, operand_layout(plan, role, depth))
+            lay_out(tile, operand_layout(plan, role, str(c.axis(graph.mapper.one(loop, "counter")))))
         for tag in multiplies:
             graph.replace(tag, ops.Multiply(plan.matrix.name, asynchronous=plan.matrix.reads_lds))
         if plan.matrix.reads_lds:
             graph.control.insert_after(multiplies[-1], graph.add(ops.Wait("multiply")))
-        else:  # one read's worth of operands is in registers at a time
-            reads = [graph.writers(tile)[0] for tile in operands]
-            graph.control.wrap(
-                graph.add(ops.Unroll(), counter=c.registers(next(iter(operands)))[0]), *reads, *multiplies
-            )
+        if plan.matrix.lhs is not None:
+            _one_read_at_a_time(graph, loop, c.registers(next(iter(operands)))[0])
+    for store, path in staging_stores(graph, plan).items():
+        if path != "direct":
+            lay_out(graph.mapper.one(store, "source"), _staging_layout(graph, plan, store))
+
+
+def _one_read_at_a_time(graph: KernelGraph, loop: Tag, read: Tag) -> None:
+    """From the first read of LDS on."""
+    body = graph.body(loop)
+    loads = graph.control.descendants(loop, ops.LoadTile)
+    reads = [tag for tag in loads if graph.coordinates.is_lds(graph.mapper.one(tag, "source"))]
+    graph.control.wrap(graph.add(ops.Unroll(), counter=read), *body[body.index(reads[0]) :])
 
 
 def _store_once(graph: KernelGraph, tile: Tag, idle: list[Tag]) -> None:
@@ -66,13 +82,17 @@ def _store_once(graph: KernelGraph, tile: Tag, idle: list[Tag]) -> None:
                 graph.replace(tag, replace(store, guard=store.guard & equal(graph.coordinates.value(digit), 0)))
 
 
-def _runs(graph: KernelGraph, views: list[Tag]) -> dict[str, int]:
-    """The elements in a vector, along each axis that one of the views is contiguous in."""
+def _runs(graph: KernelGraph, views: list[Tag]) -> tuple[dict[str, int], dict[str, int]]:
+    """The elements in a vector, along each axis that one of the views is contiguous in; and the fewest that will do."""
+    c = graph.coordinates
     runs: dict[str, int] = {}
+    least: dict[str, int] = {}
     for view in views:
         if axis := contiguous_axis(graph, view):
-            runs[axis] = max(runs.get(axis, 1), VECTOR_BITS // graph.coordinates.memory(view).dtype.bits)
-    return runs
+            bits = c.memory(view).dtype.bits
+            runs[axis] = max(runs.get(axis, 1), BLOCK if bits < 8 else VECTOR_BITS // bits)
+            least |= {axis: BLOCK} if bits < 8 else {}
+    return runs, least
 
 
 def _elementwise_layout(graph: KernelGraph, plan: Plan) -> Layout:
@@ -84,7 +104,11 @@ def _elementwise_layout(graph: KernelGraph, plan: Plan) -> Layout:
     ]
     order = "nm" if contiguous_axis(graph, stores[0]) == "m" else "mn"
     extents = {axis: plan.extent(axis) // plan.waves_along(axis) for axis in order}
-    return over_waves(plan, blocked(extents, _runs(graph, stores + matrices), plan.lanes))
+    runs, least = _runs(graph, stores + matrices)
+    for tag in graph.control.find(ops.BlockMax):  # each block stays in one lane
+        maximum = graph.control.get(tag, ops.BlockMax)
+        runs[maximum.axis] = least[maximum.axis] = maximum.length
+    return over_waves(plan, blocked(extents, runs, least, plan.lanes))
 
 
 def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag) -> Layout:
@@ -92,5 +116,8 @@ def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag) -> Layout:
     c, tile = graph.coordinates, graph.mapper.one(store, "source")
     source = graph.mapper.one(origin(graph, tile), "source")
     order = sorted(c.along(tile), key=lambda axis: axis == contiguous_axis(graph, source))
-    runs = _runs(graph, [source, graph.mapper.one(store, "dest")])
-    return blocked({axis: plan.extent(axis) for axis in order}, runs, plan.wave_count * plan.lanes)
+    runs, least = _runs(graph, [source, graph.mapper.one(store, "dest")])
+    if c.get(tile, MacroTile).dtype is e8m0:  # a stored scale stands for a whole block
+        depth = list(c.along(tile))[1]
+        runs[depth], least[depth] = BLOCK * runs.get(depth, 1), BLOCK
+    return blocked({axis: plan.extent(axis) for axis in order}, runs, least, plan.wave_count * plan.lanes)

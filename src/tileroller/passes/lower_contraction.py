@@ -11,6 +11,8 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.plan import Plan
 from tileroller.passes.tile_outputs import cut
 
+_SWAPS = (("lhs", "rhs"), ("rhs", "lhs"))
+
 
 def lower_contraction(graph: KernelGraph, plan: Plan) -> None:
     c = graph.coordinates
@@ -26,7 +28,9 @@ def lower_contraction(graph: KernelGraph, plan: Plan) -> None:
         fills = [tag for tag in graph.body() if tag not in contractions and _writes_along(graph, tag, depth)]
         graph.control.append(loop, *fills, *contractions)
         for tag in contractions:
-            graph.replace(tag, ops.Multiply())
+            roles = graph.mapper.roles[tag]
+            swapped = {new + end: roles.get(old + end, ()) for old, new in _SWAPS for end in ("", "_scale")}
+            graph.replace(tag, ops.Multiply(), **(swapped if plan.swapped else {}))
             accumulator = graph.mapper.one(tag, "dest")
             zero = const(0, c.get(accumulator, MacroTile).dtype)
             graph.control.insert_before(loop, graph.add(ops.Assign(zero), dest=accumulator))

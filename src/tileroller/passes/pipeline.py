@@ -8,23 +8,28 @@ from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.rewrite import apply_pass
 from tileroller.graph.verify import verify
+from tileroller.passes.add_direct_loads import add_direct_loads
 from tileroller.passes.add_generators import add_generators
 from tileroller.passes.add_lds import add_lds
 from tileroller.passes.add_tensor_copies import add_tensor_copies
 from tileroller.passes.allocate_lds import allocate_lds
 from tileroller.passes.build import build
 from tileroller.passes.connect_workgroups import connect_workgroups
+from tileroller.passes.decode_operands import decode_fragments, decode_operands
 from tileroller.passes.distribute import distribute
 from tileroller.passes.loop_over_tiles import loop_over_tiles
 from tileroller.passes.lower_contraction import lower_contraction
 from tileroller.passes.order_epilogue import order_epilogue
+from tileroller.passes.pad_fp6 import pad_fp6
 from tileroller.passes.plan import Plan
 from tileroller.passes.prefetch import prefetch
+from tileroller.passes.promote_sums import promote_sums
 from tileroller.passes.prune import prune
 from tileroller.passes.remap_output_tiles import remap_output_tiles
 from tileroller.passes.specialise_waves import specialise_waves
 from tileroller.passes.stage_stores import stage_stores
 from tileroller.passes.stream_k import stream_k
+from tileroller.passes.sum_over_waves import sum_over_waves
 from tileroller.passes.swizzle_lds import swizzle_lds
 from tileroller.passes.tile_outputs import tile_outputs
 from tileroller.passes.unroll_epilogue import unroll_epilogue
@@ -39,12 +44,18 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     loop_over_tiles,
     connect_workgroups,
     # Where the data lives
+    decode_operands,
     add_lds,
+    decode_fragments,
     swizzle_lds,
+    pad_fp6,
     add_tensor_copies,
     distribute,
+    add_direct_loads,
     # What overlaps with what
     stream_k,
+    sum_over_waves,
+    promote_sums,
     prefetch,
     specialise_waves,
     unroll_epilogue,

@@ -1,7 +1,7 @@
 """A schedule with every choice made, in the form that passes read."""
 
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, prod
 
 from tileroller.numerics.types import DType
 from tileroller.targets import MatrixInstruction, Target
@@ -15,11 +15,13 @@ class Plan:
 
     target: Target
     tile: tuple[int, ...]
-    waves: tuple[int, int]
+    waves: tuple[int, ...]
     instruction: MatrixInstruction | None = None
     swapped: bool = False  # the instruction's rows run along n
     stages: int = 1
-    load: str = "registers"
+    loads: tuple[str, str] = ("registers", "registers")  # along m and along n
+    scales: str | None = None  # how they reach the lanes, if the multiplies get any
+    promotes: bool = False
     store: str = "registers"
     grouped_axis: str | None = None
     chiplets: int = 1
@@ -40,7 +42,22 @@ class Plan:
     @property
     def wave_count(self) -> int:
         """Those that compute."""
-        return self.waves[0] * self.waves[1]
+        return prod(self.waves)
+
+    @property
+    def has_scales(self) -> bool:
+        return self.scales is not None
+
+    @property
+    def uses_engine(self) -> bool:
+        return "tma" in self.loads
+
+    def reads_transposed(self, bits: int) -> bool:
+        """Whether an operand can lie in LDS with k as its outer dimension."""
+        if self.matrix.reads_lds:
+            return bits == 16
+        run = 0 if self.matrix.lhs is None else self.matrix.lhs.per_thread
+        return any(not e.is_store and e.bits == bits and 2 ** len(e.run) <= run for e in self.target.exchanges)
 
     @property
     def axes(self) -> dict[str, str]:
@@ -52,7 +69,7 @@ class Plan:
         return self.tile[_position(axis)]
 
     def waves_along(self, axis: str) -> int:
-        return self.waves[_position(axis)]
+        return (*self.waves, 1)[_position(axis)]
 
     def instruction_extent(self, axis: str) -> int:
         rows, cols, depth = self.matrix.shape

@@ -1,16 +1,17 @@
-"""Pipeline each K loop that fills LDS through registers: the next tile is fetched while this one is multiplied.
+"""Pipeline each K loop in which the waves fetch their own operands: later tiles arrive while this one is multiplied.
 
     for k: { load k; store; multiply }     becomes     load the last tile
                                                        for k: { store; Barrier; load k, unless the last; multiply }
 
-Only the last tile can overhang K. Taking it first leaves no test of K in the loop.
+Only the last tile can overhang K. Taking it first leaves no test of K in the loop. Loads straight into LDS run as
+many turns ahead as there are spare stages.
 """
 
 from dataclasses import replace
 
-from tileroller.expr import ceil_div
+from tileroller.expr import TRUE, Expr, ceil_div
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind, Space
+from tileroller.graph.coordinates import Kind, MacroTile, Space
 from tileroller.graph.edges import Flatten
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
@@ -20,37 +21,83 @@ from tileroller.passes.rings import make_ring
 
 
 def prefetch(graph: KernelGraph, plan: Plan) -> None:
-    if plan.load != "registers":
-        return
-    c, control = graph.coordinates, graph.control
     for loop in product_loops(graph):
-        bounds, counter = control.get(loop, ops.ForLoop), graph.mapper.one(loop, "counter")
-        stores = list(control.descendants(loop, ops.StoreTile))
+        c, control = graph.coordinates, graph.control
         loads = [
             tag for tag in control.descendants(loop, ops.LoadTile) if not c.is_lds(graph.mapper.one(tag, "source"))
         ]
-
-        first_loads = [graph.clone(tag) for tag in loads]
-        control.insert_before(loop, graph.add(ops.SetCoordinate((bounds.stop - 1,)), *first_loads, bound=counter))
-        for first, tag in zip(first_loads, loads, strict=True):
-            load = control.get(tag, ops.LoadTile)
-            graph.replace(first, replace(load, guard=load.guard & (bounds.start < bounds.stop)))
-            guard = load.guard & (c.value(counter) + 1 < bounds.stop)
-            graph.replace(tag, replace(load, guard=guard), inside=_along(graph, tag, c.axis(counter)))
-            c.update(graph.mapper.one(tag, "dest"), space=Space.CARRIED)
-
-        control.insert_after(stores[-1], graph.add(ops.Barrier(publish=plan.matrix.reads_lds)), *loads)
-        if plan.stages == 1:  # with more, the one barrier of the turn between keeps writers off the readers
-            control.insert_before(graph.body(loop)[0], graph.add(ops.Barrier()))
-        control.insert_after(loop, graph.add(ops.Barrier()))
-
-        lap = c.dimension(Kind.LINEAR, ceil_div(c.size(counter), plan.stages), "lap")
-        stage = c.dimension(Kind.LINEAR, plan.stages, "stage")
-        c.define((lap, stage), Flatten(), counter)
-        for store in stores:
-            make_ring(c, graph.writes(store)[0], stage)
+        handovers = [handover for tag in loads if (handover := _carry(graph, loop, tag)) is not None]
+        if plan.uses_engine:
+            _one_ahead(graph, loop, loads, handovers)
+        else:
+            _rotate(graph, plan, loop, loads, handovers)
 
 
-def _along(graph: KernelGraph, load: Tag, axis: str | None) -> list[Tag]:
-    c = graph.coordinates
-    return [tag for tag in c.strides(graph.mapper.one(load, "source")) if c.axis(tag) == axis]
+def _carry(graph: KernelGraph, loop: Tag, load: Tag) -> Tag | None:
+    """Keep a load's tile from turn to turn. If the multiplies use it, they get a copy, which this returns."""
+    c, tile = graph.coordinates, graph.mapper.one(load, "dest")
+    if all(graph.control.ancestors(tag)[0] == loop for tag in graph.readers(tile)):
+        c.update(tile, space=Space.CARRIED)
+        return None
+    carried = c.tile(replace(c.get(tile, MacroTile), space=Space.CARRIED), c.shape(tile))
+    c.set_registers(carried, c.registers(tile))
+    graph.connect(load, dest=carried)
+    return graph.add(ops.Assign(c.value(carried)), dest=tile)
+
+
+def _at(graph: KernelGraph, operations: list[Tag], guard: Expr, values: dict[Tag, Expr]) -> Tag:
+    """Moves the operations into a SetCoordinate. The guard is read inside it."""
+    for tag in operations:
+        operation = graph.control[tag]
+        assert isinstance(operation, ops.LoadTile | ops.CopyTile)
+        graph.replace(tag, replace(operation, guard=operation.guard & guard))
+    return graph.add(ops.SetCoordinate(tuple(values.values())), *operations, bound=values)
+
+
+def _one_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag], handovers: list[Tag]) -> None:
+    """Beside the copy engine, which takes the tiles in order. The tensors' bounds stop the last load."""
+    if not loads:
+        return
+    counter, start = graph.mapper.one(loop, "counter"), graph.control.get(loop, ops.ForLoop).start
+    graph.control.insert_before(loop, _at(graph, list(map(graph.clone, loads)), TRUE, {counter: start}))
+    following = _at(graph, loads, TRUE, {counter: graph.coordinates.value(counter) + 1})
+    graph.control.insert_before(graph.body(loop)[0], *handovers, following)
+
+
+def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, loads: list[Tag], handovers: list[Tag]) -> None:
+    c, control, stages = graph.coordinates, graph.control, plan.stages
+    bounds, counter = control.get(loop, ops.ForLoop), graph.mapper.one(loop, "counter")
+    stores, copies = (list(control.descendants(loop, kind)) for kind in (ops.StoreTile, ops.CopyTile))
+    for wait in [tag for tag in graph.body(loop) if control[tag] == ops.Wait("load")]:
+        graph.remove(wait)
+    k, filled = c.value(counter), c.dimension(Kind.TILE_NUMBER, stages, "stage to fill")
+    lap, stage = (
+        c.dimension(Kind.LINEAR, ceil_div(c.size(counter), stages), "lap"),
+        c.dimension(Kind.LINEAR, stages, "stage"),
+    )
+    c.define((lap, stage), Flatten(), counter)
+    for tag in stores + copies:
+        make_ring(c, graph.writes(tag)[0], stage, {graph.mapper.one(tag, "dest"): filled} if tag in copies else {})
+
+    def fetch(operations: list[Tag], turn: Expr) -> Tag:
+        """For a turn after the first."""
+        return _at(graph, operations, k + 1 < bounds.stop, {counter: turn - 1, filled: turn % stages})
+
+    first = {counter: bounds.stop - 1, filled: bounds.start % stages}
+    control.insert_before(loop, _at(graph, list(map(graph.clone, copies + loads)), bounds.start < bounds.stop, first))
+    for tag in loads + copies:
+        graph.connect(
+            tag, inside=[d for d in c.strides(graph.mapper.one(tag, "source")) if c.axis(d) == c.axis(counter)]
+        )
+    for turn in range(1, stages - 1) if copies else ():
+        control.insert_before(loop, fetch(list(map(graph.clone, copies)), bounds.start + turn))
+
+    barrier = graph.add(ops.Barrier(publish=plan.matrix.reads_lds))
+    control.insert_after([tag for tag in graph.body(loop) if tag in stores + copies][-1], barrier)
+    control.insert_after(barrier, *handovers, fetch(loads, k + 1), fetch(copies, k + stages - 1))
+    if stages == 1:  # with more, the one barrier of the turn between keeps writers off the readers
+        control.insert_before(graph.body(loop)[0], graph.add(ops.Barrier()))
+    control.insert_after(loop, graph.add(ops.Barrier()))
+    if copies:
+        control.insert_before(barrier, graph.add(ops.Wait("load", (stages - 2) * len(copies))))
+        control.insert_after(loop, graph.add(ops.Wait("load")))

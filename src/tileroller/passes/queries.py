@@ -4,13 +4,25 @@ from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Tensor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.numerics.types import DType
+from tileroller.numerics.types import DType, e8m0
+from tileroller.passes.plan import Plan
 
 
 def product_loops(graph: KernelGraph) -> list[Tag]:
     """The innermost loop around each multiply."""
     loops = (graph.control.enclosing(tag, ops.ForLoop) for tag in graph.control.descendants(graph.kernel, ops.Multiply))
     return [loop for loop in dict.fromkeys(loops) if loop is not None]
+
+
+def staging_stores(graph: KernelGraph, plan: Plan) -> dict[Tag, str]:
+    """The stores of operands and scales to LDS, each with the path that the plan has for it."""
+    c, paths = graph.coordinates, {}
+    for loop in product_loops(graph):
+        for store in graph.control.descendants(loop, ops.StoreTile):
+            tile = graph.mapper.one(store, "source")
+            is_scale = c.get(tile, MacroTile).dtype is e8m0
+            paths[store] = "registers" if is_scale else plan.loads["n" in c.along(tile)]
+    return paths
 
 
 def tensor_stores(graph: KernelGraph) -> list[Tag]:
@@ -40,4 +52,7 @@ def contiguous_axis(graph: KernelGraph, view: Tag) -> str | None:
 def origin(graph: KernelGraph, tile: Tag) -> Tag:
     """The load that an operand tile comes from, through any conversion."""
     writer = graph.writers(tile)[0]
-    return origin(graph, graph.reads(writer)[0]) if isinstance(graph.control[writer], ops.Assign) else writer
+    if not isinstance(graph.control[writer], ops.Assign):
+        return writer
+    sources = sorted(graph.reads(writer), key=lambda source: graph.coordinates.get(source, MacroTile).dtype is e8m0)
+    return origin(graph, sources[0])

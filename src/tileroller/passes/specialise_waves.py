@@ -38,7 +38,7 @@ class _Ring:
 
 
 def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
-    if plan.load != "tma":
+    if not plan.uses_engine:
         return
     control, loops = graph.control, product_loops(graph)
     rings = [_add_ring(graph, plan, loop) for loop in loops]
@@ -67,7 +67,7 @@ def consumer_registers(plan: Plan) -> int | None:
     """What each consumer lane has after the producer has given up its own, if they need that."""
     target, waves = plan.target, plan.wave_count + 1
     even_share = target.unit_registers // (waves * plan.lanes) // 8 * 8
-    accumulators = plan.extent("m") * plan.extent("n") // (plan.wave_count * plan.lanes)
+    accumulators = plan.extent("m") * plan.extent("n") * plan.waves_along("k") // (plan.wave_count * plan.lanes)
     if not target.has(Capability.REGISTER_TRADING) or even_share >= target.lane_registers or accumulators < 64:
         return None
     return (even_share * waves - PRODUCER_REGISTERS) // plan.wave_count // 8 * 8
@@ -133,7 +133,9 @@ def _consume(graph: KernelGraph, plan: Plan, loop: Tag, ring: _Ring) -> None:
     def release(stage: Tag) -> Tag:
         return graph.add(ops.Arrive(every=plan.target.wave_size), barrier=_barrier(graph, ring.empty, stage))
 
-    if plan.stages < 3:  # a multiply in flight holds on to a stage, and none can be spared
+    # A multiply in flight holds on to a stage, and to any registers that it reads or that must be read next.
+    halves = [graph.mapper.one(tag, "counter") for tag in control.descendants(loop, ops.Unroll)]
+    if plan.stages < 3 or plan.promotes or (plan.matrix.decodes_late and c.count(halves) < 2):
         control.append(loop, release(ring.stage))
         return
     bounds, counter = control.get(loop, ops.ForLoop), c.value(graph.mapper.one(loop, "counter"))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tileroller.expr import const
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer, Kind, MacroTile
-from tileroller.graph.edges import Flatten, IndexEdge, Tile
+from tileroller.graph.edges import Flatten, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.add_tensor_copies import cut_into_boxes
@@ -68,15 +68,7 @@ def _staging(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict
         c.define((block, written[axis]), Flatten(), position)
         moved = c.add(c[position])
         c.define(moved, Tile(), (block, read[axis]))
-        for tag in c.reachable([view]):
-            edge = c.definition(tag)
-            if (
-                edge
-                and position in edge.outputs
-                and tag not in (block, written[axis])
-                and isinstance(edge.kind, IndexEdge)
-            ):
-                c.define(edge.inputs, edge.kind, [moved if other == position else other for other in edge.outputs])
+        c.redirect(view, {position: moved})
 
     outer, inner = sorted(extents, key=lambda axis: axis == contiguous_axis(graph, view))
     buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, extents["m"] * extents["n"] * node.dtype.bits // 8))

@@ -15,6 +15,7 @@ from tileroller.graph.coordinates import Buffer, CoordinateGraph, Kind
 from tileroller.graph.edges import Flatten, Split, Xor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.types import e8m0
 from tileroller.passes.plan import PANEL_BYTES, Plan
 
 CHUNK_BITS = 128
@@ -23,7 +24,7 @@ CHUNK_BITS = 128
 def swizzle_lds(graph: KernelGraph, plan: Plan) -> None:
     c = graph.coordinates
     for buffer in c.find(Buffer):
-        for view in c.views(buffer):
+        for view in c.views(buffer) if c.get(buffer, Buffer).dtype is not e8m0 else ():  # scales are too few to matter
             row, column = c.strides(view)
             axis, width = str(c.axis(column)), c.count([column])
             if plan.matrix.reads_lds and axis in ("m", "n"):  # each instruction must start at a panel's edge
@@ -32,13 +33,13 @@ def swizzle_lds(graph: KernelGraph, plan: Plan) -> None:
 
 
 def panel_width(columns: int, bits: int) -> int:
-    return gcd(columns, 8 * PANEL_BYTES // bits)
+    return gcd(columns, 8 * PANEL_BYTES // (8 if bits == 6 else bits))
 
 
 def swizzle(c: CoordinateGraph, view: Tag, row: Tag, column: Tag, width: int, bank_row_bytes: int) -> None:
     """Define `view` as (row, column) in panels of `width` elements."""
     bits, rows = c.memory(view).dtype.bits, c.count([row])
-    run = min(CHUNK_BITS // bits, width)
+    run = width if bits == 6 else min(CHUNK_BITS // bits, width)  # 6-bit elements straddle chunks, and stay in order
     panel, chunk, element = (
         c.dimension(Kind.LINEAR, size, name, c.axis(column))
         for size, name in ((c.count([column]) // width, "panel"), (width // run, "chunk"), (run, "in chunk"))
@@ -46,7 +47,7 @@ def swizzle(c: CoordinateGraph, view: Tag, row: Tag, column: Tag, width: int, ba
     c.define((panel, chunk, element), Flatten(), column)
     stored_row, stored_chunk = c.add(c[row]), c.add(c[chunk])
     c.update(stored_row, kind=Kind.LINEAR)
-    c.define((stored_row, stored_chunk), Xor(8 * bank_row_bytes // (width * bits), width // run), (row, chunk))
+    c.define((stored_row, stored_chunk), Xor(max(8 * bank_row_bytes // (width * bits), 1), width // run), (row, chunk))
     strides = (rows * width * bits, width * bits, run * bits, bits)
     c.define(view, Split(tuple(map(const, strides))), (panel, stored_row, stored_chunk, element))
     c.update(c.storage(view), alignment=8 * PANEL_BYTES)

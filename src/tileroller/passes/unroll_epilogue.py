@@ -12,7 +12,7 @@ from tileroller.graph.coordinates import Kind, MacroTile, Space
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.plan import Plan
-from tileroller.passes.queries import result_tile
+from tileroller.passes.queries import product_loops, result_tile
 
 
 def unroll_epilogue(graph: KernelGraph, plan: Plan) -> None:
@@ -21,6 +21,7 @@ def unroll_epilogue(graph: KernelGraph, plan: Plan) -> None:
     if c.count(blocks) == 1:
         return
     positions = set(c.shape(result_tile(graph)))
+    in_loops = {tag for loop in product_loops(graph) for tag in control.descendants(loop)}
 
     def is_elementwise(tag: Tag) -> bool:
         """On the result's tiles. Not what is the same for a whole tile, nor the clearing of an accumulator."""
@@ -28,7 +29,7 @@ def unroll_epilogue(graph: KernelGraph, plan: Plan) -> None:
         shape = {position for tile in tiles for position in c.shape(tile)}
         clears = not graph.reads(tag) and any(c.get(tile, MacroTile).space is Space.ACCUMULATOR for tile in tiles)
         moves = isinstance(control[tag], ops.Assign | ops.LoadTile | ops.StoreTile | ops.Draw)
-        return moves and not clears and bool(shape) and shape <= positions
+        return moves and not clears and bool(shape) and shape <= positions and tag not in in_loops
 
     parents = dict.fromkeys(
         control.ancestors(tag)[0] for tag in control.descendants(graph.kernel) if is_elementwise(tag)

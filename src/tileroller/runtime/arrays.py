@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tileroller.command.indexing import Indexing, stored_shape
 from tileroller.command.tensor import Strided, Tensor
+from tileroller.numerics.types import DType
 from tileroller.runtime import emulated
 from tileroller.runtime.device import Device
 
@@ -15,6 +17,39 @@ class ArrayKind(NamedTuple):
     glance: Callable[[Any], tuple[Hashable, int]]  # quickly: all that picks a kernel and its sizes, and the address
     describe: Callable[[Any], Strided]
     device: Callable[[Any], Device | None]
+
+
+class Stored(NamedTuple):
+    """An array of bytes that holds a tensor of another type and shape, packed along its last dimension."""
+
+    array: Any
+    dtype: DType
+    shape: tuple[int, ...]
+    indexing: Indexing
+
+
+class Composite:
+    """An argument that is made of codes and, if there is a second part, their scales."""
+
+    parts: tuple[Stored, ...]
+    is_transposed: bool
+
+
+def _inner(stored: Stored) -> ArrayKind:
+    kind = array_kind(type(stored.array))  # type: ignore[arg-type]
+    assert kind is not None
+    return kind
+
+
+def _glance_at_stored(stored: Stored) -> tuple[Hashable, int]:
+    key, address = _inner(stored).glance(stored.array)
+    return (key, *stored[1:]), address
+
+
+def _describe_stored(stored: Stored) -> Strided:
+    plain = _inner(stored).describe(stored.array)
+    strides = (*plain.strides[:-1], stored.dtype.bits) if stored.dtype.bits < 8 else plain.strides
+    return Strided(stored_shape(stored.indexing, stored.shape), stored.dtype, strides, plain.address, stored.indexing)
 
 
 def _glance_at_numpy(array: Any) -> tuple[Hashable, int]:
@@ -26,6 +61,8 @@ def _glance_at_numpy(array: Any) -> tuple[Hashable, int]:
 def array_kind(cls: type) -> ArrayKind | None:
     if issubclass(cls, np.ndarray):
         return ArrayKind(_glance_at_numpy, emulated.describe, lambda array: emulated.Emulator())
+    if cls is Stored:
+        return ArrayKind(_glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))
     if cls is Tensor:
         return ArrayKind(lambda tensor: (tensor, 0), Tensor.strided, lambda tensor: None)
     if any((base.__module__, base.__name__) == ("torch", "Tensor") for base in cls.__mro__):

@@ -142,7 +142,7 @@ class CudaLaunch:
 
 def _encode(tensor: TensorMap, fixed: LaunchValues) -> Any:
     kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
-    width = tensor.box[0] * tensor.element_bytes
+    width = tensor.swizzle
     kind = "FLOAT64" if tensor.element_bytes == 8 else f"UINT{8 * tensor.element_bytes}"
     return checked(
         driver.cuTensorMapEncodeTiled(

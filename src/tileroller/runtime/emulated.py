@@ -25,7 +25,7 @@ _program = lru_cache(maxsize=32)(Program)
 def describe(array: NDArray[Any]) -> Strided:
     if not array.dtype.isnative:
         raise Error(f"an array of {array.dtype} is in the other byte order; convert it with astype")
-    return Strided(array.shape, as_dtype(array.dtype), array.strides, array.ctypes.data)
+    return Strided(array.shape, as_dtype(array.dtype), tuple(8 * stride for stride in array.strides), array.ctypes.data)
 
 
 def spanned_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -72,7 +72,9 @@ class Emulator:
         def launch(changing: LaunchValues, arrays: Sequence[Any]) -> Statistics:
             memory = Memory()
             for number, (name, array) in enumerate(zip(tensors, arrays, strict=True)):
-                memory.map(spanned_bytes(array), writable=number >= len(arrays) - written, name=name)
+                memory.map(
+                    spanned_bytes(getattr(array, "array", array)), writable=number >= len(arrays) - written, name=name
+                )
             scratch = {}
             for name, size, is_kept in block.scratch:
                 scratch[name] = memory.map(np.full(size, 0 if is_kept else 0xFF, np.uint8), writable=True, name=name)

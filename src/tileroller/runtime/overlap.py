@@ -22,7 +22,7 @@ class OverlapCheck:
         results = [output.access.tensor for output in command.outputs]
         for name in results:
             if _overlaps_itself(tensors[name]):
-                raise Error(f"out= overlaps itself, with strides of {tensors[name].strides} bytes; pass a plain array")
+                raise Error(f"out= overlaps itself, with strides of {tensors[name].strides} bits; pass a plain array")
         used = dict.fromkeys(access.tensor for access in command.accesses)
         self._pairs = [(a, *tensors[a].extent(), b, *tensors[b].extent()) for a in results for b in used if a != b]
 
@@ -47,7 +47,7 @@ class OverlapCheck:
 
 
 def _overlaps_itself(tensor: Strided) -> bool:
-    reach = tensor.dtype.bits // 8
+    reach = tensor.dtype.bits
     for stride, size in sorted((abs(s), n) for s, n in zip(tensor.strides, tensor.shape, strict=True) if n > 1):
         if stride < reach:
             return 0 not in tensor.shape
@@ -59,7 +59,10 @@ def _may_overlap(a: Strided, b: Strided) -> bool:
     """Views of one buffer may interleave without touching. NumPy can tell from addresses alone."""
 
     def stand_in(tensor: Strided) -> NDArray[Any]:
-        layout = {"shape": tensor.shape, "strides": tensor.strides, "typestr": f"|V{tensor.dtype.bits // 8}"}
+        shape, strides = list(tensor.shape), [stride // 8 for stride in tensor.strides]
+        if tensor.strides[-1:] == (tensor.dtype.bits,) and tensor.dtype.bits < 8:  # packed: take the row's bytes
+            shape[-1], strides[-1] = shape[-1] * tensor.dtype.bits // 8, 1
+        layout = {"shape": tuple(shape), "strides": tuple(strides), "typestr": f"|V{tensor.dtype.numpy.itemsize}"}
         return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (tensor.address, True)}))
 
     return bool(np.may_share_memory(stand_in(a), stand_in(b), max_work=_EFFORT))  # type: ignore[arg-type]

@@ -24,7 +24,7 @@ def glance(tensor: Any) -> tuple[Hashable, int]:
 
 
 def describe(tensor: Any) -> Strided:
-    size = tensor.element_size()
+    size = 8 * tensor.element_size()
     return Strided(
         tuple(tensor.shape), as_dtype(tensor.dtype), tuple(s * size for s in tensor.stride()), tensor.data_ptr()
     )
@@ -74,6 +74,8 @@ class Gpu:
             )
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+        if not hasattr(torch, dtype.numpy.name):
+            raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
         return partial(
             torch.empty, shape, dtype=getattr(torch, dtype.numpy.name), device=torch.device("cuda", self.ordinal)
         )

@@ -1,19 +1,41 @@
 """NVIDIA's GPUs."""
 
 from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import DType, bf16, e4m3, e5m2, f16, f32
+from tileroller.numerics.types import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32
 from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target, fused_multiply_add
 
 
-def _wgmma(width: int, dtype: DType) -> MatrixInstruction:
-    """Four warps take 16 rows each. A lane holds two rows of every eight columns, two columns wide."""
-    result = Layout(
-        (Digit("row", 4, 16), Digit("row", 8), Digit("col", 4, 2)),
-        (Digit("col", width // 8, 8), Digit("row", 2, 8), Digit("col", 2)),
-    )
-    name = f"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{dtype}.{dtype}"
-    return MatrixInstruction(name, (64, width, 16), dtype, f32, None, None, result)
+def _result(warps: int, width: int) -> Layout:
+    """Each warp takes 16 rows. A lane holds two rows of every eight columns, two columns wide."""
+    lanes = Digit("row", warps, 16), Digit("row", 8), Digit("col", 4, 2)
+    return Layout(lanes, (Digit("col", width // 8, 8), Digit("row", 2, 8), Digit("col", 2)))
 
+
+def _wgmma(width: int, lhs: DType, rhs: DType, *, from_registers: bool = False) -> MatrixInstruction:
+    depth, types = 256 // lhs.bits, "s32.s8.s8" if lhs is i8 else f"f32.{lhs}.{rhs}"
+    return MatrixInstruction(
+        f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{types}{' from registers' * from_registers}",
+        (64, width, depth),
+        (lhs, rhs),
+        i32 if lhs is i8 else f32,
+        _result(4, depth).renamed({"row": "row", "col": "k"}) if from_registers else None,
+        None,
+        _result(4, width),
+        sums_narrowly=lhs.bits == 8 and lhs.is_float,
+    )
+
+
+_WIDTHS = range(256, 0, -8)
+_F64_MMA = MatrixInstruction(
+    "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64",
+    (16, 8, 8),
+    (f64, f64),
+    f64,
+    # The manual has k = lane % 4 + 4·i. Any order will do that both sides share, and this one loads as vectors.
+    Layout((Digit("row", 8), Digit("k", 4, 2)), (Digit("k", 2), Digit("row", 2, 8))),
+    Layout((Digit("col", 8), Digit("k", 4, 2)), (Digit("k", 2),)),
+    _result(1, 8),
+)
 
 SM_90A = Target(
     name="sm_90a",
@@ -25,11 +47,20 @@ SM_90A = Target(
     lane_registers=255,
     unit_registers=64 * 1024,
     instructions=(
-        *(_wgmma(width, dtype) for dtype in (f16, bf16) for width in range(256, 0, -8)),
+        *(_wgmma(width, t, t, from_registers=r) for t in (f16, bf16) for r in (False, True) for width in _WIDTHS),
+        *(_wgmma(width, lhs, rhs) for lhs in (e4m3, e5m2) for rhs in (e4m3, e5m2) for width in _WIDTHS),
+        *(_wgmma(width, i8, i8) for width in _WIDTHS if width <= 32 or width % 16 == 0),
+        _F64_MMA,
         fused_multiply_add(f32, 32),
     ),
     capabilities=frozenset(
-        {Capability.TENSOR_COPY, Capability.REGISTER_TRADING, Capability.SATURATION, Capability.NAN_EXTREMES}
+        {
+            Capability.TENSOR_COPY,
+            Capability.REGISTER_TRADING,
+            Capability.SATURATION,
+            Capability.PACKED_BF16,
+            Capability.NAN_EXTREMES,
+        }
     ),
     exchanges=(
         Exchange("stmatrix.sync.aligned.m8n8.x4", True, 16, ("r0", "l0", "l1"), ("l2", "l3", "l4", "r1", "r2")),

@@ -13,6 +13,8 @@ class Capability(Enum):
     TENSOR_COPY = auto()  # an engine copies boxes between tensors and LDS, and reports to barriers in LDS
     REGISTER_TRADING = auto()  # a wave can hand registers to others
     PRNG = auto()  # one instruction steps the stateful generator
+    STOCHASTIC_FP8 = auto()  # a conversion that adds random bits
+    PACKED_BF16 = auto()  # arithmetic on two bf16 in a word
     SATURATION = auto()  # conversions to fp8 clamp
     NAN_EXTREMES = auto()  # the minimum and maximum of f32 pass NaN on
     ACCUMULATOR_FILE = auto()  # accumulators have 256 registers of their own
@@ -24,12 +26,15 @@ class MatrixInstruction:
 
     name: str
     shape: tuple[int, int, int]
-    input: DType
+    inputs: tuple[DType, DType]
     accumulator: DType
     lhs: Layout | None
     rhs: Layout | None
     result: Layout
     passes: int = 0  # of four cycles each, where the code must count them
+    scaled_name: str | None = None  # of the form that takes block scales, which lie like these operands:
+    scales: tuple[Layout, Layout] | None = None
+    sums_narrowly: bool = False  # in fewer bits than its accumulator has
 
     @property
     def lanes(self) -> int:
@@ -39,6 +44,15 @@ class MatrixInstruction:
     @property
     def reads_lds(self) -> bool:
         return self.rhs is None
+
+    @property
+    def decodes_late(self) -> bool:
+        """It takes one operand from registers and the other from LDS, so the first can stay narrow in LDS."""
+        return self.reads_lds and self.lhs is not None
+
+    @property
+    def opcode(self) -> str:
+        return self.name.split()[0]
 
     @property
     def is_outer_product(self) -> bool:
@@ -76,6 +90,8 @@ class Target:
     paired_conversions: frozenset[DType] = frozenset()  # made from two f32 by one instruction
     chiplets: int = 1
     matrix_latency: int = 0  # wait states between a matrix instruction's last pass and a use of its result
+    direct_bytes: int = 0  # that a lane can load straight into LDS
+    fp6_padding: int = 0  # bytes after every 16 elements, for a transposing read
     max_threads: int = 1024
     unit_threads: int = 2048
 
@@ -95,7 +111,7 @@ def fused_multiply_add(dtype: DType, wave_size: int) -> MatrixInstruction:
     return MatrixInstruction(
         f"fma.{dtype}",
         (4 * rows.size, 4 * cols.size, 1),
-        dtype,
+        (dtype, dtype),
         dtype,
         Layout((rows, Digit(None, cols.size)), (Digit("row", 4),)),
         Layout((Digit(None, rows.size), cols), (Digit("col", 4),)),

@@ -10,6 +10,7 @@ from tileroller.errors import Unfit
 from tileroller.passes.plan import PANEL_BYTES, Plan
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
+from tileroller.tuning.operands import families
 from tileroller.tuning.plans import instruction_shape, make_plan
 
 _SIDES = (256, 128, 64, 32, 16)
@@ -26,10 +27,11 @@ class Choice:
 def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     """Those that agree with `given`, best first. Code generation may yet find that one does not fit."""
     faults = []
-    tiles = [given.tile] if given.tile else _tiles(problem, sizes, target, given)
-    for tile in tiles:
+    tiles = [given] if given.tile else list(_skinny(problem, sizes, target, given))
+    tiles += [] if given.tile else [replace(given, tile=tile) for tile in _tiles(problem, sizes, target, given)]
+    for schedule in tiles:
         try:
-            plan = make_plan(problem, target, replace(given, tile=tile))
+            plan = make_plan(problem, target, schedule)
         except Unfit as fault:
             faults.append(fault)
         else:
@@ -46,17 +48,35 @@ def _as_schedule(plan: Plan, given: Schedule) -> Schedule:
     )
     if plan.instruction is None:
         return schedule
-    paths = {"load_a": plan.load, "load_b": plan.load, "store": plan.store}
+    paths = {
+        "load_a": plan.loads[0],
+        "load_b": plan.loads[1],
+        "scales": plan.scales or given.scales,
+        "store": plan.store,
+    }
     return replace(schedule, instruction=instruction_shape(plan), stages=plan.stages, **paths)  # type: ignore[arg-type]
+
+
+def _skinny(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:
+    if problem.command.products:
+        family, swapped = next(families(problem, target))
+        if family[0].decodes_late:
+            tokens = min(1 << (max(sizes["m" if swapped else "n"], 8) - 1).bit_length(), 256)
+            rows, depth, waves = (64, 512, (1, 1, 4)) if tokens <= 32 else (128, 64 if tokens == 256 else 128, None)
+            yield replace(
+                given, tile=(tokens, rows, depth) if swapped else (rows, tokens, depth), waves=given.waves or waves
+            )
 
 
 def _tiles(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> list[tuple[int, ...]]:
     if not problem.command.products:
         return _elementwise_tiles(problem, sizes, given)
     operands = [operand.load.access for operand in problem.command.operands]
-    element = problem.command.operands[0].value.dtype.bits // 8
+    element = max(max(dtype.bits for dtype in next(families(problem, target))[0][0].inputs) / 8, 0.5)
+    element = 1 if element == 0.75 else element
     is_aligned = all(problem.vector_bytes(access) == VECTOR_BYTES for access in operands)
-    depth = PANEL_BYTES // element // (1 if is_aligned and element < 4 else 2)
+    depth = int(PANEL_BYTES // element) // (1 if is_aligned and element < 4 else 2)
+    depth = max(depth, next(families(problem, target))[0][0].shape[2])
     batch = prod(sizes[axis] for axis in problem.command.axes[:-2])
 
     def cost(tile: tuple[int, ...]) -> tuple[bool, int]:
@@ -79,7 +99,7 @@ def _elementwise_tiles(problem: Problem, sizes: Mapping[str, int], given: Schedu
     inner, outer = "mn" if contiguous == {"m"} or sizes["n"] == 1 else "nm"
     tiles = []
     for area in (4096, 2048, 1024):
-        length = 64 if contiguous >= {"m", "n"} else min(1 << (max(sizes[inner], 8) - 1).bit_length(), area)
+        length = 64 if contiguous >= {"m", "n"} else min(1 << (max(sizes[inner], 32) - 1).bit_length(), area)
         extents = {inner: length, outer: area // length}
         tiles.append(
             tuple(-(-extents[axis] // waves) * waves for axis, waves in zip("mn", given.waves or (1, 1), strict=True))

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from math import prod
 
 from tileroller.command.problem import Problem
 from tileroller.errors import Unfit
+from tileroller.numerics.mx import BLOCK
 from tileroller.passes.plan import Plan
 from tileroller.passes.stage_stores import SLOTS
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
-from tileroller.tuning.engine import load_obstacle, store_obstacle
+from tileroller.tuning.operands import families, sides
+from tileroller.tuning.paths import with_paths
 
 _ELEMENTWISE_SHARE = 256  # elements in a lane
 _SPARE_REGISTERS = 24  # beside the accumulators
@@ -35,7 +38,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         plan,
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
-        persistent=fixed_grid or (plan.load == "tma" if schedule.persistent is None else schedule.persistent),
+        persistent=fixed_grid or (plan.uses_engine if schedule.persistent is None else schedule.persistent),
         fixed_grid=fixed_grid,
         stream_k=stream_k,
     )
@@ -43,10 +46,22 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
 
 def _elementwise_plan(target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
     given = schedule.given()
-    for name in ("instruction", "stages", "load_a", "load_b", *["store"] * (schedule.store == "tma")):
+    for name in (
+        "instruction",
+        "stages",
+        "load_a",
+        "load_b",
+        "scales",
+        "accumulation",
+        *["store"] * (schedule.store == "tma"),
+    ):
         if name in given:
             raise Unfit(f"{name}={given[name]!r} needs a product, and the kernel has none")
-    waves = schedule.waves or next(w for w in _WAVE_GRIDS[1:] if not (tile[0] % w[0] or tile[1] % w[1]))
+    waves = schedule.waves or next(
+        w for w in _WAVE_GRIDS[tile[0] != tile[1] :] if not (tile[0] % w[0] or tile[1] % w[1])
+    )
+    if len(waves) > 2:
+        raise Unfit(f"waves {waves} should be (M, N), as the kernel has no product")
     plan = Plan(target, tile, waves)
     _check_waves(plan, 0)
     if prod(tile) > _ELEMENTWISE_SHARE * plan.wave_count * _lanes_at_work(plan):
@@ -65,8 +80,12 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
     faults = []
     for plan in _arrangements(problem, target, schedule, tile):
         try:
-            plan = _with_paths(problem, plan, schedule)
-            _check_waves(plan, plan.load == "tma")
+            if schedule.accumulation == "fast" and not plan.matrix.sums_narrowly:
+                raise Unfit(f"{target} has no faster way to sum this product; leave accumulation out")
+            plan = replace(plan, promotes=plan.matrix.sums_narrowly and schedule.accumulation != "fast")
+            has_two_stages = (schedule.stages or _default_stages(problem, plan)) > 1
+            plan = with_paths(problem, plan, schedule, has_two_stages=has_two_stages)
+            _check_waves(plan, plan.uses_engine)
             _check_instruction(problem, plan)
         except Unfit as fault:
             faults.append(fault)
@@ -76,22 +95,20 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
 
 
 def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Iterator[Plan]:
-    """The ways to cover a tile with waves and instructions, best first."""
-    dtype = problem.command.products[0].a.value.dtype
-    offered = [instruction for instruction in target.instructions if instruction.input is dtype]
-    # A lane holds runs of a square instruction's rows, so those had better be what is contiguous in the result.
-    rows_along_n = problem.contiguous_axis(problem.command.outputs[0].access) == "n"
-    swaps = (rows_along_n,) if offered[0].shape[0] == offered[0].shape[1] else (False, True)
-    found = False
-    for swapped in swaps:
-        grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if offered[0].reads_lds else _WAVE_GRIDS
+    """The ways to cover a tile with waves and instructions, best first; and at last one that fails to, if any."""
+    offered, misfits = list(families(problem, target)), []
+    for family, swapped in offered:
+        grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if family[0].reads_lds else _WAVE_GRIDS
         for waves in [schedule.waves] if schedule.waves else grids:
-            plans = [Plan(target, tile, (waves[0], waves[1]), instruction, swapped) for instruction in offered]
+            plans = [Plan(target, tile, waves, instruction, swapped) for instruction in family]
             plans = [plan for plan in plans if schedule.instruction in (None, instruction_shape(plan))]
-            found |= bool(plans)
-            yield from ([plan for plan in plans if _divides(plan)] or plans[-1:])[:1]
-    if not found:
-        raise Unfit(f"{target} has no instruction {schedule.instruction} for {dtype}; it has {_shapes(offered)}")
+            misfits += plans[-1:]
+            yield from islice(filter(_divides, plans), 2)
+    if not misfits:
+        types = " by ".join(str(side.dtype) for side in sides(problem)[:2])
+        shapes = _shapes(offered[0][0]) if offered else "none"
+        raise Unfit(f"{target} has no instruction {schedule.instruction} for {types}; it has {shapes}")
+    yield misfits[0]
 
 
 def instruction_shape(plan: Plan) -> tuple[int, int, int]:
@@ -105,7 +122,7 @@ def _shapes(instructions: list[MatrixInstruction]) -> str:
 
 def _steps(plan: Plan) -> tuple[int, int, int]:
     m, n, k = instruction_shape(plan)
-    return m * plan.waves[0], n * plan.waves[1], max(k, 4)
+    return m * plan.waves[0], n * plan.waves[1], max(k * plan.waves_along("k"), 4)
 
 
 def _divides(plan: Plan) -> bool:
@@ -119,6 +136,10 @@ def _check_waves(plan: Plan, extra_waves: int) -> None:
         raise Unfit(f"waves {plan.waves} need {threads} threads, and {plan.target} allows {plan.target.max_threads}")
 
 
+def _accumulator_words(problem: Problem, plan: Plan) -> int:
+    return len(problem.command.products) * plan.matrix.accumulator.bits // 32 * plan.extent("m") * plan.extent("n")
+
+
 def _check_instruction(problem: Problem, plan: Plan) -> None:
     if not _divides(plan):
         raise Unfit(
@@ -126,8 +147,8 @@ def _check_instruction(problem: Problem, plan: Plan) -> None:
             f"for waves {plan.waves} of instruction {instruction_shape(plan)}"
         )
     target, threads = plan.target, plan.wave_count * plan.lanes
-    words = len(problem.command.products) * plan.matrix.accumulator.bits // 32
-    needed = words * plan.extent("m") * plan.extent("n") // threads
+    needed = _accumulator_words(problem, plan) * plan.waves_along("k") // threads
+    needed += plan.matrix.result.per_thread * plan.promotes
     available = min(min(target.unit_registers // threads, target.lane_registers) - _SPARE_REGISTERS, 256)
     if needed > available:
         raise Unfit(
@@ -140,35 +161,24 @@ def _check_instruction(problem: Problem, plan: Plan) -> None:
         )
 
 
-def _with_paths(problem: Problem, plan: Plan, schedule: Schedule) -> Plan:
-    if schedule.load_a and schedule.load_b and schedule.load_a != schedule.load_b:
-        raise Unfit(f"load_a={schedule.load_a!r} and load_b={schedule.load_b!r} differ; both operands take one path")
-    load = _path("load", schedule.load_a or schedule.load_b, load_obstacle(problem, plan.target, plan.matrix))
-    return replace(
-        plan, load=load, store=_path("store", schedule.store, store_obstacle(problem, plan.target, plan.matrix))
-    )
-
-
-def _path(what: str, given: str | None, obstacle: str | None) -> str:
-    if given == "tma" and obstacle:
-        raise Unfit(f"TMA cannot do this {what}: {obstacle}; use 'registers'")
-    return given or ("registers" if obstacle else "tma")
-
-
 def _stage_bytes(problem: Problem, plan: Plan) -> int:
-    products = problem.command.products
-    rows = len({(p.a, p.depth) for p in products}) * plan.extent("m") + len(
-        {(p.b, p.depth) for p in products}
-    ) * plan.extent("n")
-    return rows * plan.extent("k") * plan.matrix.input.bits // 8
+    """With room for scales, and for padding."""
+    total = 0
+    for side in sides(problem):
+        bits = 8 if side.bits_in_lds(plan) == 6 and plan.target.fp6_padding else side.bits_in_lds(plan)
+        scales = plan.extent("k") // BLOCK if side.has_scale and plan.matrix.scaled_name else 0
+        total += plan.extent(side.axis) * (plan.extent("k") * bits // 8 + scales)
+    return total
 
 
 def _default_stages(problem: Problem, plan: Plan) -> int:
     room = plan.target.lds_bytes
+    if plan.waves_along("k") > 1:
+        room -= plan.waves_along("k") * _accumulator_words(problem, plan) * 4
     if plan.target.has(Capability.TENSOR_COPY):
         room -= 1024  # for barriers
     if plan.store == "tma":
         types = [output.access.dtype for output in problem.command.outputs]
         block = prod(plan.block_extent(axis, max(types, key=lambda dtype: dtype.bits)) for axis in "mn")
         room -= SLOTS * plan.wave_count * block * sum(dtype.bits for dtype in types) // 8
-    return max(min(room // _stage_bytes(problem, plan), 8 if plan.load == "tma" else 2), 1)
+    return max(min(room // _stage_bytes(problem, plan), 8 if plan.uses_engine else 2), 1)

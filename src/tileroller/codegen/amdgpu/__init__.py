@@ -43,8 +43,7 @@ def generate(program: LaneProgram, target: Target) -> Code:
 
 
 def _generate(program: LaneProgram, target: Target, *, hoist: bool) -> Code:
-    selection = Selection(target, hoist=hoist)
-    selection.run([*program.body, Exit()])
+    selection = Selection(target, (*program.body, Exit()), hoist=hoist)
     code = selection.prologue + selection.blocks[0]
     registers, waves = allocate(code), program.threads // target.wave_size
     available = target.lane_registers // -(-waves // _SIMDS) // 8 * 8

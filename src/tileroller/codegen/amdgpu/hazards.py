@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tileroller.codegen.amdgpu.instructions import Cell, Instruction, Register, Unit, cells
+from tileroller.codegen.amdgpu.instructions import M0, Cell, Instruction, Register, Unit, cells
 from tileroller.targets import MatrixInstruction, Target
 
 _TRANSCENDENTAL = ("v_rcp_", "v_sqrt_", "v_exp_", "v_log_")
 _LONGEST_NOP = 16
+_AFTER_DOUBLES = 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,6 @@ class _Seen:
 class Hazards:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._matrix = {instruction.name: instruction for instruction in target.instructions}
         self._seen: dict[Instruction, _Seen] = {}
         self._recent: dict[_Seen, int] = {}
         self._clause: list[_Seen] = []
@@ -59,19 +59,25 @@ class Hazards:
         return not new.writes or any(not old.reads.isdisjoint(writes | new.writes) for old in (*self._clause, new))
 
     def _reach(self, old: Instruction) -> int:
-        if old.unit is Unit.MATRIX:
-            return self._until_result(self._matrix[old.opcode])
+        if old.matrix:
+            return self._until_result(old.matrix)
+        if M0 in old.results:
+            return 1
         if old.unit is Unit.VECTOR:
             return 2 if all(result.file in "va" for result in old.results) else 5
         return 2 if _wide_data(old) else 0
 
     def _until_result(self, matrix: MatrixInstruction) -> int:
-        return matrix.passes + (2 if matrix.input.bits >= 32 else self._target.matrix_latency)
+        if matrix.inputs[0].bits == 64:
+            return _AFTER_DOUBLES
+        return matrix.passes + (2 if matrix.inputs[0].bits == 32 else self._target.matrix_latency)
 
     def _between(self, old: _Seen, new: _Seen) -> int:
         first, second = old.instruction, new.instruction
         if first.unit is Unit.MATRIX:
             return self._after_matrix(old, new)
+        if M0 in first.results:
+            return int(M0 in second.uses)
         if first.unit is not Unit.VECTOR:
             data = _wide_data(first)
             return (
@@ -92,7 +98,8 @@ class Hazards:
     def _after_matrix(self, old: _Seen, new: _Seen) -> int:
         first, second = old.instruction, new.instruction
         if old.writes.isdisjoint(new.reads) and old.writes.isdisjoint(new.writes):
-            return 0  # its accumulator is also its result, and its other operands are read at once
+            # Its accumulator is also its result, and its other operands are read at once.
+            return 2 * (first.opcode.endswith("_f64") and second.opcode == "v_fma_f64")
         if second.unit is Unit.MATRIX and old.writes == new.writes and first.opcode == second.opcode:
             return 0
         return old.reach

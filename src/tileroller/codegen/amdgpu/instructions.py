@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
+from tileroller.targets import MatrixInstruction
+
 File = Literal["s", "v", "a", "scc", "exec", "vcc", "m0"]
 Cell = tuple[str, int]  # one physical register
 
@@ -79,6 +81,8 @@ class Instruction:
     modifiers: str = ""
     uses: tuple[Register, ...] = ()
     clobbers: tuple[Register, ...] = ()
+    matrix: MatrixInstruction | None = None
+    counts: dict[str, int] | None = None  # of a wait
 
     @property
     def reads(self) -> list[Register]:

@@ -78,7 +78,7 @@ class Operands(Selector[Value, Instruction], ABC):
     def move(self, dest: Register, source: Value) -> None:
         for i in range(dest.size):
             to, word = dest.part(i), source if isinstance(source, int) else source.part(i)
-            if dest.file == "s":
+            if dest.file in ("s", "m0"):
                 if is_scalar(word):
                     self.scalar("s_mov_b32", to, word)
                 else:
@@ -97,7 +97,11 @@ class Operands(Selector[Value, Instruction], ABC):
         code = self.blocks[self.depth]
         length, value = len(code), self.value(x)
         last = code[-1] if len(code) > length else None
-        alike = isinstance(value, Register) and value.file == dest.file and value.whole.size == dest.size == 1
+        alike = (
+            isinstance(value, Register)
+            and value.file == dest.file.replace("m0", "s")
+            and value.whole.size == dest.size == 1
+        )
         if alike and last and last.results == (value,) and last.unit in (Unit.SCALAR, Unit.VECTOR):
             last.results = (dest,)
             self.forget_latest(value)

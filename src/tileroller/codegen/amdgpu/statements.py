@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tileroller.codegen.amdgpu.instructions import EXEC, SCC, Instruction, Operand, Register, Unit
+from tileroller.codegen.amdgpu.instructions import EXEC, M0, SCC, Instruction, Operand, Register, Unit
 from tileroller.codegen.amdgpu.values import Values
-from tileroller.codegen.amdgpu.waits import drain
+from tileroller.codegen.amdgpu.waits import wait
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import Access, Statement
-from tileroller.codegen.lane.words import halves
-from tileroller.errors import GraphError
+from tileroller.codegen.lane.words import byte_source, halves
+from tileroller.errors import GraphError, Unfit
 from tileroller.expr import TRUE, Expr, Stage, const, node, select, terms
-from tileroller.numerics.types import u32
+from tileroller.numerics.types import e8m0, u32
+from tileroller.targets import MatrixInstruction, Target
 
 _BUFFER_BYTES = 2**31  # every buffer claims this size, so this is also an offset that is out of range
 _RAW_BUFFER = 0x20000
@@ -20,6 +21,15 @@ _MEMORY_WIDTHS = {4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
 
 class Selection(Values):
     keeps_conditions = False  # there are few scalar registers, and a compare is cheap
+
+    def __init__(self, target: Target, body: tuple[Statement, ...], *, hoist: bool) -> None:
+        super().__init__(target, hoist=hoist)
+        self._load_groups: list[int] = []
+        for statement in lane.flatten(body):
+            for step in statement.steps if isinstance(statement, lane.Multiply) else ():
+                for fragment in _fragments(step):
+                    self.keep_together(fragment.words)
+        self.run(body)
 
     def label(self, label: int) -> None:
         self.emit(Instruction(Unit.LABEL, f".L{label}"))
@@ -39,11 +49,15 @@ class Selection(Values):
                 self._access(access, self.register_of(dest[0]).part(0, len(dest)), is_load=True)
             case lane.Store(source, access):
                 self._access(access, self._words(source), is_load=False)
+            case lane.LoadToLds(loads):
+                self._load_groups.append(len(loads))
+                for offset, access in loads:
+                    self._load_to_lds(offset, access)
+            case lane.Wait("load", pending):
+                self.emit(wait(vmcnt=sum(self._load_groups[len(self._load_groups) - pending :])))
             case lane.Multiply(instruction, steps):
                 for step in steps:
-                    result = self.register_of(step.dest[0]).part(0, len(step.dest))
-                    operands = (*(self._words(x) for x in (step.lhs, step.rhs) if isinstance(x, tuple)), result)
-                    self.emit(Instruction(Unit.MATRIX, instruction.name, (result,), operands, uses=(EXEC,)))
+                    self._multiply(instruction, step)
             case lane.Barrier():
                 self.emit(Instruction(Unit.CONTROL, "s_barrier"))
             case lane.Meet():
@@ -57,13 +71,35 @@ class Selection(Values):
             case _:
                 raise GraphError(f"{self.target} has no {type(statement).__name__}")
 
+    def _multiply(self, matrix: MatrixInstruction, step: lane.MatrixStep) -> None:
+        result, fragments = self.register_of(step.dest[0]).part(0, len(step.dest)), _fragments(step)
+        opcode, *modifiers = matrix.name.split()
+        operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]
+        if matrix.scaled_name and any(fragment.scale is not None for fragment in fragments):
+            scales = [const(1, e8m0) if fragment.scale is None else fragment.scale for fragment in fragments]
+            (first, a), (second, b) = (byte_source(self.lower(scale)) for scale in scales)
+            operands += self.register(first, "v"), self.register(second, "v")
+            opcode = matrix.scaled_name
+            modifiers = [f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]", *modifiers]
+        self.emit(
+            Instruction(Unit.MATRIX, opcode, (result,), tuple(operands), " ".join(modifiers), (EXEC,), matrix=matrix)
+        )
+
+    def _load_to_lds(self, offset: Expr, access: Access) -> None:
+        if access.base is None or not _fits_buffer(access):
+            raise Unfit("these addresses are too far apart for direct loads; load through registers")
+        operands = (*self._in_buffer(access.base, access.offset, access.guard), 0)
+        self.assign(M0, self.lower(offset))
+        opcode = _memory_opcode("buffer", access, is_load=True)
+        self.emit(Instruction(Unit.VECTOR_MEMORY, opcode, (), operands, "offen lds", (EXEC, M0)))
+
     def _meet(self, meet: lane.Meet) -> None:
         """LLVM's sequence for an atomic that releases and acquires across the whole GPU."""
         address = self.register(self.lower.wide(meet.address), "v")
         one, before = self.register(const(1, u32), "v"), Register.fresh("v")
-        self.emit(drain())
+        self.emit(wait(vmcnt=0))
         self.emit(Instruction(Unit.CONTROL, "buffer_wbl2", modifiers="sc1"))
-        self.emit(drain())
+        self.emit(wait(vmcnt=0))
         with self._only_where(meet.guard):
             self.emit(
                 Instruction(Unit.VECTOR_MEMORY, "global_atomic_add", (before,), (address, one, "off"), "sc0", (EXEC,))
@@ -85,7 +121,7 @@ class Selection(Values):
         if access.base is None:
             unit, opcode, address = Unit.LDS, _lds_opcode(access, is_load), self.register(self.lower(offset), "v")
             operands = (address,) if is_load else (address, data)
-        elif offset.lo >= 0 and access.offset.hi + access.size <= _BUFFER_BYTES:
+        elif _fits_buffer(access):
             unit, opcode, modifiers = (
                 Unit.VECTOR_MEMORY,
                 _memory_opcode("buffer", access, is_load),
@@ -121,6 +157,14 @@ class Selection(Values):
         yield
         if guard is not TRUE:
             self.scalar("s_mov_b64", EXEC, -1)
+
+
+def _fits_buffer(access: Access) -> bool:
+    return access.offset.lo >= 0 and access.offset.hi + access.size <= _BUFFER_BYTES
+
+
+def _fragments(step: lane.MatrixStep) -> list[lane.Fragment]:
+    return [operand for operand in (step.lhs, step.rhs) if isinstance(operand, lane.Fragment)]
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:

@@ -4,8 +4,9 @@ A condition is a mask of lanes in two scalar registers.
 """
 
 from abc import ABC
+from collections.abc import Sequence
 
-from tileroller.codegen.amdgpu.instructions import EXEC, VCC, File, Instruction, Negated, Register, Unit, Virtual
+from tileroller.codegen.amdgpu.instructions import EXEC, VCC, File, Instruction, Negated, Register, Unit
 from tileroller.codegen.amdgpu.operands import Operands, Value, is_scalar
 from tileroller.codegen.arguments import Slot
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP
@@ -45,7 +46,7 @@ class Values(Operands, ABC):
         self.target = target
         self.prologue: list[Instruction] = []
         self._arguments = Register.fresh("s", 2, first=0)
-        self._groups: dict[int, Virtual] = {}
+        self._groups: dict[int, Register] = {}
         self._variables = {
             self.lower(WORKGROUP): Register.fresh("s", first=2),
             self.lower(THREAD): Register.fresh("v", first=0),
@@ -54,11 +55,27 @@ class Values(Operands, ABC):
     def register_of(self, var: Expr) -> Register:
         if isinstance(word := var.value, Word):
             in_own_file = word.is_accumulator and self.target.has(Capability.ACCUMULATOR_FILE)
-            whole = self._groups.setdefault(word.group, Virtual("a" if in_own_file else "v", word.group_size))
-            return Register(whole, word.position, 1)
+            if word.group not in self._groups:
+                self._groups[word.group] = Register.fresh("a" if in_own_file else "v", word.group_size)
+            return self._groups[word.group].part(word.position)
         if var not in self._variables:
             self._variables[var] = Register.fresh("s" if var.stage <= Stage.UNIFORM else "v")
         return self._variables[var]
+
+    def keep_together(self, words: Sequence[Expr]) -> None:
+        """If `words` are whole groups, put those side by side, so that the loads that fill them need no copies."""
+        names = [word.value for word in words if isinstance(word.value, Word)]
+        groups = {name.group: name.group_size for name in names}
+        in_order = [(group, position) for group, size in groups.items() for position in range(size)]
+        if (
+            len(names) == len(words)
+            and [name[:2] for name in names] == in_order
+            and self._groups.keys().isdisjoint(groups)
+        ):
+            whole = Register.fresh("v", len(words))
+            self._groups |= {
+                name.group: whole.part(i, name.group_size) for i, name in enumerate(names) if not name.position
+            }
 
     def set_scc(self, condition: Expr) -> None:
         """To whether a condition holds in any lane."""
@@ -97,7 +114,7 @@ class Values(Operands, ABC):
                 return self.arithmetic("v_perm_b32", Register.fresh("v"), b, a, picks)
             case "prng", (a,):
                 return self.arithmetic("v_prng_b32", Register.fresh("v"), a)
-            case "widen" | "round" | "round_pair" | "convert", _:
+            case "widen" | "round" | "round_pair" | "round_randomly" | "convert", _:
                 return self.arithmetic(_conversion(x), _fresh("v", x.dtype), *x.args)
         if x.dtype is boolean:
             return self._condition(x)
@@ -218,6 +235,5 @@ def _conversion(x: Expr) -> str:
     if x.op == "convert":
         return f"v_cvt_{x.dtype}_{x.args[0].dtype}"
     narrow = {"e4m3": "fp8", "e5m2": "bf8"}.get(x.value.name[:4], x.value.name)
-    return {"widen": f"v_cvt_f32_{narrow}", "round": f"v_cvt_{narrow}_f32", "round_pair": f"v_cvt_pk_{narrow}_f32"}[
-        x.op
-    ]
+    kind = {"round_pair": "pk_", "round_randomly": "sr_"}.get(x.op, "")
+    return f"v_cvt_f32_{narrow}" if x.op == "widen" else f"v_cvt_{kind}{narrow}_f32"

@@ -12,8 +12,10 @@ _ANY_SCALAR_LOAD: Cell = ("scalar load", 0)  # these finish in any order, so no 
 Event = tuple[str, Cell]
 
 
-def drain() -> Instruction:
-    return Instruction(Unit.CONTROL, "s_waitcnt", operands=("vmcnt(0)",))
+def wait(**counts: int) -> Instruction:
+    counts = {counter: min(count, _LARGEST[counter]) for counter, count in counts.items()}
+    text = " ".join(f"{counter}({count})" for counter, count in counts.items())
+    return Instruction(Unit.CONTROL, "s_waitcnt", operands=(text,), counts=counts)
 
 
 class Waits:
@@ -35,15 +37,14 @@ class Waits:
 
     def step(self, instruction: Instruction) -> list[Instruction]:
         counts = self._counts(instruction) if any(self._pending.values()) else {}
-        for counter, count in counts.items():
+        for counter, count in (instruction.counts or counts).items():
             done = self._issued[counter] - count
             self._pending[counter] = {cell: number for cell, number in self._pending[counter].items() if number > done}
         if own := _COUNTERS.get(instruction.unit):
             self._issued[own] += 1
             marks = {Unit.LDS: [_ANY_LDS], Unit.SCALAR_MEMORY: [_ANY_SCALAR_LOAD]}.get(instruction.unit, [])
             self._pending[own] |= dict.fromkeys([*cells(instruction.results), *marks], self._issued[own])
-        text = " ".join(f"{counter}({count})" for counter, count in counts.items())
-        return [Instruction(Unit.CONTROL, "s_waitcnt", operands=(text,))] if counts else []
+        return [wait(**counts)] if counts else []
 
     def _counts(self, instruction: Instruction) -> dict[str, int]:
         needed = {_ANY_LDS} if instruction.opcode == "s_barrier" else cells([*instruction.reads, *instruction.writes])

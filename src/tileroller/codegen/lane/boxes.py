@@ -29,14 +29,19 @@ def tensor_map(
     expected = [*reversed(inside), *[ZERO] * (len(order) - len(inside))]
     if walked != expected or terms(strides[order[0]]) != ([], tensor.dtype.bits):
         raise GraphError(f"the copy engine cannot walk {tensor.name} in this order; load and store through registers")
-    sizes, pitches = tuple(map(c.size, order)), tuple(strides[tag] // 8 for tag in order[1:])
-    return TensorMap(tensor.address, tensor.dtype.bits // 8, sizes, pitches, tuple(x.hi + 1 for x in walked)), starts
+    sizes, box, bits = list(map(c.size, order)), [x.hi + 1 for x in walked], tensor.dtype.bits
+    if bits < 8:  # the engine moves the bytes
+        sizes[0], starts[0], box[0] = sizes[0] * bits // 8, starts[0] * bits // 8, box[0] * bits // 8
+    pitches = tuple(strides[tag] // 8 for tag in order[1:])
+    return TensorMap(tensor.address, max(bits // 8, 1), tuple(sizes), pitches, tuple(box)), starts
 
 
-def check_box(offset: Expr, rows: Expr, columns: Expr, bits: int) -> None:
-    """That a box lies in LDS as the engine puts it: one swizzled panel."""
+def box_swizzle(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:
+    """A box must lie in LDS as one panel. The engine swizzles it unless its width is odd."""
     addresses = _addresses(offset, rows, columns)
-    _check(addresses, bits, addresses.shape[1] * bits // 8, 0)
+    width = addresses.shape[1] * bits // 8
+    _check(addresses, bits, width, 0)
+    return width if width in _WIDTHS else _WIDTHS[0]
 
 
 def swizzled_matrix(offset: Expr, side: Expr, depth: Expr, bits: int) -> SwizzledMatrix:
@@ -63,5 +68,6 @@ def _check(addresses: NDArray[np.int64], bits: int, width: int, panel_pitch: int
     rows, columns = np.indices(addresses.shape)
     panel, byte = np.divmod(columns * bits // 8, width)
     plain = addresses[0, 0] + panel * panel_pitch + rows * width + byte
-    if width not in _WIDTHS or not np.array_equal(addresses, plain ^ (plain >> 7) % (width // 16) << 4):
+    chunks = width // 16 if width in _WIDTHS else 1
+    if width % 16 or not np.array_equal(addresses, plain ^ (plain >> 7) % chunks << 4):
         raise GraphError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")

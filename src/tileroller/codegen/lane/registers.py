@@ -23,10 +23,10 @@ class Registers:
         self.coordinates = coordinates
         self._groups = count()
         self._elements: dict[tuple[Tag, Key], Expr] = {}
-        self._fixed: dict[Tag, Words] = {}
-        self._places: dict[Tag, dict[Key, int]] = {}  # each element's number within its tile's fixed words
-        self._spacing: dict[Tag, int] = {}
+        self._carried: dict[Tag, dict[tuple[Key, ...], Words]] = {}
+        self._accumulators: dict[Tag, Words] = {}
         self._dimensions = {tile: coordinates.registers(tile) for tile in coordinates.find(MacroTile)}
+        self._sizes = {tag: coordinates.count([tag]) for tags in self._dimensions.values() for tag in tags}
 
     def fresh(self, size: int, *, accumulator: bool = False) -> Words:
         group = next(self._groups)
@@ -47,30 +47,46 @@ class Registers:
     def is_fixed(self, tile: Tag) -> bool:
         return self._node(tile).space is not Space.VALUE
 
-    def read(self, tile: Tag, key: Key) -> Expr:
-        if (tile, key) not in self._elements:
+    def read(self, tile: Tag, digits: Digits) -> Expr:
+        element = self._elements.get((tile, key := self.key(tile, digits)))
+        if element is None:
             raise GraphError(f"element {key} of %{tile} is read before it is written")
-        return self._elements[tile, key]
+        return element
 
-    def longest_load(self, tile: Tag, bits: int) -> int:
-        """In bits. A tile whose words were first filled in part keeps that layout."""
-        spacing = self._spacing.get(tile, 1)
-        return bits if spacing == 1 else 32 // spacing
+    def longest_load(self, tile: Tag) -> int | None:
+        """In elements. A carried tile keeps the vectors that it was first loaded in."""
+        return next(map(len, self._carried.get(tile, ())), None)
 
-    def destination(self, tile: Tag, keys: Sequence[Key]) -> Words:
-        """The words that are to hold these elements, densely packed."""
-        node = self._node(tile)
-        size = -(-len(keys) * node.dtype.bits // 32)
-        words = self._fixed_words(tile, keys, size) if self.is_fixed(tile) else self.fresh(size)
-        for number, key in enumerate(keys):
-            self._elements[tile, key] = unpack(words, number, node.dtype)
+    def destination(self, tile: Tag, elements: Sequence[Sequence[Digits]]) -> Words:
+        """The words that are to hold a vector. Each place in it may stand for several of the tile's elements."""
+        node, firsts = self._node(tile), tuple(self.key(tile, same[0]) for same in elements)
+        size = -(-len(elements) * node.dtype.bits // 32)
+        if node.space is Space.ACCUMULATOR:
+            words = self._accumulator(tile, firsts[0], size)
+        elif node.space is Space.CARRIED:
+            words = self._carried.setdefault(tile, {}).setdefault(firsts, self.fresh(size))
+        else:
+            words = self.fresh(size)
+        for number, same in enumerate(elements):
+            self.define(tile, same, unpack(words, number, node.dtype))
         return words
 
-    def write(self, tile: Tag, key: Key, value: Expr) -> list[Set]:
+    def define(self, tile: Tag, elements: Sequence[Digits], value: Expr) -> None:
+        for digits in elements:
+            key = tile, self.key(tile, digits)
+            if self._elements.setdefault(key, value) is not value and self.is_fixed(tile):
+                raise GraphError(f"the writes to %{tile} do not agree on where its elements are")
+            self._elements[key] = value
+
+    def write(self, tile: Tag, digits: Digits, value: Expr) -> list[Set]:
         if not self.is_fixed(tile):
-            self._elements[tile, key] = value
+            self._elements[tile, self.key(tile, digits)] = value
             return []
-        return [Set(*pair) for pair in zip(self.destination(tile, [key]), pack([value]), strict=True)]
+        words, parts = self.destination(tile, [[digits]]), pack([value])
+        if len(words) == 1:
+            return [Set(words[0], parts[0])]
+        held = self.fresh(len(words))  # the second half may be made from the old first half
+        return [*map(Set, held, parts), *map(Set, words, held)]
 
     def snapshot(self, element: Expr, copies: dict[Expr, Expr]) -> Expr:
         """An element of a fixed tile as it is now. The caller must make the `copies` that this adds."""
@@ -82,16 +98,13 @@ class Registers:
     def _node(self, tile: Tag) -> MacroTile:
         return self.coordinates.get(tile, MacroTile)
 
-    def _fixed_words(self, tile: Tag, keys: Sequence[Key], size: int) -> Words:
-        """Words are handed out in the order of the first writes."""
-        node, places = self._node(tile), self._places.setdefault(tile, {})
-        spacing = self._spacing.setdefault(tile, max(32 // (len(keys) * node.dtype.bits), 1))
-        if tile not in self._fixed:
-            total = self.coordinates.count(self._dimensions[tile]) * spacing * node.dtype.bits // 32
-            self._fixed[tile] = self.fresh(total, accumulator=node.space is Space.ACCUMULATOR)
-        first = len(places) * spacing
-        numbers = [places.setdefault(key, first + i) for i, key in enumerate(keys)]
-        start, bit = divmod(numbers[0] * node.dtype.bits, 32)
-        if bit or numbers != list(range(numbers[0], numbers[0] + len(keys))):
-            raise GraphError(f"the writes to %{tile} do not agree on the order of its elements")
-        return self._fixed[tile][start : start + size]
+    def _accumulator(self, tile: Tag, first: Key, size: int) -> Words:
+        """All of a lane's are one group, in the order of the register dimensions."""
+        words, number = self._node(tile).dtype.bits // 32, 0
+        if tile not in self._accumulators:
+            self._accumulators[tile] = self.fresh(
+                self.coordinates.count(self._dimensions[tile]) * words, accumulator=True
+            )
+        for tag, value in zip(self._dimensions[tile], first, strict=True):
+            number = number * self._sizes[tag] + value
+        return self._accumulators[tile][number * words : number * words + size]

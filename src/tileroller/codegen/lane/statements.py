@@ -37,6 +37,17 @@ class SwizzledMatrix:
 
 
 @dataclass(frozen=True)
+class Fragment:
+    """An operand in registers."""
+
+    words: Words
+    scale: Expr | None = None
+
+
+MatrixOperand = Fragment | SwizzledMatrix
+
+
+@dataclass(frozen=True)
 class TensorMap:
     """A tensor as the copy engine sees it, contiguous dimension first. The host encodes it."""
 
@@ -45,6 +56,7 @@ class TensorMap:
     sizes: tuple[Expr, ...]
     strides: tuple[Expr, ...]  # in bytes, from the second dimension on
     box: tuple[int, ...]
+    swizzle: int = 16  # the bytes of a row in LDS whose chunks are shuffled
 
 
 @dataclass(frozen=True)
@@ -73,10 +85,18 @@ class Store(Statement):
 
 
 @dataclass(frozen=True)
+class LoadToLds(Statement):
+    """One group of the load queue. Each access goes to an LDS offset, plus its size times the lane."""
+
+    loads: tuple[tuple[Expr, Access], ...]
+
+
+@dataclass(frozen=True)
 class MatrixStep:
     dest: Words
-    lhs: Words | SwizzledMatrix
-    rhs: Words | SwizzledMatrix
+    lhs: MatrixOperand
+    rhs: MatrixOperand
+    accumulates: bool
 
 
 @dataclass(frozen=True)

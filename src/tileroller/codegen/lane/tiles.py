@@ -1,15 +1,16 @@
-"""Expanding operations on tiles into statements on one lane's elements."""
+"""Expanding arithmetic on tiles into statements on one lane's elements."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from tileroller.codegen.lane import statements as lane
-from tileroller.codegen.lane.boxes import check_box, swizzled_matrix, tensor_map
+from tileroller.codegen.lane.boxes import swizzled_matrix
 from tileroller.codegen.lane.registers import Digits, Registers
 from tileroller.codegen.lane.statements import Statement
-from tileroller.codegen.lane.vectors import WIDEST_BITS, Transfer, vectors
 from tileroller.codegen.lane.words import pack
-from tileroller.expr import ZERO, Expr, apply, substitute
+from tileroller.errors import GraphError
+from tileroller.expr import Expr, apply, maximum, substitute
 from tileroller.graph.coordinates import Buffer, Kind, MacroTile, referenced
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
@@ -53,7 +54,7 @@ class Tiles:
         known = {}
         for var in sorted((var for var in value.variables if isinstance(var.value, Tag)), key=lambda var: var.value):
             if isinstance(self.coordinates[var.value], MacroTile):
-                known[var] = self.registers.read(var.value, self.registers.key(var.value, digits))
+                known[var] = self.registers.read(var.value, digits)
                 if copies is not None and self.registers.is_fixed(var.value):
                     known[var] = self.registers.snapshot(known[var], copies)
             elif var.value in digits:
@@ -71,80 +72,55 @@ class Tiles:
         registers, value = self.registers, self.resolve(value, place)
         copies: dict[Expr, Expr] | None = None if registers.is_fixed(tile) else {}
         for digits in registers.combinations(self.coordinates.registers(tile), place.digits):
-            yield from registers.write(tile, registers.key(tile, digits), self.element(value, digits, copies))
+            yield from registers.write(tile, digits, self.element(value, digits, copies))
         yield from (lane.Set(copy, word) for word, copy in (copies or {}).items())
 
-    def load(self, tag: Tag, guard: Expr, place: Place) -> Iterator[Statement]:
-        view, tile = self.mapper.one(tag, "source"), self.mapper.one(tag, "dest")
-        guard &= self.indexer.in_bounds(view, self.mapper.all(tag, "inside"))
-        for access, elements in self._vectors(view, tile, guard, place, is_store=False):
-            keys = [self.registers.key(tile, digits) for digits in elements]
-            yield lane.Load(self.registers.destination(tile, keys), access)
+    def block_max(self, tag: Tag, axis: str, length: int, place: Place) -> None:
+        c, source, dest = self.coordinates, self.mapper.one(tag, "source"), self.mapper.one(tag, "dest")
+        block = [self.resolve(c.value(d), place) // (length if c.axis(d) == axis else 1) for d in c.shape(source)]
+        blocks: dict[tuple[Expr, ...], list[Digits]] = {}
+        for digits in self.registers.combinations(c.registers(source), place.digits):
+            blocks.setdefault(tuple(self.element(x, digits) for x in block), []).append(digits)
+        for members in blocks.values():
+            if len(members) != length:
+                raise GraphError(f"each block of {length} must lie in one lane")
+            self.registers.define(dest, members, reduce(maximum, (self.registers.read(source, d) for d in members)))
 
-    def store(self, tag: Tag, guard: Expr, place: Place) -> Iterator[Statement]:
-        view, tile, registers = self.mapper.one(tag, "dest"), self.mapper.one(tag, "source"), self.registers
-        for access, elements in self._vectors(view, tile, guard & self.indexer.in_bounds(view), place, is_store=True):
-            yield lane.Store(pack([registers.read(tile, registers.key(tile, digits)) for digits in elements]), access)
-
-    def _vectors(
-        self, view: Tag, tile: Tag, guard: Expr, place: Place, *, is_store: bool
-    ) -> Iterator[tuple[lane.Access, list[Digits]]]:
-        c, bound = self.coordinates, place.digits
-        memory = c.memory(view)
-        transfer = Transfer(
-            None if isinstance(memory, Buffer) else memory.address,
-            self.offset(view, place),
-            self.element(self.resolve(guard, place), bound),
-            memory.dtype.bits,
-            [c.value(tag) for tag in c.registers(tile) if tag not in bound],
-        )
-        exchanges = [e for e in self.target.exchanges if e.is_store == is_store and transfer.address is None]
-        longest = WIDEST_BITS if is_store else self.registers.longest_load(tile, WIDEST_BITS)
-        for access, elements in vectors(transfer, longest, exchanges, self.lane):
-            yield access, [{**bound, **digits} for digits in elements]
-
-    def multiply(self, tag: Tag, instruction: MatrixInstruction, place: Place) -> Iterator[Statement]:
+    def multiply(
+        self, tag: Tag, instruction: MatrixInstruction, accumulates: bool, place: Place
+    ) -> Iterator[Statement]:
         """One instruction for each step along k and each block, in that order, so that neighbours are independent."""
         c, registers = self.coordinates, self.registers
         dest, lhs, rhs = (self.mapper.one(tag, role) for role in ("dest", "lhs", "rhs"))
         outer = dict.fromkeys(d for tile in (lhs, rhs) for d in c.registers(tile) if c.kind(d) is not Kind.ELEMENT)
-        steps = []
+        operands: dict[tuple[str, tuple[int, ...]], lane.MatrixOperand] = {}
+        steps: list[lane.MatrixStep] = []
         for digits in registers.combinations(sorted(outer, key=lambda d: c.kind(d) is Kind.BLOCK), place.digits):
-            keys = [registers.key(dest, inner) for inner in registers.combinations(c.registers(dest), digits)]
+            results = list(registers.combinations(c.registers(dest), digits))
             if instruction.is_outer_product:
                 pairs = [(a, b) for a in self._fragment(lhs, digits) for b in self._fragment(rhs, digits)]
-                for key, (a, b) in zip(keys, pairs, strict=True):
-                    yield from registers.write(dest, key, apply("fma", a, b, registers.read(dest, key)))
-            else:
-                operands = (self._operand(tag, role, digits, place) for role in ("lhs", "rhs"))
-                steps.append(lane.MatrixStep(registers.destination(dest, keys), *operands))
+                for result, (a, b) in zip(results, pairs, strict=True):
+                    yield from registers.write(dest, result, apply("fma", a, b, registers.read(dest, result)))
+                continue
+            keys = [(role, tuple(digits.get(d, 0) for d in c.registers(t))) for role, t in (("lhs", lhs), ("rhs", rhs))]
+            operands |= {key: self._operand(tag, key[0], digits, place) for key in keys if key not in operands}
+            words = registers.destination(dest, [[result] for result in results])
+            adds = accumulates or any(step.dest == words for step in steps)
+            steps.append(lane.MatrixStep(words, operands[keys[0]], operands[keys[1]], adds))
         if steps:
             yield lane.Multiply(instruction, tuple(steps))
 
     def _fragment(self, tile: Tag, digits: Digits) -> list[Expr]:
         elements = self.registers.combinations(self.coordinates.registers(tile), digits)
-        return [self.registers.read(tile, self.registers.key(tile, inner)) for inner in elements]
+        return [self.registers.read(tile, inner) for inner in elements]
 
-    def _operand(self, tag: Tag, role: str, digits: Digits, place: Place) -> lane.Words | lane.SwizzledMatrix:
+    def _operand(self, tag: Tag, role: str, digits: Digits, place: Place) -> lane.MatrixOperand:
         c, tile = self.coordinates, self.mapper.one(tag, role)
-        if not (views := self.mapper.all(tag, f"{role}_view")):
-            return pack(self._fragment(tile, digits))
-        side, depth = (c.value(d) for d in c.registers(tile) if d not in digits)
-        offset = self.offset(views[0], place.binding(self.registers.constants(digits)))
-        return swizzled_matrix(offset, side, depth, c.memory(views[0]).dtype.bits)
-
-    def copy(self, tag: Tag, guard: Expr, place: Place) -> Statement:
-        c, tile = self.coordinates, self.mapper.one(tag, "tile")
-        in_tensor, in_lds = sorted((self.mapper.one(tag, role) for role in ("source", "dest")), key=c.is_lds)
-        rows, columns = (c.value(d) for d in c.registers(tile) if c.kind(d) is Kind.ELEMENT)
-        indices = {d: self.resolve(c.value(d), place) for d in c.strides(in_tensor)}
-        tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
-        boxes = []
-        for digits in self.registers.combinations([d for d in c.registers(tile) if c.kind(d) is Kind.STEP], {}):
-            known = self.registers.constants(digits)
-            offset = self.offset(in_lds, place.binding(known))
-            check_box(offset, rows, columns, c.memory(in_lds).dtype.bits)
-            start = substitute(offset, {rows: ZERO, columns: ZERO}) // 8
-            boxes.append((start, tuple(substitute(x, known) for x in starts)))
-        barrier = next((self.offset(view, place) // 8 for view in self.mapper.all(tag, "barrier")), None)
-        return lane.TensorCopy(tensor, tuple(boxes), barrier, guard)
+        if views := self.mapper.all(tag, f"{role}_view"):
+            side, depth = (c.value(d) for d in c.registers(tile) if d not in digits)
+            offset = self.offset(views[0], place.binding(self.registers.constants(digits)))
+            return swizzled_matrix(offset, side, depth, c.memory(views[0]).dtype.bits)
+        scales = {x for scale in self.mapper.all(tag, f"{role}_scale") for x in self._fragment(scale, digits)}
+        if len(scales) > 1:
+            raise GraphError("a lane must have one scale for each instruction")
+        return lane.Fragment(pack(self._fragment(tile, digits)), *scales)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane import transfers
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP, LaneProgram, Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.errors import GraphError
@@ -131,13 +132,19 @@ class _Walk:
             case ops.Assert(condition):
                 yield from map(lane.Trap, tiles.elements(condition, place))
             case ops.LoadTile(guard):
-                yield from tiles.load(tag, guard, place)
+                yield from transfers.load(tiles, tag, guard, place)
             case ops.StoreTile(guard):
-                yield from tiles.store(tag, guard, place)
-            case ops.Multiply(str(name)):
-                yield from tiles.multiply(tag, tiles.target.instruction(name), place)
-            case ops.CopyTile():
-                yield tiles.copy(tag, one_lane_in(self.kernel.lanes), place)
+                yield from transfers.store(tiles, tag, guard, place)
+            case ops.BlockMax(axis, length):
+                tiles.block_max(tag, axis, length, place)
+            case ops.Multiply(str(name), _, accumulates):
+                yield from tiles.multiply(tag, tiles.target.instruction(name), accumulates, place)
+            case ops.CopyTile(True, guard):
+                yield transfers.copy_by_lanes(tiles, tag, guard, place)
+            case ops.CopyTile(_, guard):
+                yield transfers.copy_by_engine(
+                    tiles, tag, self.scalar(guard, place) & one_lane_in(self.kernel.lanes), place
+                )
             case ops.Barrier(True, publish):
                 yield self.wave_barrier(publish=publish)
             case ops.Meet():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tileroller.expr import Expr, bitcast, const, node
+from tileroller.expr import Expr, bitcast, const, convert, node
 from tileroller.numerics.types import DType, i64, u32
 
 
@@ -33,9 +33,19 @@ def halves(x: Expr) -> tuple[Expr, Expr]:
 
 
 def unpack(words: Sequence[Expr], number: int, dtype: DType) -> Expr:
-    """One element of densely packed words."""
+    """One element of densely packed words. A narrow one is a `field`: one or two words, and its first bit."""
     word, bit = divmod(number * dtype.bits, 32)
-    return bitcast(join(words[word], words[word + 1]) if dtype.bits == 64 else words[word] >> bit, dtype)
+    if dtype.bits >= 32:
+        return bitcast(join(words[word], words[word + 1]) if dtype.bits == 64 else words[word], dtype)
+    return node("field", tuple(words[word : word + 1 + (bit + dtype.bits > 32)]), dtype, bit)
+
+
+def shifted(words: Sequence[Expr], bit: int, further: Expr, length: int) -> Expr:
+    """A word that starts with `length` bits from `bit + further`, where `further` differs from lane to lane."""
+    word, bit = divmod(bit, 32)
+    if length == 8 and bit + further.hi + length <= 32:
+        return node("byte", (words[word], convert((bit + further) // 8, u32)), u32)
+    return node("funnel", (words[word], words[min(word + 1, len(words) - 1)], convert(bit + further, u32)), u32)
 
 
 def pack(elements: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -43,5 +53,25 @@ def pack(elements: Sequence[Expr]) -> tuple[Expr, ...]:
     bits = elements[0].dtype.bits
     if bits >= 32:
         return tuple(word for x in elements for word in (halves(x) if bits == 64 else (bitcast(x, u32),)))
-    count = 32 // bits
-    return tuple(node("pack", tuple(elements[i : i + count]), u32) for i in range(0, len(elements), count))
+    return tuple(_word(elements, start, bits) for start in range(0, len(elements) * bits, 32))
+
+
+def _word(elements: Sequence[Expr], start: int, bits: int) -> Expr:
+    placed = {n * bits - start: elements[n] for n in range(start // bits, min(-(-(start + 32) // bits), len(elements)))}
+    if len(elements) * bits >= 8 and all(x.op == "field" and x.value == bit % 32 for bit, x in placed.items()):
+        sources = {x.args[bit < 0] for bit, x in placed.items()}
+        if len(sources) == 1:
+            return sources.pop()
+    if bits >= 8:
+        return node("pack", tuple(placed.values()), u32)
+    word = const(0, u32)
+    for bit, x in placed.items():
+        word |= bitcast(x, u32) << bit if bit >= 0 else bitcast(x, u32) >> -bit
+    return word
+
+
+def byte_source(word: Expr) -> tuple[Expr, int]:
+    """The word and byte that a lowered narrow value comes from."""
+    if word.op == "shr" and word.args[1].op == "const" and word.args[1].value % 8 == 0:
+        return word.args[0], word.args[1].value // 8
+    return word, 0

@@ -125,16 +125,29 @@ class Printer(Values):
 
     def _multiply(self, multiply: lane.Multiply) -> None:
         """Operands are ready before the fence: ptxas serialises a group that has other work inside."""
-        lines = []
+        instruction, lines = multiply.instruction, []
+        if not instruction.reads_lds:
+            for step in multiply.steps:
+                self._multiply_doubles(instruction.opcode, step)
+            return
         for step in multiply.steps:
-            sides = step.lhs, step.rhs
-            operands = [self._descriptor(x) if isinstance(x, lane.SwizzledMatrix) else self._words(x) for x in sides]
-            flags = [int(x.transposed) for x in sides if isinstance(x, lane.SwizzledMatrix)]
-            lines.append((_vector(map(self.register_of, step.dest)), *operands, 1, 1, 1, *flags))
+            sides, dtype = (step.lhs, step.rhs), instruction.inputs[0]
+            operands = [self._words(x.words) if isinstance(x, lane.Fragment) else self._descriptor(x) for x in sides]
+            transposes = [int(x.transposed) for x in sides if isinstance(x, lane.SwizzledMatrix) and dtype.bits == 16]
+            flags = int(step.accumulates), *[1, 1] * dtype.is_float, *transposes
+            lines.append((_vector(map(self.register_of, step.dest)), *operands, *flags))
         self.line("wgmma.fence.sync.aligned")
         for line in lines:
-            self.line(multiply.instruction.name, *line)
+            self.line(instruction.opcode, *line)
         self.line("wgmma.commit_group.sync.aligned")
+
+    def _multiply_doubles(self, opcode: str, step: lane.MatrixStep) -> None:
+        groups = [x.words for x in (step.lhs, step.rhs) if isinstance(x, lane.Fragment)] + [step.dest]
+        operands = [self._words(tuple(map(join, words[::2], words[1::2]))) for words in groups]
+        results = [self.fresh(i64) for _ in step.dest[::2]]
+        self.line(opcode, _vector(results), *operands)
+        for i, result in enumerate(results):
+            self.line("mov.b64", _vector(map(self.register_of, step.dest[2 * i : 2 * i + 2])), result)
 
     def _descriptor(self, matrix: lane.SwizzledMatrix) -> str:
         leading, stride = matrix.panel_pitch, 8 * matrix.width

@@ -4,6 +4,7 @@ from collections import Counter
 
 from tileroller.codegen.arguments import Slot
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP
+from tileroller.codegen.lane.words import join
 from tileroller.codegen.lowering import Lowering
 from tileroller.codegen.selector import Selector
 from tileroller.errors import GraphError
@@ -86,6 +87,14 @@ class Values(Selector[str, str]):
             case "permute", (a, b):
                 picks = sum(pick << 4 * i for i, pick in enumerate(x.value))
                 return self.result(dtype, "prmt.b32", self.operand(a), self.operand(b), hex(picks))
+            case "byte", (word, number):
+                return self.result(dtype, "prmt.b32", self.value(word), 0, self.operand(number + 0x4440))
+            case "funnel", (low, high, count):
+                return self.result(
+                    dtype, "cvt.u32.u64", self.result(i64, "shr.u64", self.value(join(low, high)), self.value(count))
+                )
+            case "mul_pair" | "fma_pair", _:
+                return self.result(dtype, f"{x.op[:3]}.rn.bf16x2", *map(self.value, x.args))
             case "widen", (a,) if x.value.bits == 8:
                 self.line("cvt.u16.u32", half := self.fresh(f16), self.value(a))
                 return self.result(dtype, "cvt.f32.f16", self.result(u32, f"cvt.rn.f16x2.{x.value}x2", half))

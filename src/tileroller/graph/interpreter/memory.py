@@ -18,13 +18,23 @@ class Bytes:
     origin: int = 0
 
     def gather(self, bits: NDArray[np.int64], dtype: DType) -> NDArray[Any]:
-        return self.data[self._bytes(bits, dtype)].view(dtype.numpy)[..., 0]
+        if dtype.bits >= 8:
+            return self.data[self._bytes(bits, dtype)].view(dtype.numpy)[..., 0]
+        low, high = (self.data[self._bytes(at, dtype)[..., 0]].astype(np.int64) for at in (bits, bits + dtype.bits - 1))
+        return np.asarray((low | high << 8) >> bits % 8 & 2**dtype.bits - 1, np.uint8).view(dtype.numpy)
 
     def scatter(self, bits: NDArray[np.int64], dtype: DType, values: NDArray[Any]) -> None:
-        self.data[self._bytes(bits, dtype)] = np.ascontiguousarray(values, dtype.numpy)[..., None].view(np.uint8)
+        codes = np.ascontiguousarray(values, dtype.numpy)[..., None].view(np.uint8)
+        if dtype.bits >= 8:
+            self.data[self._bytes(bits, dtype)] = codes
+            return
+        for i in range(dtype.bits):
+            where, place = self._bytes(bits + i, dtype)[..., 0], ((bits + i) % 8).astype(np.uint8)
+            np.bitwise_and.at(self.data, where, ~(1 << place))
+            np.bitwise_or.at(self.data, where, (codes[..., 0] >> i & 1) << place)
 
     def _bytes(self, bits: NDArray[np.int64], dtype: DType) -> NDArray[np.int64]:
-        where = (self.origin + bits // 8)[..., None] + np.arange(dtype.bits // 8)
+        where = (self.origin + bits // 8)[..., None] + np.arange(dtype.numpy.itemsize)
         if where.size and (where.min() < 0 or where.max() >= len(self.data)):
             raise GraphError(f"it reaches bytes {where.min()} to {where.max()} of {len(self.data)}")
         return where

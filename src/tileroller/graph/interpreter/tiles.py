@@ -18,8 +18,14 @@ from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.interpreter.memory import Bytes
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.types import DType
 
 Bindings = dict[Any, Any]  # launch-time values by name, leaves by tag
+
+
+def _zero_bits(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """Not the number zero, which E8M0 lacks."""
+    return np.zeros(shape, f"u{dtype.numpy.itemsize}").view(dtype.numpy)
 
 
 class Tiles:
@@ -51,7 +57,7 @@ class Tiles:
         valid = guard & self.indexer.in_bounds(view, inside)
         mask, bits, *position = self.evaluate([valid, self.indexer.index(view), *self._position(tile)], bound)
         dtype = self.coordinates.memory(view).dtype
-        values = np.zeros(mask.shape, dtype.numpy)
+        values = _zero_bits(mask.shape, dtype)
         values[mask] = self._memory(view).gather(bits[mask], dtype)
         self._write(tile, position, values, bound)
 
@@ -61,13 +67,22 @@ class Tiles:
         dtype = self.coordinates.memory(view).dtype
         self._memory(view).scatter(bits[mask], dtype, values[mask])
 
-    def copy(self, tag: Tag, bound: Bindings) -> int:
+    def block_max(self, source: Tag, dest: Tag, axis: str, length: int, bound: Bindings) -> None:
+        along = list(self.coordinates.along(source)).index(axis)
+        values = np.moveaxis(self._array(source, bound), along, -1)
+        largest = values.reshape(*values.shape[:-1], -1, length).max(-1).repeat(length, -1)
+        self._array(dest, bound)[...] = np.moveaxis(largest, -1, along)
+
+    def copy(self, tag: Tag, guard: Expr, bound: Bindings) -> int:
         """Returns the number of bytes written."""
         source, dest = views = [self.graph.mapper.one(tag, role) for role in ("source", "dest")]
-        needed = [x for view in views for x in (self.indexer.in_bounds(view), self.indexer.index(view))]
-        readable, read_at, writable, write_at = self.evaluate(needed, bound)
+        tests = (
+            guard & self.indexer.in_bounds(source, self.graph.mapper.all(tag, "inside")),
+            self.indexer.in_bounds(dest),
+        )
+        readable, writable, read_at, write_at = self.evaluate([*tests, *map(self.indexer.index, views)], bound)
         dtype = self.coordinates.memory(source).dtype
-        values = np.zeros(readable.shape, dtype.numpy)
+        values = _zero_bits(readable.shape, dtype)
         values[readable] = self._memory(source).gather(read_at[readable], dtype)
         self._memory(dest).scatter(write_at[writable], dtype, values[writable])
         return int(writable.sum()) * dtype.bits // 8
@@ -89,9 +104,10 @@ class Tiles:
         parts = [np.ix_(*(np.unique(self.evaluate([i], bound)[0]) for i in self._position(tile))) for tile in tiles]
         axes = list(dict.fromkeys(axis for tile in tiles for axis in self.coordinates.along(tile)))
         a, b, d = ("".join(ascii_letters[axes.index(axis)] for axis in self.coordinates.along(tile)) for tile in tiles)
-        operands = [
-            self._array(tile, bound)[part].astype(np.float64) for tile, part in zip((lhs, rhs), parts, strict=False)
-        ]
+        operands = []
+        for role, tile, part in zip(("lhs", "rhs"), (lhs, rhs), parts, strict=False):
+            factors = (tile, *mapper.all(tag, f"{role}_scale"))
+            operands.append(np.prod([self._array(factor, bound)[part].astype(np.float64) for factor in factors], 0))
         result = self._array(dest, bound)
         with np.errstate(all="ignore"):
             product = np.einsum(f"{a},{b}->{d}", *operands, optimize=True)

@@ -1,6 +1,6 @@
 """The interpreter's control flow. Waves that run the same branch move in step; branches take turns.
 
-Asynchronous work lands at its worst moment: a copy into LDS at once, a multiply or a copy out only at its wait.
+Asynchronous work lands at its worst moment: a copy that pays a barrier at once, and queued work only at its wait.
 """
 
 from collections import deque
@@ -40,6 +40,12 @@ class _Branch:
     threads: int
     counters: Bindings = field(default_factory=dict)
     queues: dict[ops.Queue, deque[Callable[[], object]]] = field(default_factory=dict)
+
+    def start(self, queue: ops.Queue | None, work: Callable[[], object]) -> None:
+        if queue is None:
+            work()
+        else:
+            self.queues.setdefault(queue, deque()).append(work)
 
 
 class _Workgroup:
@@ -123,18 +129,19 @@ class _Workgroup:
                 tiles.store(mapper.one(tag, "source"), mapper.one(tag, "dest"), guard, bound)
             case ops.Contract():
                 tiles.multiply(tag, bound, accumulate=False)
-            case ops.Multiply(asynchronous=True):
-                branch.queues.setdefault("multiply", deque()).append(
-                    lambda: tiles.multiply(tag, bound, accumulate=True)
+            case ops.Multiply(_, asynchronous, accumulates):
+                branch.start(
+                    "multiply" if asynchronous else None, lambda: tiles.multiply(tag, bound, accumulate=accumulates)
                 )
-            case ops.Multiply():
-                tiles.multiply(tag, bound, accumulate=True)
-            case ops.CopyTile() if mapper.all(tag, "barrier"):
-                self.barrier(tag, bound).update(0, -tiles.copy(tag, bound))
-            case ops.CopyTile() if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
-                branch.queues.setdefault("store", deque()).append(lambda: tiles.copy(tag, bound))
-            case ops.CopyTile():
-                tiles.copy(tag, bound)
+            case ops.BlockMax(axis, length):
+                tiles.block_max(mapper.one(tag, "source"), mapper.one(tag, "dest"), axis, length, bound)
+            case ops.CopyTile(_, guard) if mapper.all(tag, "barrier"):
+                self.barrier(tag, bound).update(0, -tiles.copy(tag, guard, bound))
+            case ops.CopyTile(by_lanes, guard):
+                leaves_lds = self.graph.coordinates.is_lds(mapper.one(tag, "source"))
+                branch.start(
+                    "store" if leaves_lds else "load" if by_lanes else None, lambda: tiles.copy(tag, guard, bound)
+                )
             case ops.Wait(queue, pending):
                 while len(branch.queues.get(queue, ())) > pending:
                     branch.queues[queue].popleft()()

@@ -1,0 +1,89 @@
+"""Expanding loads, stores and copies of tiles into one lane's accesses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane.boxes import box_swizzle, tensor_map
+from tileroller.codegen.lane.statements import Statement
+from tileroller.codegen.lane.tiles import Place, Tiles
+from tileroller.codegen.lane.vectors import Transfer, Vector, vectors
+from tileroller.codegen.lane.words import pack, shifted, unpack
+from tileroller.errors import GraphError
+from tileroller.expr import ZERO, Expr, Stage, substitute
+from tileroller.graph.coordinates import Buffer, Kind
+from tileroller.graph.hypergraph import Tag
+
+
+def load(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statement]:
+    view, tile, registers = tiles.mapper.one(tag, "source"), tiles.mapper.one(tag, "dest"), tiles.registers
+    guard &= tiles.indexer.in_bounds(view, tiles.mapper.all(tag, "inside"))
+    dtype = tiles.coordinates.memory(view).dtype
+    for vector in _vectors(tiles, view, tile, guard, place, registers.longest_load(tile), is_store=False):
+        if vector.window is None:
+            words = registers.destination(tile, vector.elements)
+        else:
+            words, (run, pitch, further) = registers.fresh(sum(a.size for a in vector.accesses) // 4), vector.window
+            for number, same in enumerate(vector.elements):
+                own = shifted(words, number // run * pitch * dtype.bits, further, run * dtype.bits)
+                registers.define(tile, same, unpack([own], number % run, dtype))
+        yield from map(lane.Load, _shares(words, vector), vector.accesses)
+
+
+def store(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statement]:
+    view, tile = tiles.mapper.one(tag, "dest"), tiles.mapper.one(tag, "source")
+    for vector in _vectors(tiles, view, tile, guard & tiles.indexer.in_bounds(view), place, None, is_store=True):
+        words = pack([tiles.registers.read(tile, same[0]) for same in vector.elements])
+        yield from map(lane.Store, _shares(words, vector), vector.accesses)
+
+
+def copy_by_lanes(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Statement:
+    source, tile, dest = (tiles.mapper.one(tag, role) for role in ("source", "tile", "dest"))
+    guard &= tiles.indexer.in_bounds(source, tiles.mapper.all(tag, "inside"))
+    loads = []
+    for vector in _vectors(tiles, source, tile, guard, place, None, is_store=False):
+        (access,) = vector.accesses
+        where = tiles.offset(dest, place.binding(tiles.registers.constants(vector.elements[0][0]))) // 8
+        loads.append((where - access.size * tiles.lane, access))
+        if loads[-1][0].stage > Stage.UNIFORM or access.size != tiles.target.direct_bytes:
+            raise GraphError(f"each lane must put {tiles.target.direct_bytes} bytes after those of the lane before")
+    return lane.LoadToLds(tuple(loads))
+
+
+def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Statement:
+    c, tile = tiles.coordinates, tiles.mapper.one(tag, "tile")
+    in_tensor, in_lds = sorted((tiles.mapper.one(tag, role) for role in ("source", "dest")), key=c.is_lds)
+    rows, columns = (c.value(d) for d in c.registers(tile) if c.kind(d) is Kind.ELEMENT)
+    indices = {d: tiles.resolve(c.value(d), place) for d in c.strides(in_tensor)}
+    tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
+    boxes = []
+    for digits in tiles.registers.combinations([d for d in c.registers(tile) if c.kind(d) is Kind.STEP], {}):
+        known = tiles.registers.constants(digits)
+        offset = tiles.offset(in_lds, place.binding(known))
+        tensor = replace(tensor, swizzle=box_swizzle(offset, rows, columns, c.memory(in_lds).dtype.bits))
+        start = substitute(offset, {rows: ZERO, columns: ZERO}) // 8
+        boxes.append((start, tuple(substitute(x, known) for x in starts)))
+    barrier = next((tiles.offset(view, place) // 8 for view in tiles.mapper.all(tag, "barrier")), None)
+    return lane.TensorCopy(tensor, tuple(boxes), barrier, guard)
+
+
+def _shares(words: lane.Words, vector: Vector) -> list[lane.Words]:
+    each = len(words) // len(vector.accesses)
+    return [words[start : start + each] for start in range(0, len(words), each)]
+
+
+def _vectors(
+    tiles: Tiles, view: Tag, tile: Tag, guard: Expr, place: Place, longest: int | None, *, is_store: bool
+) -> Iterator[Vector]:
+    c, bound = tiles.coordinates, place.digits
+    memory = c.memory(view)
+    transfer = Transfer(
+        None if isinstance(memory, Buffer) else memory.address,
+        tiles.offset(view, place),
+        tiles.element(tiles.resolve(guard, place), bound),
+        memory.dtype.bits,
+        [c.value(tag) for tag in c.registers(tile) if tag not in bound],
+        {tag: bound[tag] for tag in c.registers(tile) if tag in bound},
+        is_store,
+    )
+    return vectors(transfer, longest, tiles.target.exchanges, tiles.lane)

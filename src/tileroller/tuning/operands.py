@@ -1,0 +1,78 @@
+"""Which instructions can multiply a problem's operands, and what that makes of each of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tileroller.command.command import Operand, Product
+from tileroller.command.problem import Problem
+from tileroller.numerics.types import DType
+from tileroller.passes.plan import Plan
+from tileroller.targets import MatrixInstruction, Target
+
+
+@dataclass(frozen=True)
+class Side:
+    """An operand, and the axis of the result that it runs along."""
+
+    product: Product
+    operand: Operand
+    axis: str
+
+    @property
+    def is_as_stored(self) -> bool:
+        return self.product.takes_as_stored(self.operand)
+
+    @property
+    def has_scale(self) -> bool:
+        """One that the multiply gets."""
+        return self.is_as_stored and self.operand.scale is not None
+
+    @property
+    def dtype(self) -> DType:
+        """That the multiply gets."""
+        return self.operand.dtype if self.is_as_stored or self.operand.conversion is not None else self.product.common
+
+    def wanted(self, plan: Plan) -> DType:
+        return plan.matrix.inputs[self.axis == plan.axes["col"]]
+
+    def is_decoded_late(self, plan: Plan) -> bool:
+        return plan.matrix.decodes_late and self.axis == plan.axes["row"]
+
+    def is_copied(self, plan: Plan) -> bool:
+        """Whether LDS gets the very bits that are in memory."""
+        fits = self.dtype is self.wanted(plan) and (not self.has_scale or bool(plan.matrix.scaled_name))
+        return self.is_as_stored and (fits or self.is_decoded_late(plan))
+
+    def bits_in_lds(self, plan: Plan) -> int:
+        return (self.dtype if self.is_decoded_late(plan) else self.wanted(plan)).bits
+
+
+def sides(problem: Problem) -> list[Side]:
+    pairs = ((p, operand, axis) for p in problem.command.products for operand, axis in ((p.a, "m"), (p.b, "n")))
+    return list({(operand, axis, p.depth): Side(p, operand, axis) for p, operand, axis in pairs}.values())
+
+
+def families(problem: Problem, target: Target) -> Iterator[tuple[list[MatrixInstruction], bool]]:
+    """Instructions that differ only in shape, and whether their rows run along n; best first."""
+    common, everything = problem.command.products[0].common, sides(problem)
+    types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
+    is_scaled = any(side.has_scale for side in everything)
+    # A lane holds runs of a square instruction's rows, so those had better be what is contiguous in the result.
+    rows_along_n = problem.contiguous_axis(problem.command.outputs[0].access) == "n"
+
+    def as_they_are(i: MatrixInstruction, rows: str, columns: str) -> bool:
+        fit = types[rows] == {i.inputs[0]} and types[columns] == {i.inputs[1]}
+        return fit and not i.decodes_late and (bool(i.scaled_name) or not is_scaled)
+
+    def decoding_late(i: MatrixInstruction, rows: str, columns: str) -> bool:
+        is_narrow = all(dtype.bits <= 8 for dtype in types[rows])
+        return i.decodes_late and i.inputs[0] is common and is_narrow and types[columns] == {common}
+
+    def widened(i: MatrixInstruction, rows: str, columns: str) -> bool:
+        return i.inputs == (common, common) and not i.decodes_late and not as_they_are(i, rows, columns)
+
+    for suits in (as_they_are, decoding_late, widened):
+        for swapped in (False, True):
+            family = [i for i in target.instructions if suits(i, *("nm" if swapped else "mn"))]
+            if family and (family[0].shape[0] != family[0].shape[1] or swapped == rows_along_n):
+                yield family, swapped

@@ -1,0 +1,115 @@
+"""The ways into and out of LDS. Each `obstacle` function says what rules one out, if anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tileroller.command.command import Access
+from tileroller.command.problem import LARGE_SIZE, VECTOR_BYTES, Problem
+from tileroller.errors import Unfit
+from tileroller.passes.plan import Plan
+from tileroller.schedule import Schedule
+from tileroller.targets import Capability
+from tileroller.tuning.operands import Side, sides
+
+_MAX_RANK = 5
+
+
+def with_paths(problem: Problem, plan: Plan, schedule: Schedule, *, has_two_stages: bool) -> Plan:
+    given, operands = (schedule.load_a, schedule.load_b), sides(problem)
+    obstacle = next(filter(None, (_engine_obstacle(problem, plan, side) for side in operands)), None)
+    if "tma" in given and set(given) - {"tma", None}:
+        raise Unfit(f"load_a={given[0]!r} and load_b={given[1]!r} differ; with TMA both operands take one path")
+    if "tma" in given or (given == (None, None) and not obstacle):
+        loads = [_path("load", "tma", "tma", obstacle)] * 2
+    else:
+        loads = []
+        for axis, wish in zip("mn", given, strict=True):
+            obstacles = (_direct_obstacle(problem, plan, side) for side in operands if side.axis == axis)
+            obstacle = next(filter(None, obstacles), None if has_two_stages else "it needs two stages of LDS")
+            is_worthwhile = plan.target.direct_bytes == VECTOR_BYTES
+            loads.append(_path("load", "direct", wish or (None if is_worthwhile else "registers"), obstacle))
+    if plan.matrix.decodes_late and "tma" not in loads:
+        raise Unfit("an operand that is decoded on its way out of LDS needs TMA")
+    store = _path("store", "tma", schedule.store, _store_obstacle(problem, plan))
+    return replace(plan, loads=(loads[0], loads[1]), store=store, scales=_scales(plan, operands, schedule.scales))
+
+
+def _path(what: str, fast: str, given: str | None, obstacle: str | None) -> str:
+    if given == fast and obstacle:
+        raise Unfit(f"this {what} cannot be {fast!r}: {obstacle}; use 'registers'")
+    return given or ("registers" if obstacle else fast)
+
+
+def _scales(plan: Plan, operands: Sequence[Side], given: str | None) -> str | None:
+    scales = [side.operand.scale.access for side in operands if side.operand.scale]
+    are_used = any(side.has_scale and (plan.matrix.scaled_name or side.is_decoded_late(plan)) for side in operands)
+    if given and not scales:
+        raise Unfit(f"scales={given!r} needs a block-scaled operand")
+    if given == "lds" and not (are_used and plan.matrix.scaled_name):
+        raise Unfit("scales go through LDS only for an instruction that takes them; use scales='registers'")
+    are_shuffled = all(len(parts) > 1 for access in scales for parts in access.indexing[-1:])
+    return given or ("registers" if are_shuffled or not plan.matrix.scaled_name else "lds") if are_used else None
+
+
+def _copy_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
+    access = side.operand.load.access
+    if not side.is_copied(plan) or (access.indexing and not side.is_decoded_late(plan)):
+        return f"{access.tensor} must be converted on the way"
+    if problem.contiguous_axis(access) == side.axis and not plan.reads_transposed(access.dtype.bits):
+        return f"{access.tensor} must be transposed on the way"
+    return _tensor_obstacle(problem, access, (side.axis, side.product.depth))
+
+
+def _engine_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
+    if plan.extent("k") * side.bits_in_lds(plan) % (8 * VECTOR_BYTES):
+        return f"a tile's rows are no multiple of {VECTOR_BYTES} bytes"
+    return _no_engine(plan) or _copy_obstacle(problem, plan, side)
+
+
+def _direct_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
+    access, size = side.operand.load.access, plan.target.direct_bytes
+    if not size:
+        return f"{plan.target} has no such loads"
+    if obstacle := _copy_obstacle(problem, plan, side):
+        return obstacle
+    if problem.vector_bytes(access) < size or access.dtype.bits in (6, 64):
+        return f"the rows of {access.tensor} do not come apart into vectors of {size} bytes"
+    if any(
+        s.hi * plan.extent(a) > 2**33
+        for a, s in problem.strides(access).items()
+        if a in (side.axis, side.product.depth)
+    ):
+        return f"a tile of {access.tensor} may span more than 1 GiB"
+    if plan.extent(side.axis) * plan.extent("k") * access.dtype.bits % (8 * size * plan.wave_count * plan.lanes):
+        return f"the tile of {access.tensor} is no whole number of vectors for each lane"
+    return None
+
+
+def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
+    obstacles = [_no_engine(plan), "the waves share out K" if plan.waves_along("k") > 1 else None]
+    for access in (output.access for output in problem.command.outputs):
+        obstacles.append(_tensor_obstacle(problem, access, ("m", "n")))
+        if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
+            obstacles.append(f"the rows of {access.tensor} are no multiple of {VECTOR_BYTES} bytes long")
+        if plan.block_extent(plan.axes["col"], access.dtype) * access.dtype.bits < 8 * VECTOR_BYTES:
+            obstacles.append(f"a block of {access.tensor} is less than {VECTOR_BYTES} bytes wide")
+    return next(filter(None, obstacles), None)
+
+
+def _no_engine(plan: Plan) -> str | None:
+    if not plan.target.has(Capability.TENSOR_COPY):
+        return f"{plan.target} has no copy engine"
+    return None if plan.matrix.reads_lds else f"it does not serve products of {plan.matrix.inputs[0]}"
+
+
+def _tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> str | None:
+    strides = problem.strides(access)
+    if not set(axes) <= strides.keys() or problem.contiguous_axis(access) not in axes:
+        return f"{access.tensor} has no contiguous rows or columns"
+    if problem.placement(access).address.multiple % VECTOR_BYTES:
+        return f"the address or a stride of {access.tensor} is no multiple of {VECTOR_BYTES} bytes"
+    if any(stride.lo < 0 for stride in strides.values()):
+        return f"{access.tensor} has a negative stride"
+    if len(strides) > _MAX_RANK or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
+        return f"{access.tensor} has more than {_MAX_RANK} dimensions, or one of more than 2^30 elements"
+    return None

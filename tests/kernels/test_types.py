@@ -1,0 +1,140 @@
+"""Products of fp8, i8, f64 and unpacked narrow types."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from graphs import interpret_stages
+from machines import BF16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
+
+import tileroller as tr
+
+rng = np.random.default_rng(11)
+FP8 = [tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz]
+plain = tr.kernel(lambda a, b: (a @ b).astype(tr.f32))
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("left", "right"), [*product(FP8[:2], repeat=2), *product(FP8[2:], repeat=2), (tr.e4m3, tr.e4m3fnuz)]
+)
+def test_fp8_is_never_reinterpreted(target, left, right):
+    a, b = integers(rng, (72, 272), left.numpy), Padded.of(integers(rng, (272, 40), right.numpy), transposed=True)
+    d = run(tr.matmul, target, a, b)
+    assert d.dtype == BF16
+    assert_same(d, exact(a) @ exact(b))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("gfx942", tr.e4m3fnuz, "_fp8_fp8"),
+        ("gfx942", tr.e4m3, "_bf16"),
+        ("gfx950", tr.e5m2, "f8f6f4"),
+        ("sm_90a", tr.e4m3, "e4m3.e4m3"),
+    ],
+)
+def test_which_instruction(target, dtype, instruction):
+    x = tr.Tensor((1024, 1024), dtype)
+    assert instruction in plain.compile(x, x.T, target=target).assembly
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [tr.e4m3, tr.e4m3fnuz, tr.i8, tr.f64])
+@pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize("layout", [{"align": 16}, {"offset": 1}], ids=str)
+def test_all_transposes(target, dtype, transposes, layout):
+    largest = {tr.i8: 127, tr.f64: 2**20}.get(dtype, 3)
+    a = Padded.of(integers(rng, (80, 144), dtype.numpy, largest), transposed=transposes[0] == "T", **layout)
+    b = Padded.of(integers(rng, (144, 48), dtype.numpy, largest), transposed=transposes[1] == "T", **layout)
+    d = run(tr.matmul, target, a, b)
+    assert d.dtype == {tr.i8: np.int32, tr.f64: np.float64}.get(dtype, BF16)
+    assert_same(d, exact(a) @ exact(b))
+
+
+@on_both_vendors
+@pytest.mark.parametrize("dtype", [tr.e4m3, tr.i8, tr.f64])
+def test_stream_k_keeps_the_accumulators_type(target, dtype):
+    a = integers(rng, (64, 1040), dtype.numpy, {tr.i8: 127, tr.f64: 2**20}.get(dtype, 3))
+    got = run(tr.kernel(lambda a: a @ a.T), target, a, schedule=tr.Schedule(stream_k="standard", workgroups=3))
+    assert_same(got, exact(a) @ exact(a).T)
+
+
+@on_both_vendors
+@pytest.mark.parametrize("dtype", [tr.e5m2, tr.i8])
+def test_narrow_weights_with_bf16_activations(target, dtype):
+    x, w = integers(rng, (9, 528), BF16), integers(rng, (72, 528), dtype.numpy)
+    assert_same(run(tr.kernel(lambda x, w: x @ w.T), target, x, w), exact(x) @ exact(w).T)
+
+
+@everywhere
+def test_scales_by_tensor_row_and_column_with_fp8_output(target):
+    a, b = (integers(rng, shape, tr.e4m3.numpy) for shape in ((72, 128), (48, 128)))
+    rows, columns, whole = (2.0 ** rng.integers(-1, 3, shape).astype(F32) for shape in ((72, 1), (48,), (1,)))
+    scaled = tr.kernel(lambda a, b, r, c, w: (a @ b.T * r * c * w).astype(tr.e4m3))
+    got = run(scaled, target, a, b, rows, columns, whole)
+    assert_same(got, np.clip(exact(a) @ exact(b).T * rows * columns * whole, -448, 448))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("dtype", [tr.e2m1, tr.e2m3, tr.e3m2])
+def test_numpys_unpacked_types(target, dtype):
+    codes = np.arange(2**dtype.bits, dtype=np.uint8).view(dtype.numpy)
+    assert_same(tr.kernel(lambda x: x.astype(tr.f32))(codes, target=target), exact(codes))
+    x = np.arange(-2048, 2048, dtype=F32) / 64
+    got = tr.kernel(lambda x: x.astype(dtype))(x, target=target)
+    np.testing.assert_array_equal(got.view(np.uint8), x.astype(dtype.numpy).view(np.uint8))
+    a = integers(rng, (40, 72), dtype.numpy)
+    assert_same(plain(a, a.T, target=target), exact(a) @ exact(a).T)
+
+
+def test_hardware_rounds_stochastically_with_a_generator():
+    k = tr.kernel(lambda x: tr.stochastic_round(x, tr.e4m3, tr.Generator(1, per_thread=True))).compile(
+        tr.Tensor((64,), tr.f32)
+    )
+    assert "v_cvt_sr_fp8_f32" in k.assembly
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("stages", [2, 3, 4])
+@pytest.mark.parametrize("paths", [("direct", "direct"), ("direct", "registers")], ids=str)
+@pytest.mark.parametrize("k", [0, 32, 104, 264])
+def test_direct_loads(target, stages, paths, k):
+    a, b = integers(rng, (72, k), BF16), Padded.of(integers(rng, (k, 136), BF16), transposed=True)
+    schedule = tr.Schedule(tile=(64, 64, 32), stages=stages, load_a=paths[0], load_b=paths[1], workgroups=2)
+    if k:
+        assert " lds" in plain.compile(a, b.view, target=target, schedule=schedule).assembly
+        assert_same(run(plain, target, a, b, schedule=schedule), exact(a) @ exact(b))
+    else:
+        assert not run(plain, target, a, b).any()
+
+
+@everywhere
+def test_waves_can_share_out_k(target):
+    a, b = integers(rng, (70, 600), BF16), integers(rng, (600, 24), BF16)
+    got = run(plain, target, a, b, schedule=tr.Schedule(tile=(64, 32, 128), waves=(1, 1, 4), workgroups=1))
+    assert_same(got, exact(a) @ exact(b))
+
+
+@pytest.mark.parametrize("accumulation", ["f32", "fast"])
+def test_hoppers_fp8_passes(accumulation):
+    a, out = integers(rng, (136, 272), tr.e4m3.numpy), np.zeros((136, 136), F32)
+    for _ in interpret_stages(
+        plain, (a, a.T), [out], "sm_90a", tr.Schedule(tile=(128, 256, 128), accumulation=accumulation)
+    ):
+        assert_same(out, exact(a) @ exact(a).T)
+
+
+class TestOnTheGpu:
+    pytestmark = GPU_MARKS
+
+    def test_promotion_keeps_the_low_bits(self):
+        a = np.ones((64, 16384), tr.e4m3.numpy)
+        a[:, 0] = 256
+        promoted, fast = (
+            run(tr.kernel(lambda a: (a @ a.T).astype(tr.f32)), "sm_90a", a, schedule=tr.Schedule(accumulation=mode))
+            for mode in ("f32", "fast")
+        )
+        print("of 81919:", promoted[0, 0], fast[0, 0])
+        assert (abs(promoted - 81919) <= 127).all()  # the large product's own tile of K is summed narrowly
+        assert (fast <= promoted).all()
