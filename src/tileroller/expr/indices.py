@@ -116,6 +116,7 @@ def floor_divide(x: Expr, divisor: Expr) -> Expr:
     parts, constant = terms(x)
     whole = total(((atom, c // d) for atom, c in parts if c % d == 0), constant // d)
     parts, constant = [t for t in parts if t[1] % d], constant % d
+    constant -= constant % gcd(d, total(parts).multiple)  # too little to reach the next multiple
     rest = total(parts, constant)
     if rest.lo // d == rest.hi // d:
         quotient = const(rest.lo // d)

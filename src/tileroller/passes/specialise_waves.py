@@ -128,7 +128,9 @@ def _consume(graph: KernelGraph, plan: Plan, loop: Tag, ring: _Ring) -> None:
     for copy in list(control.descendants(loop, ops.CopyTile)):
         graph.remove(copy)
     ready = graph.add(ops.Await(c.value(ring.phase)), barrier=_barrier(graph, ring.full, ring.stage))
-    control.insert_before(graph.body(loop)[0], ready)
+    # Loads for the next turn stay ahead of the wait, or else the assembler sinks them to the end of this one.
+    first_use = next(tag for tag in graph.body(loop) if not isinstance(control[tag], ops.Assign | ops.SetCoordinate))
+    control.insert_before(first_use, ready)
 
     def release(stage: Tag) -> Tag:
         return graph.add(ops.Arrive(every=plan.target.wave_size), barrier=_barrier(graph, ring.empty, stage))

@@ -72,7 +72,10 @@ class Selection(Values):
                 raise GraphError(f"{self.target} has no {type(statement).__name__}")
 
     def _multiply(self, matrix: MatrixInstruction, step: lane.MatrixStep) -> None:
-        result, fragments = self.register_of(step.dest[0]).part(0, len(step.dest)), _fragments(step)
+        result, fragments = (
+            self.register_of(step.dest[0]).part(0, len(step.dest) * matrix.accumulator.bits // 32),
+            _fragments(step),
+        )
         opcode, *modifiers = matrix.name.split()
         operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]
         if matrix.scaled_name and any(fragment.scale is not None for fragment in fragments):

@@ -57,7 +57,7 @@ class Values(Operands, ABC):
             in_own_file = word.is_accumulator and self.target.has(Capability.ACCUMULATOR_FILE)
             if word.group not in self._groups:
                 self._groups[word.group] = Register.fresh("a" if in_own_file else "v", word.group_size)
-            return self._groups[word.group].part(word.position)
+            return self._groups[word.group].part(word.position, var.dtype.bits // 32)
         if var not in self._variables:
             self._variables[var] = Register.fresh("s" if var.stage <= Stage.UNIFORM else "v")
         return self._variables[var]
@@ -93,7 +93,10 @@ class Values(Operands, ABC):
                 return self._argument(x)
             case "var", _:
                 home = self.register_of(x)  # arithmetic cannot read an accumulator
-                return self.vector("v_accvgpr_read_b32", Register.fresh("v"), home) if home.file == "a" else home
+                if home.file != "a":
+                    return home
+                self.move(result := _fresh("v", x.dtype), home)
+                return result
             case "bitcast", (a,):
                 return self.value(a)
             case "placed", (a,):

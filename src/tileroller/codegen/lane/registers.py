@@ -9,10 +9,10 @@ from itertools import count, product
 from tileroller.codegen.lane.statements import Set, Words
 from tileroller.codegen.lane.words import Word, pack, unpack
 from tileroller.errors import GraphError
-from tileroller.expr import Expr, const, substitute, variable
+from tileroller.expr import Expr, bitcast, const, substitute, variable
 from tileroller.graph.coordinates import CoordinateGraph, MacroTile, Space
 from tileroller.graph.hypergraph import Tag
-from tileroller.numerics.types import u32
+from tileroller.numerics.types import DType, u32
 
 Key = tuple[int, ...]  # an element: the values of its tile's register dimensions
 Digits = Mapping[Tag, int]
@@ -28,9 +28,9 @@ class Registers:
         self._dimensions = {tile: coordinates.registers(tile) for tile in coordinates.find(MacroTile)}
         self._sizes = {tag: coordinates.count([tag]) for tags in self._dimensions.values() for tag in tags}
 
-    def fresh(self, size: int, *, accumulator: bool = False) -> Words:
-        group = next(self._groups)
-        return tuple(variable(Word(group, position, size, accumulator), u32) for position in range(size))
+    def fresh(self, length: int, dtype: DType = u32, *, accumulator: bool = False) -> Words:
+        group, each = next(self._groups), dtype.bits // 32
+        return tuple(variable(Word(group, i * each, length * each, accumulator), dtype) for i in range(length))
 
     def combinations(self, dimensions: Sequence[Tag], bound: Digits) -> Iterator[dict[Tag, int]]:
         """`bound`, with every value of those dimensions that it lacks. The last varies fastest."""
@@ -62,8 +62,11 @@ class Registers:
         node, firsts = self._node(tile), tuple(self.key(tile, same[0]) for same in elements)
         size = -(-len(elements) * node.dtype.bits // 32)
         if node.space is Space.ACCUMULATOR:
-            words = self._accumulator(tile, firsts[0], size)
-        elif node.space is Space.CARRIED:
+            words = self._accumulator(tile, firsts[0], len(elements))
+            for same, register in zip(elements, words, strict=True):
+                self.define(tile, same, register)
+            return words
+        if node.space is Space.CARRIED:
             words = self._carried.setdefault(tile, {}).setdefault(firsts, self.fresh(size))
         else:
             words = self.fresh(size)
@@ -82,29 +85,26 @@ class Registers:
         if not self.is_fixed(tile):
             self._elements[tile, self.key(tile, digits)] = value
             return []
-        words, parts = self.destination(tile, [[digits]]), pack([value])
-        if len(words) == 1:
-            return [Set(words[0], parts[0])]
-        held = self.fresh(len(words))  # the second half may be made from the old first half
-        return [*map(Set, held, parts), *map(Set, words, held)]
+        (dest,) = self.destination(tile, [[digits]])
+        return [Set(dest, bitcast(value, dest.dtype))]
 
     def snapshot(self, element: Expr, copies: dict[Expr, Expr]) -> Expr:
         """An element of a fixed tile as it is now. The caller must make the `copies` that this adds."""
         for word in sorted(element.variables, key=lambda word: word.value):
             if word not in copies:
-                (copies[word],) = self.fresh(1)
+                (copies[word],) = self.fresh(1, word.dtype)
         return substitute(element, copies)
 
     def _node(self, tile: Tag) -> MacroTile:
         return self.coordinates.get(tile, MacroTile)
 
-    def _accumulator(self, tile: Tag, first: Key, size: int) -> Words:
-        """All of a lane's are one group, in the order of the register dimensions."""
-        words, number = self._node(tile).dtype.bits // 32, 0
+    def _accumulator(self, tile: Tag, first: Key, length: int) -> Words:
+        """All of a lane's are one group, in the order of the register dimensions. Each is a whole element."""
+        dimensions, number = self._dimensions[tile], 0
         if tile not in self._accumulators:
             self._accumulators[tile] = self.fresh(
-                self.coordinates.count(self._dimensions[tile]) * words, accumulator=True
+                self.coordinates.count(dimensions), self._node(tile).dtype, accumulator=True
             )
-        for tag, value in zip(self._dimensions[tile], first, strict=True):
+        for tag, value in zip(dimensions, first, strict=True):
             number = number * self._sizes[tag] + value
-        return self._accumulators[tile][number * words : number * words + size]
+        return self._accumulators[tile][number : number + length]

@@ -33,7 +33,8 @@ class Printer(Values):
     def execute(self, statement: Statement) -> None:
         match statement:
             case lane.Set(dest, value):
-                self.line("mov.b32", self.register_of(self.lower(dest)), self.operand(self.lower(value)))
+                dest = self.lower(dest)
+                self.line(f"mov.b{dest.dtype.bits}", self.register_of(dest), self.operand(self.lower(value)))
             case lane.Load(dest, access):
                 address, guard, registers = self._address(access), self._if(access.guard), map(self.register_of, dest)
                 for word in dest if guard else ():
@@ -142,12 +143,9 @@ class Printer(Values):
         self.line("wgmma.commit_group.sync.aligned")
 
     def _multiply_doubles(self, opcode: str, step: lane.MatrixStep) -> None:
-        groups = [x.words for x in (step.lhs, step.rhs) if isinstance(x, lane.Fragment)] + [step.dest]
-        operands = [self._words(tuple(map(join, words[::2], words[1::2]))) for words in groups]
-        results = [self.fresh(i64) for _ in step.dest[::2]]
-        self.line(opcode, _vector(results), *operands)
-        for i, result in enumerate(results):
-            self.line("mov.b64", _vector(map(self.register_of, step.dest[2 * i : 2 * i + 2])), result)
+        groups = [x.words for x in (step.lhs, step.rhs) if isinstance(x, lane.Fragment)]
+        sums = _vector(map(self.register_of, step.dest))
+        self.line(opcode, sums, *(self._words(tuple(map(join, words[::2], words[1::2]))) for words in groups), sums)
 
     def _descriptor(self, matrix: lane.SwizzledMatrix) -> str:
         leading, stride = matrix.panel_pitch, 8 * matrix.width
