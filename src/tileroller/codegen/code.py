@@ -48,6 +48,7 @@ class Code(ABC):
     target: Target
     launch: Launch
     assembly: str
+    origins: tuple[int | None, ...]  # for each line, the operation of the graph that it comes from
 
     @abstractmethod
     def binary(self) -> bytes:

@@ -33,6 +33,7 @@ class Selector(ABC, Generic[ValueT, LineT]):
         self.lower, self._hoist = lowering, hoist
         self.blocks: list[list[LineT]] = [[]]  # those still open, outermost first
         self.depth = 0
+        self.origin: int | None = None
         self._known: dict[Expr, _Known[ValueT]] = {}
         self._conditions: list[Expr] = []
         self._read: set[Expr] = set()  # the variables that known values may depend on
@@ -84,6 +85,8 @@ class Selector(ABC, Generic[ValueT, LineT]):
                     self._branch(self.lower(condition), taken, otherwise)
                 case lane.Repeat(turn, condition):
                     self._repeat(turn, self.lower(condition))
+                case lane.Origin(operation):
+                    self.origin = operation
                 case lane.Scope(inner):
                     self._scope += 1
                     self.run(inner)

@@ -54,4 +54,7 @@ def _generate(program: LaneProgram, target: Target, *, hoist: bool) -> Code:
         )
     code = insert(insert(code, Waits()), Hazards(target))
     launch = Launch.of(program, selection.lower.arguments)
-    return _Assembly(target, launch, assembly_file(code, launch, registers, target), registers)
+    text = assembly_file(code, launch, registers, target)
+    lines = text.splitlines()
+    origins = [None] * (lines.index(f"{launch.symbol}:") + 1) + [instruction.origin for instruction in code]
+    return _Assembly(target, launch, text, (*origins, *[None] * (len(lines) - len(origins))), registers)

@@ -83,6 +83,7 @@ class Instruction:
     clobbers: tuple[Register, ...] = ()
     matrix: MatrixInstruction | None = None
     counts: dict[str, int] | None = None  # of a wait
+    origin: int | None = None
 
     @property
     def reads(self) -> list[Register]:

@@ -37,6 +37,10 @@ def placed(x: Expr, file: File) -> Expr:
 
 
 class Operands(Selector[Value, Instruction], ABC):
+    def emit(self, line: Instruction) -> None:
+        line.origin = self.origin
+        super().emit(line)
+
     def register(self, x: Expr, file: File) -> Register:
         value = self.value(x)
         if isinstance(value, int) or value.file != file:

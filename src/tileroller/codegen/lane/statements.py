@@ -65,6 +65,13 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class Origin(Statement):
+    """What follows comes from this operation of the graph."""
+
+    operation: int
+
+
+@dataclass(frozen=True)
 class Set(Statement):
     dest: Expr
     value: Expr

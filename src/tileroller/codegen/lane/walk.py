@@ -53,7 +53,9 @@ class _Walk:
     def children(self, parent: Tag, place: Place, link: Link = Link.BODY) -> Iterator[Turn]:
         for layer in self.graph.control.layers(parent, link):
             for turns in zip_longest(*(self.turns(tag, place) for tag in layer), fillvalue=()):
-                yield tuple(chain.from_iterable(turns))
+                yield tuple(
+                    x for tag, turn in zip(layer, turns, strict=True) if turn for x in (lane.Origin(tag), *turn)
+                )
 
     def turns(self, tag: Tag, place: Place) -> Iterator[Turn]:
         c, mapper, tiles = self.graph.coordinates, self.graph.mapper, self.tiles

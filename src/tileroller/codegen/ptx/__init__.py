@@ -41,9 +41,7 @@ def generate(program: LaneProgram, target: Target) -> Code:
         ".minnctapersm 1",  # without both limits ptxas ignores setmaxnreg
         "{",
         *(f"  {line}" for line in printer.declarations()),
-        *(line if line.endswith(":") else f"  {line}" for line in printer.blocks[0]),
-        "  ret;",
-        "}",
     ]
+    body = [*((line, None) for line in lines), *printer.blocks[0], ("  ret;", None), ("}", None)]
     starting = printer.even_share if printer.trades_registers else None
-    return _Ptx(target, launch, "\n".join(lines) + "\n", starting)
+    return _Ptx(target, launch, "".join(f"{line}\n" for line, _ in body), tuple(tag for _, tag in body), starting)

@@ -24,7 +24,7 @@ class Printer(Values):
         self._spins = count()
 
     def label(self, label: int) -> None:
-        self.emit(f"$L{label}:")
+        self.emit((f"$L{label}:", None))
 
     def jump(self, label: int, condition: Expr, *, when: bool) -> None:
         test = "" if condition is TRUE and when else f"@{'' if when else '!'}{self.value(condition)} "
@@ -84,7 +84,7 @@ class Printer(Values):
                 )
             case lane.Await(offset, parity):
                 operands, label = (self._in_lds(offset), self.operand(self.lower(parity))), f"$W{next(self._spins)}"
-                self.emit(f"{label}:")
+                self.emit((f"{label}:", None))
                 self.line(f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra", label)
             case _:
                 raise GraphError(f"PTX has no {type(statement).__name__}")

@@ -27,7 +27,7 @@ _SINGLE = {
 }
 
 
-class Values(Selector[str, str]):
+class Values(Selector[str, tuple[str, int | None]]):
     def __init__(self, target: Target) -> None:
         super().__init__(Lowering(target))
         self._counts: Counter[str] = Counter()
@@ -42,7 +42,7 @@ class Values(Selector[str, str]):
         return f"%{letter}{self._counts[letter] - 1}"
 
     def line(self, opcode: str, *operands: object) -> None:
-        self.emit(f"{opcode} {', '.join(map(str, operands))};" if operands else f"{opcode};")
+        self.emit((f"  {opcode} {', '.join(map(str, operands))}".rstrip() + ";", self.origin))
 
     def result(self, dtype: DType, opcode: str, *operands: object) -> str:
         self.line(opcode, dest := self.fresh(dtype), *operands)
