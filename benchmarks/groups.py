@@ -8,6 +8,8 @@ from torch.nn import functional
 import tileroller as tr
 from benchmarks.case import Case
 
+BLAS = "hipBLAS" if torch.version.hip else "cuBLAS"
+
 
 def normal(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, device="cuda").to(dtype)
@@ -20,7 +22,7 @@ def dense():
             lambda size=size: (normal(size, size), normal(size, size).T),
             tr.matmul,
             torch.matmul,
-            "cuBLAS",
+            BLAS,
             lambda a, b: a.float() @ b.float(),
         )
 
@@ -61,7 +63,7 @@ def mx_case(format, m, n, k, *, relayout=False):
         inputs,
         lambda x, q, dense: tr.matmul(x, q),
         lambda x, q, dense: x @ dense,
-        "dense cuBLAS",
+        f"dense {BLAS}",
         lambda x, q, dense: x.float() @ dense.float(),
         bytes_read=n * k // 2,
     )
@@ -81,8 +83,10 @@ def scaled_product(a, b, scale_a, scale_b):
 
 
 def fp8_case(m, n, k, *, fast=False):
+    is_fnuz = torch.version.hip and torch.cuda.get_device_properties().gcnArchName.startswith("gfx942")
+
     def inputs():
-        a, b = (normal(rows, k, dtype=torch.float8_e4m3fn) for rows in (m, n))
+        a, b = (normal(rows, k, dtype=torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn) for rows in (m, n))
         return a, b.T, torch.tensor(0.5, device="cuda"), torch.tensor(0.25, device="cuda")
 
     return Case(
@@ -98,7 +102,7 @@ def fp8_case(m, n, k, *, fast=False):
 
 def fp8():
     for size in (4096, 8192):
-        for fast in (False, True):
+        for fast in (False,) if torch.version.hip else (False, True):  # AMD's matrix units have one way to sum
             yield fp8_case(size, size, size, fast=fast)
 
 

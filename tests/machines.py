@@ -8,23 +8,47 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tileroller as tr
+
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
 POISON = 0xFF  # NaN in every float type
 
 
 @cache
-def has_gpu():
+def gpu_target():
+    """The name of the local GPU's target, without its modes, if there is one that kernels run on."""
     if not find_spec("torch"):
-        return False
-    import torch
+        return None
+    from tileroller.runtime.pytorch import current_gpu
 
-    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+    try:
+        return (gpu := current_gpu()) and gpu.default_target.name.partition(":")[0]
+    except tr.Error:
+        return None
 
 
-GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="needs a Hopper GPU and PyTorch")]
+def has_gpu():
+    return gpu_target() is not None
+
+
+def on_amd_gpu():
+    return gpu_target() not in (None, "sm_90a")
+
+
+GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="needs a GPU and PyTorch")]
+HOPPER_MARKS = [pytest.mark.gpu, pytest.mark.skipif(gpu_target() != "sm_90a", reason="needs a Hopper GPU and PyTorch")]
+
+
+def on_targets(*emulated):
+    """These and Hopper. The local GPU's target is always among them, and `run` runs it there."""
+    names = dict.fromkeys([*emulated, "sm_90a", gpu_target() or "sm_90a"])
+    marks = {gpu_target(): GPU_MARKS, "sm_90a": HOPPER_MARKS}
+    return pytest.mark.parametrize("target", [pytest.param(name, marks=marks.get(name, ())) for name in names])
+
+
 AMD = ("gfx942", "gfx950")
-everywhere = pytest.mark.parametrize("target", [*AMD, pytest.param("sm_90a", marks=GPU_MARKS)])
-on_both_vendors = pytest.mark.parametrize("target", ["gfx950", pytest.param("sm_90a", marks=GPU_MARKS)])
+everywhere = on_targets(*AMD)
+on_both_vendors = on_targets("gfx950")
 
 
 @dataclass
@@ -59,14 +83,16 @@ class Padded:
         return intact
 
 
-def run(function, target, *arguments, **options):
-    """Calls `function` on NumPy or `Padded` arrays, by way of the GPU for Hopper. Returns NumPy arrays."""
+def run(function, target, *arguments, emulated=False, **options):
+    """Calls `function` on NumPy or `Padded` arrays, on the GPU if `target` is its own. Returns NumPy arrays."""
+    if target == "sm_90a" != gpu_target():
+        pytest.skip("needs a Hopper GPU and PyTorch")
     copies = []
 
     def placed(x):
         if isinstance(x, tuple):
             return tuple(map(placed, x))
-        if target != "sm_90a" or not isinstance(x, Padded | np.ndarray):
+        if emulated or target != gpu_target() or not isinstance(x, Padded | np.ndarray):
             return x.view if isinstance(x, Padded) else x
         x = x if isinstance(x, Padded) else Padded(x.copy().reshape(-1).view(np.uint8), x.copy())
         buffer, view = to_gpu(x)

@@ -113,5 +113,5 @@ class TestPyTorch:
         for left, right, message in ((a, a, "move it to a GPU"), (a.cuda(), a.numpy(), "different places")):
             with pytest.raises(tr.Error, match=message):
                 tr.matmul(left, right)
-        with pytest.raises(tr.Error, match="gfx950 cannot run on cuda:0"):
-            tr.matmul(a.cuda(), a.cuda(), target="gfx950")
+        with pytest.raises(tr.Error, match=r"cannot run on (cuda|hip):0"):
+            tr.matmul(a.cuda(), a.cuda(), target="gfx950" if torch.version.cuda else "sm_90a")

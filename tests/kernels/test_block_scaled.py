@@ -57,7 +57,7 @@ def test_fp6_needs_its_padding(monkeypatch):
     monkeypatch.setattr(pipeline, "PASSES", [step for step in pipeline.PASSES if step.__name__ != "pad_fp6"])
     call, *arrays = multiply(a, a, plain, passes={"prune": lambda graph: None})
     with pytest.raises(tr.Error, match=r"ds_read_b96_tr_b6.*multiple of 16"):
-        run(call, "gfx950", *arrays)
+        run(call, "gfx950", *arrays, emulated=True)
 
 
 @pytest.mark.parametrize(

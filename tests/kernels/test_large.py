@@ -4,7 +4,7 @@ import mmap
 
 import numpy as np
 import pytest
-from machines import AMD, F16, GPU_MARKS, assert_same, exact, integers
+from machines import AMD, F16, GPU_MARKS, HOPPER_MARKS, assert_same, exact, integers
 
 import tileroller as tr
 
@@ -34,7 +34,7 @@ def test_batches_past_32_bits():
 class TestOnTheGpu:
     pytestmark = GPU_MARKS
 
-    @pytest.mark.parametrize("k", [48, 47], ids=["tma", "registers"])
+    @pytest.mark.parametrize("k", [pytest.param(48, marks=HOPPER_MARKS), 47], ids=["tma", "registers"])
     def test_a_product_of_8_gib(self, k):
         import torch
 

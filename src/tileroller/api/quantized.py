@@ -160,9 +160,8 @@ def _device(array: Any) -> Device:
 
 def _allocate(beside: Any, dtype: DType, shape: tuple[int, ...], order: Indexing) -> Stored:
     *outer, length = stored_shape(order, shape)
-    array = _device(beside).allocator((*outer, length * dtype.bits // 8), u8)()
-    if order == indexing.scale_tiles(1):  # the only one with padding
-        array[...] = 0
+    has_padding = order == indexing.scale_tiles(1)
+    array = _device(beside).allocator((*outer, length * dtype.bits // 8), u8, zeroed=has_padding)()
     return Stored(array, dtype, shape, order)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,14 @@ from tileroller.command.tensor import Strided, Tensor
 from tileroller.numerics.types import DType
 from tileroller.runtime import emulated
 from tileroller.runtime.device import Device
+
+# By package and class name, so that no framework is imported to look for its arrays: the module that handles them.
+_FRAMEWORKS = {
+    ("torch", "Tensor"): "pytorch",
+    ("cupy", "ndarray"): "cupy",
+    ("jaxlib", "ArrayImpl"): "jax",
+    ("jax", "Tracer"): "jax",
+}
 
 
 class ArrayKind(NamedTuple):
@@ -65,8 +74,8 @@ def array_kind(cls: type) -> ArrayKind | None:
         return ArrayKind(_glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))
     if cls is Tensor:
         return ArrayKind(lambda tensor: (tensor, 0), Tensor.strided, lambda tensor: None)
-    if any((base.__module__, base.__name__) == ("torch", "Tensor") for base in cls.__mro__):
-        from tileroller.runtime import pytorch
-
-        return ArrayKind(pytorch.glance, pytorch.describe, pytorch.device)
+    for base in cls.__mro__:
+        if name := _FRAMEWORKS.get((base.__module__.partition(".")[0], base.__name__)):
+            framework = import_module(f"tileroller.runtime.{name}")
+            return ArrayKind(framework.glance, framework.describe, framework.device)
     return None

@@ -1,7 +1,7 @@
 """Loading and launching through the CUDA driver."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
@@ -12,15 +12,15 @@ from tileroller.codegen.lane.statements import TensorMap
 from tileroller.errors import Error
 from tileroller.expr import evaluate
 from tileroller.runtime.device import LaunchValues
+from tileroller.runtime.gpu import Properties, StreamLaunch
 from tileroller.runtime.packing import ArgumentBlock
+from tileroller.runtime.workspace import Borrow, Counters, with_workspace
 
 try:
     from cuda.bindings import driver
 except ImportError as error:
     raise Error("running on an NVIDIA GPU needs cuda-bindings; install tileroller[cuda]") from error
 
-Borrow = Callable[[int], tuple[object, int]]  # some bytes for the current stream: their owner, and their address
-_SLAB_BYTES = 2**20
 _NOWHERE = 256  # for the map of an empty tensor, which is never followed but must be valid
 
 
@@ -31,9 +31,37 @@ def checked(returned: tuple[Any, ...]) -> Any:
 
 
 @cache
-def _context(ordinal: int) -> Any:
+def properties(ordinal: int) -> Properties:
+    device = _device(ordinal)
+    major, minor, units = (
+        checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    )
+    name = checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
+    return Properties(name, f"sm_{major}{minor}a", units)
+
+
+def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
+    return CudaLaunch(ordinal, code, fixed, borrow)
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(checked(driver.cuStreamIsCapturing(stream)))
+
+
+def synchronize(ordinal: int, stream: int) -> None:
+    with _current(_context(ordinal)):
+        checked(driver.cuStreamSynchronize(stream))
+
+
+def _device(ordinal: int) -> Any:
     checked(driver.cuInit(0))
-    return checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(ordinal))))
+    return checked(driver.cuDeviceGet(ordinal))
+
+
+@cache
+def _context(ordinal: int) -> Any:
+    return checked(driver.cuDevicePrimaryCtxRetain(_device(ordinal)))
 
 
 @contextmanager
@@ -55,39 +83,9 @@ def _function(ordinal: int, code: Code) -> Any:
     return function
 
 
-class _Counters:
-    """Zeroed memory for counters that each launch leaves ready for the next.
-
-    Launches on one stream follow one another, so they share theirs. A captured launch may be replayed on any
-    stream, beside any other, so it gets its own for good.
-    """
-
-    def __init__(self) -> None:
-        self._of_streams: dict[tuple[int, int], int] = {}
-        self._next = self._end = 0
-        self._lock = Lock()
-
-    def address(self, stream: int, size: int) -> int:
-        with self._lock:
-            if checked(driver.cuStreamIsCapturing(stream)):
-                return self._take(size)
-            key = checked(driver.cuStreamGetId(stream)), size
-            if key not in self._of_streams:
-                self._of_streams[key] = self._take(size)
-            return self._of_streams[key]
-
-    def _take(self, size: int) -> int:
-        size += -size % 16
-        if self._next + size > self._end:
-            self._next = _zeros(slab := max(size, _SLAB_BYTES))
-            self._end = self._next + slab
-        self._next += size
-        return self._next - size
-
-
 @cache
-def _counters(ordinal: int) -> _Counters:
-    return _Counters()
+def _counters(ordinal: int) -> Counters:
+    return Counters(is_capturing, lambda stream: checked(driver.cuStreamGetId(stream)), _zeros)
 
 
 def _zeros(size: int) -> int:
@@ -121,23 +119,17 @@ class CudaLaunch:
                     self._maps.append((driver.CUtensorMap(_ptr=place), argument.value.address.value))
         self._shape = (function, self._block.grid, 1, 1, code.launch.threads, 1, 1, code.launch.lds_bytes)
 
-    def __call__(self, changing: LaunchValues, stream: int) -> None:
+    def __call__(self, changing: LaunchValues, stream: int) -> object:
         if driver.cuCtxGetCurrent()[1] != self._context:
             with _current(self._context):
                 return self(changing, stream)
-        borrowed = []  # held until the launch is queued
-        for name, size, is_kept in self._block.scratch:
-            if is_kept:
-                changing = {**changing, name: self._counters.address(stream, size)}
-            else:
-                borrowed.append(self._borrow(size))
-                changing = {**changing, name: borrowed[-1][1]}
+        changing, borrowed = with_workspace(changing, self._block.scratch, stream, self._counters, self._borrow)
         with self._lock:  # the driver has copied the arguments when it returns
             self._block.update(changing)
             for tensor_map, name in self._maps:
                 checked(driver.cuTensorMapReplaceAddress(tensor_map, changing[name] or _NOWHERE))
             checked(driver.cuLaunchKernel(*self._shape, stream, ctypes.addressof(self._pointers), 0))
-        return None
+        return borrowed
 
 
 def _encode(tensor: TensorMap, fixed: LaunchValues) -> Any:

@@ -4,11 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from tileroller.codegen import Code
+from tileroller.errors import Error
 from tileroller.numerics.types import DType
 from tileroller.targets import Target
 
 LaunchValues = Mapping[str, Any]
 Launcher = Callable[[LaunchValues, Sequence[Any]], object]  # takes the values that change, and the arrays
+
+
+class NeedsGradient(Error):
+    """An array is being differentiated. A caller that knows the gradient catches this."""
 
 
 class Device(Protocol):
@@ -20,7 +25,7 @@ class Device(Protocol):
     def check(self, target: Target) -> None:
         """Raise an `Error` unless code for `target` runs here."""
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
         """Makes row-major arrays, aligned to 16 bytes at least."""
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:

@@ -63,8 +63,8 @@ class Emulator:
                 f"NumPy arrays run on the emulator, which cannot run {target}; pass GPU arrays, or choose an AMD target"
             )
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-        return partial(np.empty, shape, dtype.numpy)
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+        return partial(np.zeros if zeroed else np.empty, shape, dtype.numpy)
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         block, program, lock = ArgumentBlock(code.launch, fixed), _program(code.assembly), Lock()

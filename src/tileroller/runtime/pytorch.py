@@ -1,7 +1,6 @@
 """PyTorch's tensors, on their own GPU and the current stream. Nothing imports this until it meets one."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,17 @@ from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
-from tileroller.runtime.device import Launcher, LaunchValues
-from tileroller.targets import TARGETS, Target
+from tileroller.runtime.device import Launcher, LaunchValues, NeedsGradient
+from tileroller.runtime.gpu import Gpu
+
+_IS_AMD = torch.version.hip is not None
 
 
 def glance(tensor: Any) -> tuple[Hashable, int]:
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise Error("a tensor requires a gradient, which this kernel does not have; detach it, or use torch.no_grad()")
+        raise NeedsGradient(
+            "a tensor requires a gradient, which this kernel does not have; detach it, or use torch.no_grad()"
+        )
     address = tensor.data_ptr()
     return (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % 16), address
 
@@ -30,14 +33,14 @@ def describe(tensor: Any) -> Strided:
     )
 
 
-def device(tensor: Any) -> "Gpu":
+def device(tensor: Any) -> "TorchGpu":
     if not tensor.is_cuda:
         raise Error(f"a tensor is on {tensor.device}; move it to a GPU, or pass NumPy arrays to use the emulator")
-    return Gpu(tensor.get_device())
+    return TorchGpu(tensor.get_device(), _IS_AMD)
 
 
-def current_gpu() -> "Gpu | None":
-    return Gpu(torch.cuda.current_device()) if torch.cuda.is_available() else None
+def current_gpu() -> "TorchGpu | None":
+    return TorchGpu(torch.cuda.current_device(), _IS_AMD) if torch.cuda.is_available() else None
 
 
 def upload(array: NDArray[Any]) -> Any:
@@ -50,42 +53,19 @@ def download(tensor: Any) -> NDArray[Any]:
     return bits.view(as_dtype(tensor.dtype).numpy)
 
 
-@dataclass(frozen=True)
-class Gpu:
-    ordinal: int
+class TorchGpu(Gpu):
+    framework = "PyTorch"
 
-    def __str__(self) -> str:
-        return f"cuda:{self.ordinal} ({torch.cuda.get_device_name(self.ordinal)})"
-
-    @property
-    def default_target(self) -> Target:
-        name = "sm_{}{}a".format(*torch.cuda.get_device_capability(self.ordinal))
-        if name not in TARGETS:
-            raise Error(f"{self} is not supported; kernels run on Hopper GPUs, and NumPy arrays on the emulator")
-        return TARGETS[name]
-
-    def compute_units(self, target: Target) -> int:
-        return int(torch.cuda.get_device_properties(self.ordinal).multi_processor_count)
-
-    def check(self, target: Target) -> None:
-        if target is not self.default_target:
-            raise Error(
-                f"code for {target} cannot run on {self}; use {self.default_target}, or NumPy arrays for the emulator"
-            )
-
-    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
         if not hasattr(torch, dtype.numpy.name):
             raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
-        return partial(
-            torch.empty, shape, dtype=getattr(torch, dtype.numpy.name), device=torch.device("cuda", self.ordinal)
-        )
+        make = torch.zeros if zeroed else torch.empty
+        return partial(make, shape, dtype=getattr(torch, dtype.numpy.name), device=torch.device("cuda", self.ordinal))
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
-        from tileroller.runtime.cuda import CudaLaunch
-
         def borrow(size: int) -> tuple[object, int]:
             memory = torch.empty(size, dtype=torch.uint8, device=self.ordinal)
             return memory, memory.data_ptr()
 
-        launch = CudaLaunch(self.ordinal, code, fixed, borrow)
+        launch = self.driver.prepare(self.ordinal, code, fixed, borrow)
         return lambda changing, arrays: launch(changing, torch._C._cuda_getCurrentRawStream(self.ordinal))

@@ -1,0 +1,53 @@
+"""CuPy's arrays, on their own GPU and the current stream. Nothing imports this until it meets one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import cupy
+
+from tileroller.codegen import Code
+from tileroller.command.tensor import Strided
+from tileroller.numerics.types import DType, as_dtype
+from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.gpu import Gpu
+
+_captured: list[object] = []  # CuPy's pool would hand out again what a graph still uses
+
+
+def glance(array: Any) -> tuple[Hashable, int]:
+    memory = array.data
+    return ("cupy", array.shape, array.strides, array.dtype, memory.device_id, memory.ptr % 16), memory.ptr
+
+
+def describe(array: Any) -> Strided:
+    return Strided(array.shape, as_dtype(array.dtype), tuple(8 * stride for stride in array.strides), array.data.ptr)
+
+
+def device(array: Any) -> "CupyGpu":
+    return CupyGpu(array.data.device_id, cupy.cuda.runtime.is_hip)
+
+
+class CupyGpu(Gpu):
+    framework = "CuPy"
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+        def allocate() -> Any:
+            with cupy.cuda.Device(self.ordinal):
+                return (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)
+
+        return allocate
+
+    def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
+        driver = self.driver
+
+        def stream() -> int:
+            return int(cupy.cuda.get_current_stream(self.ordinal).ptr)
+
+        def borrow(size: int) -> tuple[object, int]:
+            memory = cupy.cuda.alloc(size)  # the launch has made this GPU the current one
+            if driver.is_capturing(stream()):
+                _captured.append(memory)
+            return memory, memory.ptr
+
+        launch = driver.prepare(self.ordinal, code, fixed, borrow)
+        return lambda changing, arrays: launch(changing, stream())

@@ -1,0 +1,76 @@
+"""A GPU, whichever vendor made it and whichever framework holds its arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+from tileroller.codegen import Code
+from tileroller.errors import Error
+from tileroller.runtime.device import LaunchValues
+from tileroller.runtime.workspace import Borrow
+from tileroller.targets import Target, find_target
+
+StreamLaunch = Callable[[LaunchValues, int], object]  # takes a stream, and returns the owner of what it has borrowed
+
+
+class Properties(NamedTuple):
+    name: str
+    target: str  # with the modes that the GPU is in, as in gfx90a:sramecc+:xnack-
+    compute_units: int
+
+
+class Driver(Protocol):
+    """The modules `cuda` and `hip`."""
+
+    def properties(self, ordinal: int) -> Properties: ...
+
+    def prepare(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch: ...
+
+    def is_capturing(self, stream: int) -> bool: ...
+
+    def synchronize(self, ordinal: int, stream: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Each framework adds `allocator` and `launcher`, which make this a `Device`."""
+
+    ordinal: int
+    is_amd: bool
+    framework: ClassVar[str]
+
+    def __str__(self) -> str:
+        return f"{'hip' if self.is_amd else 'cuda'}:{self.ordinal} ({self._properties.name}, {self.framework})"
+
+    @property
+    def driver(self) -> Driver:
+        """Each needs its vendor's bindings, so only the one in use is imported."""
+        if self.is_amd:
+            from tileroller.runtime import hip
+
+            return hip
+        from tileroller.runtime import cuda
+
+        return cuda
+
+    @property
+    def _properties(self) -> Properties:
+        return self.driver.properties(self.ordinal)
+
+    @property
+    def default_target(self) -> Target:
+        name = self._properties.target
+        try:
+            return find_target(name)
+        except Error as error:
+            raise Error(f"{self} is not supported, though NumPy arrays run on the emulator: {error}") from None
+
+    def compute_units(self, target: Target) -> int:
+        return self._properties.compute_units
+
+    def check(self, target: Target) -> None:
+        """Code that names no mode, such as xnack-, runs in either."""
+        if not set(target.name.split(":")) <= set(self._properties.target.split(":")):
+            raise Error(
+                f"code for {target} cannot run on {self}; use {self.default_target}, or NumPy arrays for the emulator"
+            )

@@ -1,0 +1,123 @@
+"""Loading and launching through HIP."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from tileroller.codegen import Code
+from tileroller.errors import Error
+from tileroller.runtime.device import LaunchValues
+from tileroller.runtime.gpu import Properties, StreamLaunch
+from tileroller.runtime.packing import ArgumentBlock
+from tileroller.runtime.workspace import Borrow, Counters, with_workspace
+
+try:
+    from rocm.bindings import hip
+    from rocm.bindings.util.paths import get_library_path
+except ImportError as error:
+    raise Error("running on an AMD GPU needs rocm-bindings-hip; install tileroller[amd]") from error
+
+_MOST_THREADS = 2**32 - 1  # a dispatch packet counts its grid in threads
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise Error(f"HIP reports {returned[0].name}")
+    return returned[-1]
+
+
+@cache
+def properties(ordinal: int) -> Properties:
+    found = checked(hip.hipGetDeviceProperties(ordinal))
+    return Properties(found.name, found.gcnArchName, found.multiProcessorCount)
+
+
+def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
+    return HipLaunch(ordinal, code, fixed, borrow)
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(checked(hip.hipStreamIsCapturing(stream)))
+
+
+def synchronize(ordinal: int, stream: int) -> None:
+    with _current(ordinal):
+        checked(hip.hipStreamSynchronize(stream))
+
+
+@contextmanager
+def _current(ordinal: int) -> Iterator[None]:
+    before = checked(hip.hipGetDevice())
+    checked(hip.hipSetDevice(ordinal))
+    try:
+        yield
+    finally:
+        hip.hipSetDevice(before)
+
+
+@contextmanager
+def _beside_any_capture() -> Iterator[None]:
+    """The bindings take this function's argument for a pure result and pass it uninitialised, hence ctypes."""
+    exchange = ctypes.CDLL(get_library_path("amdhip64").decode()).hipThreadExchangeStreamCaptureMode
+    mode = ctypes.c_int(hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+    checked((hip.hipError_t(exchange(ctypes.byref(mode))),))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))
+
+
+@cache
+def _function(ordinal: int, code: Code) -> Any:
+    """Modules stay loaded for good: a captured graph may still launch them."""
+    with _current(ordinal), _beside_any_capture():
+        module = checked(hip.hipModuleLoadData(code.binary()))
+        return checked(hip.hipModuleGetFunction(module, code.launch.symbol.encode()))
+
+
+@cache
+def _counters(ordinal: int) -> Counters:
+    return Counters(is_capturing, lambda stream: checked(hip.hipStreamGetId(stream)), _zeros)
+
+
+def _zeros(size: int) -> int:
+    with _beside_any_capture():
+        address = int(checked(hip.hipMalloc(size)))
+        stream = checked(hip.hipStreamCreateWithFlags(hip.hipStreamNonBlocking))
+        checked(hip.hipMemsetAsync(address, 0, size, stream))
+        checked(hip.hipStreamSynchronize(stream))
+        checked(hip.hipStreamDestroy(stream))
+    return address
+
+
+class HipLaunch:
+    """A kernel with its sizes and strides filled in."""
+
+    def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
+        self._ordinal, self._borrow, self._counters = ordinal, borrow, _counters(ordinal)
+        self._block, self._lock = ArgumentBlock(code.launch, fixed), Lock()
+        grid, threads = self._block.grid, code.launch.threads
+        if grid * threads > _MOST_THREADS:
+            raise Error(f"{grid} workgroups of {threads} threads pass HIP's limit of 2^32 threads; use persistent=True")
+        self._size = ctypes.c_size_t(code.launch.argument_bytes)
+        self._extra = (ctypes.c_void_p * 5)(
+            hip.HIP_LAUNCH_PARAM_BUFFER_POINTER,
+            self._block.address,
+            hip.HIP_LAUNCH_PARAM_BUFFER_SIZE,
+            ctypes.addressof(self._size),
+            hip.HIP_LAUNCH_PARAM_END,
+        )
+        self._shape = (_function(ordinal, code), grid, 1, 1, threads, 1, 1, 0)  # the descriptor asks for the LDS
+
+    def __call__(self, changing: LaunchValues, stream: int) -> object:
+        if checked(hip.hipGetDevice()) != self._ordinal:
+            with _current(self._ordinal):
+                return self(changing, stream)
+        changing, borrowed = with_workspace(changing, self._block.scratch, stream, self._counters, self._borrow)
+        with self._lock:  # HIP has copied the arguments when it returns
+            self._block.update(changing)
+            checked(hip.hipModuleLaunchKernel(*self._shape, stream, None, ctypes.addressof(self._extra)))
+        return borrowed

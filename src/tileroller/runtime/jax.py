@@ -1,0 +1,98 @@
+"""JAX's arrays, on their own GPU. Nothing imports this until it meets one.
+
+JAX has no current stream, and takes an array for finished once its own work on it is. So a launch waits for its
+inputs, fills arrays that nobody else has seen yet, and waits for the kernel.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import jax
+
+from tileroller.codegen import Code
+from tileroller.command.tensor import Strided
+from tileroller.errors import Error
+from tileroller.numerics.types import DType, as_dtype, u8
+from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.gpu import Gpu
+
+_DEFAULT_STREAM = 0
+_unseen: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id: the only arrays that may be written
+
+
+def glance(array: Any) -> tuple[Hashable, int]:
+    address = _address(array)
+    return ("jax", array.shape, array.dtype, array.format, address % 16), address
+
+
+def describe(array: Any) -> Strided:
+    address, dtype = _address(array), _checked(as_dtype(array.dtype))
+    strides, step = [0] * array.ndim, dtype.bits
+    for dimension in reversed(array.format.layout.major_to_minor):
+        strides[dimension], step = step, step * array.shape[dimension]
+    return Strided(array.shape, dtype, tuple(strides), address)
+
+
+def device(array: Any) -> "JaxGpu":
+    (place,) = array.devices()
+    if place.platform != "gpu" or array.sharding.memory_kind != "device":
+        raise Error("a JAX array is in host memory; move it to a GPU, or pass NumPy arrays to use the emulator")
+    return JaxGpu(place.local_hardware_id, "rocm" in place.client.platform_version)
+
+
+def _address(array: Any) -> int:
+    if isinstance(array, jax.core.Tracer):
+        raise Error("a kernel cannot run under jax.jit, jax.grad or jax.vmap; call it outside them")
+    if len(array.devices()) > 1:
+        raise Error(f"a JAX array is spread over {len(array.devices())} devices; pass one of its shards")
+    return int(array.unsafe_buffer_pointer())
+
+
+def _checked(dtype: DType) -> DType:
+    if dtype.bits < 8:
+        raise Error(f"JAX arrays of {dtype} are not supported; use a wider type, or bytes in a Quantized")
+    return dtype
+
+
+@lru_cache(maxsize=4096)
+def _zeros(ordinal: int, shape: tuple[int, ...], dtype: DType) -> Any:
+    """Compiled, so that each call gives a buffer of its own."""
+    place = next(place for place in jax.local_devices(backend="gpu") if place.local_hardware_id == ordinal)
+    return jax.jit(partial(jax.numpy.zeros, shape, dtype.numpy), out_shardings=jax.sharding.SingleDeviceSharding(place))
+
+
+class JaxGpu(Gpu):
+    framework = "JAX"
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+        zeros = _zeros(self.ordinal, shape, _checked(dtype))
+
+        def allocate() -> Any:
+            if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
+                raise Error(f"JAX makes no arrays of {dtype} unless jax_enable_x64 is set; set it, or use astype")
+            array = zeros()
+            _unseen[id(array)] = array
+            return array
+
+        return allocate
+
+    def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
+        def borrow(size: int) -> tuple[object, int]:
+            memory = _zeros(self.ordinal, (size,), u8)().block_until_ready()
+            return memory, _address(memory)
+
+        driver = self.driver
+        launch = driver.prepare(self.ordinal, code, fixed, borrow)
+
+        def run(changing: LaunchValues, arrays: Sequence[Any]) -> object:
+            plain = [getattr(array, "array", array) for array in arrays]
+            if any(_unseen.pop(id(result), None) is None for result in plain[-written:]):
+                raise Error("out= is a JAX array, and those never change; leave out= out, and take the result")
+            jax.block_until_ready(plain)
+            borrowed = launch(changing, _DEFAULT_STREAM)
+            driver.synchronize(self.ordinal, _DEFAULT_STREAM)
+            return borrowed
+
+        return run

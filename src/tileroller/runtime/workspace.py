@@ -1,0 +1,57 @@
+"""The memory that a kernel needs beside its tensors, such as Stream-K's partial sums and counters."""
+
+from collections.abc import Callable, Sequence
+from threading import Lock
+
+from tileroller.runtime.device import LaunchValues
+
+Borrow = Callable[[int], tuple[object, int]]  # some bytes for the current stream: their owner, and their address
+_SLAB_BYTES = 2**20
+
+
+class Counters:
+    """One GPU's zeroed memory for counters that each launch leaves ready for the next.
+
+    Launches on one stream follow one another, so they share theirs. A captured launch may be replayed on any
+    stream, beside any other, so it gets its own for good.
+    """
+
+    def __init__(
+        self, is_capturing: Callable[[int], bool], stream_id: Callable[[int], int], zeros: Callable[[int], int]
+    ) -> None:
+        self._is_capturing, self._stream_id, self._zeros = is_capturing, stream_id, zeros
+        self._of_streams: dict[tuple[int, int], int] = {}
+        self._next = self._end = 0
+        self._lock = Lock()
+
+    def address(self, stream: int, size: int) -> int:
+        with self._lock:
+            if self._is_capturing(stream):
+                return self._take(size)
+            key = self._stream_id(stream), size  # a new stream may get the handle of one that is still draining
+            if key not in self._of_streams:
+                self._of_streams[key] = self._take(size)
+            return self._of_streams[key]
+
+    def _take(self, size: int) -> int:
+        size += -size % 16
+        if self._next + size > self._end:
+            self._next = self._zeros(slab := max(size, _SLAB_BYTES))
+            self._end = self._next + slab
+        self._next += size
+        return self._next - size
+
+
+def with_workspace(
+    changing: LaunchValues, scratch: Sequence[tuple[str, int, bool]], stream: int, counters: Counters, borrow: Borrow
+) -> tuple[LaunchValues, list[object]]:
+    """Adds the addresses of `scratch`. The list owns what was borrowed, and must be held until the launch is queued."""
+    owners = []
+    for name, size, is_kept in scratch:
+        if is_kept:
+            address = counters.address(stream, size)
+        else:
+            owner, address = borrow(size)
+            owners.append(owner)
+        changing = {**changing, name: address}
+    return changing, owners
