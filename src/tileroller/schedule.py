@@ -1,18 +1,19 @@
 """How to compute: the choices that a user may make, as plain data."""
 
+import re
 from dataclasses import dataclass, fields
 from numbers import Integral
 
 from tileroller.errors import Error
 
 _CHOICES = {
-    "load_a": ("registers", "direct", "tma"),
-    "load_b": ("registers", "direct", "tma"),
+    "load_a": ("registers", "direct", "tma", "tdm"),
+    "load_b": ("registers", "direct", "tma", "tdm"),
     "scales": ("registers", "lds"),
     "accumulation": ("f32", "fast"),
     "store": ("registers", "tma"),
     "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first"),
-    "scheduler": ("sequential",),
+    "scheduler": ("priority", "sequential", "round_robin", "cooperative", "random"),
 }
 _LENGTHS = {"tile": (2, 3), "waves": (2, 3), "instruction": (3,)}
 _LARGEST = {"tile": 16384, "waves": 32, "instruction": 256, "stages": 16, "workgroups": 2**20, "xcc": 64, "cluster": 1}
@@ -52,6 +53,8 @@ class Schedule:
 
 
 def _checked(name: str, value: object) -> object:
+    if name == "scheduler" and isinstance(value, str) and re.fullmatch("random:[0-9]{1,18}", value.lower()):
+        return value.lower()  # with a seed
     if name in _CHOICES:
         if isinstance(value, str) and value.lower() in _CHOICES[name]:
             return value.lower()

@@ -53,4 +53,4 @@ def build(problem: Problem, sizes: Mapping[str, int], target: Target, options: O
 @lru_cache(maxsize=512)
 def _generate(problem: Problem, plan: Plan, passes: tuple[tuple[str, UserPass], ...]) -> tuple[KernelGraph, Code]:
     *_, graph = lower(problem, plan, dict(passes))
-    return graph, generate(graph, plan.target)
+    return graph, generate(graph, plan.target, plan.scheduler)

@@ -17,6 +17,7 @@ class Report:
     spilled_bytes: int
     lds_bytes: int
     occupancy: int  # workgroups in a compute unit
+    main_loop: dict[str, int]  # instructions by kind; empty for PTX, which is not what runs
 
     def __str__(self) -> str:
         counts = {
@@ -30,6 +31,10 @@ class Report:
             f"schedule   {self.schedule}\n"
             f"registers  {registers}; {self.spilled_bytes} bytes spilled\n"
             f"workgroup  {self.threads} threads, {self.lds_bytes} bytes of LDS, {self.occupancy} to a compute unit"
+        ) + (
+            f"\nmain loop  {', '.join(f'{count} {kind}' for kind, count in self.main_loop.items())}"
+            if self.main_loop
+            else ""
         )
 
 
@@ -45,4 +50,5 @@ def report(built: Built) -> Report:
         registers.spilled_bytes,
         code.launch.lds_bytes,
         code.occupancy(),
+        dict(code.main_loop()),
     )

@@ -8,8 +8,7 @@ from tileroller.targets import Target
 
 __all__ = ["Code", "Launch", "Registers", "generate"]
 
-_BACK_ENDS = {"amdgpu": amdgpu.generate, "ptx": ptx.generate}
 
-
-def generate(graph: KernelGraph, target: Target) -> Code:
-    return _BACK_ENDS[target.language](lane_program(graph, target), target)
+def generate(graph: KernelGraph, target: Target, scheduler: str) -> Code:
+    program = lane_program(graph, target)
+    return amdgpu.generate(program, target, scheduler) if target.language == "amdgpu" else ptx.generate(program, target)

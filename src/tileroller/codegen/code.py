@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tileroller.codegen.arguments import Argument, Arguments
@@ -56,6 +57,10 @@ class Code(ABC):
 
     @abstractmethod
     def registers(self) -> Registers: ...
+
+    def main_loop(self) -> Mapping[str, int]:
+        """Its instructions by kind, where they are the ones that run."""
+        return {}
 
     def occupancy(self) -> int:
         """How many workgroups a compute unit holds at once."""

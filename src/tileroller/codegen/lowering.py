@@ -3,6 +3,8 @@
 An index becomes one word or two, as its range allows. What is known at launch becomes an argument.
 """
 
+from itertools import groupby
+
 from tileroller.codegen import narrow, wide
 from tileroller.codegen.arguments import Arguments, Slot
 from tileroller.codegen.lane.words import halves, join
@@ -19,6 +21,7 @@ from tileroller.expr import (
     const,
     convert,
     node,
+    partition,
     select,
     terms,
     total,
@@ -34,6 +37,7 @@ from tileroller.targets import Capability, Target
 class Lowering:
     def __init__(self, target: Target) -> None:
         self.target, self.arguments = target, Arguments()
+        self.changing: frozenset[object] = frozenset()  # the names of what the present loop writes
         self._done: dict[Expr, Expr] = {}
 
     def __call__(self, x: Expr) -> Expr:
@@ -54,7 +58,7 @@ class Lowering:
             case "sum", _:
                 parts, constant = terms(x)
                 result = const(0, i64)
-                for atom, coefficient in sorted(parts, key=lambda term: term[0].stage):
+                for atom, coefficient in sorted(parts, key=lambda term: self._rank(term[0])):
                     short = _is_short(atom * coefficient)
                     result += self.wide(atom * coefficient) if short else self._product(atom, const(coefficient))
                 return result + constant
@@ -107,13 +111,20 @@ class Lowering:
         """Terms of one stage are added first, so that neighbouring addresses share all but their last steps."""
         parts, constant = terms(x)
         result = const(0, u32)
-        for stage in (Stage.LAUNCH, Stage.UNIFORM, Stage.LANE):
+        for (changes, _), alike in groupby(
+            sorted(parts, key=lambda term: self._rank(term[0])), lambda term: self._rank(term[0])
+        ):
+            if changes and result.stage == Stage.LANE:  # before the loop, where it costs a register but no time
+                result, constant = result + constant, 0
             subtotal = const(0, u32)
-            for atom, coefficient in sorted((t for t in parts if t[0].stage == stage), key=lambda term: term[1] < 0):
+            for atom, coefficient in sorted(alike, key=lambda term: term[1] < 0):
                 term = times(self(atom), const(abs(coefficient), u32))
                 subtotal = subtotal + term if coefficient > 0 else subtotal - term
             result += subtotal
         return result + constant
+
+    def _rank(self, atom: Expr) -> tuple[bool, Stage]:
+        return any(var.value in self.changing for var in atom.variables), atom.stage
 
     def _quotient(self, a: Expr, b: Expr) -> Expr:
         if _is_power_of_two(b):
@@ -165,6 +176,8 @@ class Lowering:
                 return halves(self(a))[x.op == "high"]
             case "join", (a, b):
                 return join(self(a), self(b))
+            case "fma", (a, b, c) if x.dtype.is_integer:
+                return self(a * b + c)
             case "prng", (a,) if not self.target.has(Capability.PRNG):
                 return self(lfsr_step(a))
             case "stochastic", (a, word):
@@ -182,7 +195,8 @@ class Lowering:
         rest, bound = total(parts), const(-constant)
         if all(coefficient < 0 for _, coefficient in parts):
             rest, bound = -bound, -rest
-        for a, b in ((rest, bound), (difference, ZERO)):
+        changing, fixed = partition(difference, lambda atom: self._rank(atom)[0])
+        for a, b in (*[(changing, -fixed)] * (changing is not ZERO), (rest, bound), (difference, ZERO)):
             if _is_signed_word(a) and _is_signed_word(b):
                 return apply(op, bitcast(self(a), i32), bitcast(self(b), i32))
         low, high = halves(self.wide(difference))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
@@ -54,6 +54,10 @@ class Selector(ABC, Generic[ValueT, LineT]):
     @abstractmethod
     def label(self, label: int) -> None: ...
 
+    @abstractmethod
+    def fence(self) -> None:
+        """No instruction may be moved past this point."""
+
     def emit(self, line: LineT) -> None:
         self.blocks[self.depth].append(line)
 
@@ -62,16 +66,23 @@ class Selector(ABC, Generic[ValueT, LineT]):
         known = self._known.get(x)
         if known is None or known.depth > self.depth:
             transient = x.dtype is boolean and not self.keeps_conditions
-            invariant = self._loop is not None and self._loop[1].isdisjoint(x.variables) and not transient
-            outside, self.depth = self.depth, min(self._loop[0], self.depth) if self._loop and invariant else self.depth
-            known = self._known[x] = _Known(self.compute(x), self.depth, self._scope)
-            self.depth = outside
+            with nullcontext() if transient else self.where_known(x):
+                known = self._known[x] = _Known(self.compute(x), self.depth, self._scope)
             if transient:
                 self._conditions.append(x)
             if x.op == "var":
                 self._read.add(x)
         known.last_scope = self._scope
         return known.value
+
+    @contextmanager
+    def where_known(self, x: Expr) -> Iterator[None]:
+        """Emit before the loop, if `x` is the same in every turn."""
+        inside = self.depth
+        if self._loop is not None and self._loop[1].isdisjoint(x.variables):
+            self.depth = min(self._loop[0], inside)
+        yield
+        self.depth = inside
 
     def forget_latest(self, value: ValueT) -> None:
         """Those expressions that were just found to be in `value` are not there after all."""
@@ -89,7 +100,9 @@ class Selector(ABC, Generic[ValueT, LineT]):
                     self.origin = operation
                 case lane.Scope(inner):
                     self._scope += 1
+                    self.fence()
                     self.run(inner)
+                    self.fence()
                     # What one scope used, the next may well use too. The rest would only hold registers.
                     self._drop(x for x, known in self._known.items() if known.last_scope < self._scope)
                 case _:
@@ -118,12 +131,12 @@ class Selector(ABC, Generic[ValueT, LineT]):
         statements, top = list(flatten(turn)), next(self.labels)
         changed = self._overwritten(word for statement in statements for word in written(statement))
         if self._hoist and not any(isinstance(statement, lane.Repeat) for statement in statements):
-            self._loop = self.depth, changed
+            self._loop, self.lower.changing = (self.depth, changed), frozenset(var.value for var in changed)
         with self._block():
             self.label(top)
             self.run(turn)
             self.jump(top, condition, when=True)
-        self._loop = None
+        self._loop, self.lower.changing = None, frozenset()
 
     @contextmanager
     def _block(self) -> Iterator[None]:

@@ -58,7 +58,9 @@ def operation(op: str, a: Expr, b: Expr | None = None) -> Expr:
         case "and" | "or" | "xor":
             return join(apply(op, a0, b0), apply(op, a1, b1))
         case "mul":
-            return join(times(a0, b0), apply("mulhi", a0, b0) + times(a0, b1) + times(a1, b0))
+            is_shift = b0.op == "const" and b0.value.bit_count() == 1 and b0.value > 1
+            carry = a0 >> 33 - b0.value.bit_length() if is_shift else apply("mulhi", a0, b0)
+            return join(times(a0, b0), carry + times(a0, b1) + times(a1, b0))
         case "eq" | "ne":
             return apply(op, (a0 ^ b0) | (a1 ^ b1), 0)
         case "lt" | "le":

@@ -76,10 +76,14 @@ class Inherit(PassThrough):
 
 @dataclass(frozen=True)
 class Xor:
-    """(row, column) on both sides: the columns differ by xor with `row // period % count`."""
+    """(row, column) on both sides: the columns differ by xor with `row // period % count`.
+
+    The bits of that number are first rotated left by `turn`.
+    """
 
     period: int
     count: int
+    turn: int = 0
 
 
 @dataclass(frozen=True)
@@ -180,8 +184,9 @@ def _either_way(edge: CoordinateEdge, indices: Indices, sizes: Indices, results:
     match edge:
         case PassThrough():
             return list(indices)
-        case Xor(period, count):
-            return [indices[0], indices[1] ^ indices[0] // period % count]
+        case Xor(period, count, turn):
+            key, low = indices[0] // period % count, count >> turn
+            return [indices[0], indices[1] ^ key % low * 2**turn + key // low]
         case PairSwap(period):
             return [indices[0], indices[1] ^ (indices[0] // period + 1) % 2]
         case PiecewiseAffineJoin(condition, if_true, if_false) if results == 1:

@@ -164,8 +164,8 @@ class StoreTile(Operation):
 class CopyTile(Operation):
     """The copy engine moves `tile` from view `source` to view `dest`, one box for each value of its steps.
 
-    Into LDS it pays its bytes to `barrier`. Out of LDS it is a group in the store queue.
-    Or else the lanes move it `by_lanes`, as they would load it, and it is a group in the load queue.
+    Or else the lanes move it, `by_lanes`, as they would load it. It pays its bytes to a `barrier` if it has one,
+    and is otherwise a group in the load or the store queue.
     """
 
     by_lanes: bool = False

@@ -9,10 +9,11 @@ swizzle moves to the other side: it decides which element each of them fetches.
 from tileroller.errors import Unfit
 from tileroller.expr import const
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind, Space
+from tileroller.graph.coordinates import Kind
 from tileroller.graph.edges import Flatten, Split, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.passes.add_tensor_copies import as_copy
 from tileroller.passes.plan import Plan
 from tileroller.passes.queries import staging_stores
 
@@ -20,12 +21,8 @@ from tileroller.passes.queries import staging_stores
 def add_direct_loads(graph: KernelGraph, plan: Plan) -> None:
     for store, path in staging_stores(graph, plan).items():
         if path == "direct":
-            tile, view = graph.mapper.one(store, "source"), graph.mapper.one(store, "dest")
-            (load,) = graph.writers(tile)
-            graph.replace(store, ops.CopyTile(by_lanes=True), source=graph.mapper.one(load, "source"), tile=tile)
+            _in_buffer_order(graph, plan, *as_copy(graph, store, ops.CopyTile(by_lanes=True)))
             graph.control.insert_after(store, graph.add(ops.Wait("load")))
-            graph.remove(load)
-            _in_buffer_order(graph, plan, tile, view)
 
 
 def _in_buffer_order(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag) -> None:
@@ -49,5 +46,4 @@ def _in_buffer_order(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag) -> No
     c.define(stored, Flatten(), place)
     c.define((row, chunk), swizzle.kind, (stored_row, stored_chunk))  # type: ignore[arg-type]
     c.define(c.along(tile)[str(c.axis(chunk))], Tile(), (panel, chunk, element))
-    c.update(tile, space=Space.MEMORY)
     c.set_registers(tile, (turn, in_vector))

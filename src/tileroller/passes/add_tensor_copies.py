@@ -9,21 +9,39 @@ from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.plan import Plan
-from tileroller.passes.queries import product_loops
+from tileroller.passes.queries import staging_stores
 
 MAX_BOX = 256
 
 
 def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
-    if not plan.uses_engine:
-        return
-    for loop in product_loops(graph):
-        for store in list(graph.control.descendants(loop, ops.StoreTile)):
-            tile, view = graph.mapper.one(store, "source"), graph.mapper.one(store, "dest")
-            (load,) = graph.writers(tile)
-            graph.replace(store, ops.CopyTile(), source=graph.mapper.one(load, "source"), tile=tile)
-            graph.remove(load)
-            cut_into_boxes(graph.coordinates, tile, view)
+    for store, path in staging_stores(graph, plan).items():
+        if path == "tma":
+            cut_into_boxes(graph.coordinates, *as_copy(graph, store, ops.CopyTile()))
+
+
+def add_queued_copies(graph: KernelGraph, plan: Plan) -> None:
+    """Where the engine reports to the wave that called it, each wave has its share of the rows copied."""
+    c = graph.coordinates
+    for store, path in staging_stores(graph, plan).items():
+        if path == "tdm":
+            tile, view = as_copy(graph, store, ops.CopyTile())
+            (row, column), wave = c.strides(view), graph.mapper.one(graph.kernel, "wave")
+            height = c.dimension(Kind.ELEMENT, c.count([row]) // plan.wave_count, "in box", c.axis(row))
+            c.define(row, Tile(), (wave, height))
+            c.define(column, Tile(), width := c.dimension(Kind.ELEMENT, c.size(column), "in box", c.axis(column)))
+            c.set_registers(tile, (height, width))
+            graph.control.insert_after(store, graph.add(ops.Wait("load")))
+
+
+def as_copy(graph: KernelGraph, store: Tag, copy: ops.CopyTile) -> tuple[Tag, Tag]:
+    """Put one copy in the place of a store and its load. Returns the tile, and its view in LDS."""
+    tile, view = graph.mapper.one(store, "source"), graph.mapper.one(store, "dest")
+    (load,) = graph.writers(tile)
+    graph.replace(store, copy, source=graph.mapper.one(load, "source"), tile=tile)
+    graph.remove(load)
+    graph.coordinates.update(tile, space=Space.MEMORY)
+    return tile, view
 
 
 def cut_into_boxes(c: CoordinateGraph, tile: Tag, lds_view: Tag) -> None:

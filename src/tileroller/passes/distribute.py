@@ -62,15 +62,18 @@ def distribute(graph: KernelGraph, plan: Plan) -> None:
         if plan.matrix.lhs is not None:
             _one_read_at_a_time(graph, loop, c.registers(next(iter(operands)))[0])
     for store, path in staging_stores(graph, plan).items():
-        if path != "direct":
+        if path == "registers":
             lay_out(graph.mapper.one(store, "source"), _staging_layout(graph, plan, store))
 
 
 def _one_read_at_a_time(graph: KernelGraph, loop: Tag, read: Tag) -> None:
-    """From the first read of LDS on."""
+    """From the first read of an operand on. Scales are few, and make better vectors if all are read at once."""
+    c, loads = graph.coordinates, graph.control.descendants(loop, ops.LoadTile)
+    reads = [tag for tag in loads if c.is_lds(graph.mapper.one(tag, "source"))]
+    scales = [tag for tag in reads if c.memory(graph.mapper.one(tag, "source")).dtype is e8m0]
+    reads = [tag for tag in reads if tag not in scales]
+    graph.control.insert_before(reads[0], *scales)
     body = graph.body(loop)
-    loads = graph.control.descendants(loop, ops.LoadTile)
-    reads = [tag for tag in loads if graph.coordinates.is_lds(graph.mapper.one(tag, "source"))]
     graph.control.wrap(graph.add(ops.Unroll(), counter=read), *body[body.index(reads[0]) :])
 
 

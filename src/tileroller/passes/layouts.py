@@ -83,7 +83,8 @@ def operand_layout(plan: Plan, role: str, depth: str) -> Layout:
     if instruction.decodes_late:  # one half is decoded while the other is multiplied
         together = steps // 2 if steps * step % (2 * BLOCK) == 0 else steps
         read_stride = together * step
-    elif instruction.scaled_name and plan.has_scales:  # a lane's blocks are neighbours, so its scales are a vector
+    elif plan.has_scales and instruction.scales and instruction.scales[0].per_thread == BLOCK:
+        # A lane's blocks are neighbours, so that its scales are a vector.
         read_stride, unit, spread = BLOCK, BLOCK, steps
     elif not instruction.reads_lds and not instruction.is_outer_product and not instruction.scaled_name:
         unit = step_stride = prod(digit.size for digit in fragment.registers if digit.axis == depth)

@@ -11,8 +11,9 @@ from tileroller.graph.verify import verify
 from tileroller.passes.add_direct_loads import add_direct_loads
 from tileroller.passes.add_generators import add_generators
 from tileroller.passes.add_lds import add_lds
-from tileroller.passes.add_tensor_copies import add_tensor_copies
+from tileroller.passes.add_tensor_copies import add_queued_copies, add_tensor_copies
 from tileroller.passes.allocate_lds import allocate_lds
+from tileroller.passes.avoid_bank_conflicts import avoid_bank_conflicts
 from tileroller.passes.build import build
 from tileroller.passes.connect_workgroups import connect_workgroups
 from tileroller.passes.decode_operands import decode_fragments, decode_operands
@@ -51,7 +52,9 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     pad_fp6,
     add_tensor_copies,
     distribute,
+    avoid_bank_conflicts,
     add_direct_loads,
+    add_queued_copies,
     # What overlaps with what
     stream_k,
     sum_over_waves,

@@ -28,6 +28,7 @@ class Plan:
     persistent: bool = False
     fixed_grid: bool = False
     stream_k: str = "none"
+    scheduler: str = "priority"
 
     @property
     def matrix(self) -> MatrixInstruction:

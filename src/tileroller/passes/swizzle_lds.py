@@ -27,9 +27,20 @@ def swizzle_lds(graph: KernelGraph, plan: Plan) -> None:
         for view in c.views(buffer) if c.get(buffer, Buffer).dtype is not e8m0 else ():  # scales are too few to matter
             row, column = c.strides(view)
             axis, width = str(c.axis(column)), c.count([column])
+            if plan.loads["n" in (c.axis(row), axis)] == "tdm":
+                _pad_rows(c, view, row, column)
+                continue
             if plan.matrix.reads_lds and axis in ("m", "n"):  # each instruction must start at a panel's edge
                 width = plan.instruction_extent(axis)
             swizzle(c, view, row, column, panel_width(width, c.memory(view).dtype.bits), plan.target.bank_row_bytes)
+
+
+def _pad_rows(c: CoordinateGraph, view: Tag, row: Tag, column: Tag) -> None:
+    """For an engine that cannot swizzle: each row starts a chunk further along the banks."""
+    bits = c.memory(view).dtype.bits
+    pitch = c.count([column]) * bits + CHUNK_BITS
+    c.define(view, Split((const(pitch), const(bits))), (row, column))
+    c.update(c.storage(view), size=c.count([row]) * pitch // 8)
 
 
 def panel_width(columns: int, bits: int) -> int:

@@ -1,95 +1,10 @@
 """AMD's GPUs."""
 
-from itertools import product
+from dataclasses import replace
 
-from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import (
-    DType,
-    bf16,
-    e2m1,
-    e2m3,
-    e3m2,
-    e4m3,
-    e4m3fnuz,
-    e5m2,
-    e5m2fnuz,
-    f16,
-    f32,
-    f64,
-    i8,
-    i32,
-)
-from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target
-
-_F8F6F4 = (e4m3, e5m2, e2m3, e3m2, e2m1)  # in the order of their numbers in an instruction
-
-
-def _operand(axis: str, size: int, depth: int) -> Layout:
-    """Groups of `size` lanes take a run of k each."""
-    groups = 64 // size
-    return Layout((Digit("k", groups, depth // groups), Digit(axis, size)), (Digit("k", depth // groups),))
-
-
-def _result(size: int, dtype: DType) -> Layout:
-    """The groups take four rows at a time, or one of f64."""
-    groups, rows = 64 // size, 1 if dtype is f64 else 4
-    registers = Digit("row", size // (rows * groups), rows * groups), Digit("row", rows)
-    return Layout((Digit("row", groups, rows), Digit("col", size)), registers)
-
-
-def _mfma(size: int, depth: int, lhs: DType, rhs: DType | None = None) -> MatrixInstruction:
-    accumulator = {f64: f64, i8: i32}.get(lhs, f32)
-    kinds = "_".join("fp8" if t.name.startswith("e4") else "bf8" for t in (lhs, rhs)) if rhs else lhs.name
-    return MatrixInstruction(
-        f"v_mfma_{accumulator}_{size}x{size}x{depth}_{kinds}",
-        (size, size, depth),
-        (lhs, rhs or lhs),
-        accumulator,
-        _operand("row", size, depth),
-        _operand("col", size, depth),
-        _result(size, accumulator),
-        passes=size // 4 * max(lhs.bits // 16, 1),
-    )
-
-
-def _f8f6f4(size: int, lhs: DType, rhs: DType) -> MatrixInstruction:
-    depth, groups = 2048 // size, 64 // size
-
-    def operand(axis: str, dtype: DType) -> Layout:
-        if dtype.bits < 8:
-            return _operand(axis, size, depth)
-        lanes = Digit("k", groups // 2, 32), Digit("k", 2, 16), Digit(axis, size)  # 16 bytes from each half of k
-        return Layout(lanes, (Digit("k", 2, depth // 2), Digit("k", 16)))
-
-    shape, formats = f"f32_{size}x{size}x{depth}_f8f6f4", f"cbsz:{_F8F6F4.index(lhs)} blgp:{_F8F6F4.index(rhs)}"
-    return MatrixInstruction(
-        f"v_mfma_{shape} {formats}",
-        (size, size, depth),
-        (lhs, rhs),
-        f32,
-        operand("row", lhs),
-        operand("col", rhs),
-        _result(size, f32),
-        passes=size // 4 * (2 if 8 in (lhs.bits, rhs.bits) else 1),
-        scaled_name=f"v_mfma_scale_{shape}",
-        scales=(_operand("row", size, depth), _operand("col", size, depth)),
-    )
-
-
-def _both_sizes(depth: int, *types: DType) -> list[MatrixInstruction]:
-    return [_mfma(16, depth, *types), _mfma(32, depth // 2, *types)]
-
-
-def _cdna3(*fp8: DType) -> tuple[MatrixInstruction, ...]:
-    plain = (_both_sizes(depth, dtype) for depth, dtype in ((16, f16), (16, bf16), (4, f32), (32, i8)))
-    pairs = (_both_sizes(32, *pair) for pair in product(fp8, fp8))
-    return (*(instruction for rows in (*plain, *pairs) for instruction in rows), _mfma(16, 4, f64))
-
-
-_CDNA4 = (
-    *(instruction for depth, dtype in ((32, f16), (32, bf16), (64, i8)) for instruction in _both_sizes(depth, dtype)),
-    *(_f8f6f4(size, lhs, rhs) for lhs, rhs in product(_F8F6F4, _F8F6F4) for size in (16, 32)),
-)
+from tileroller.numerics.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i32
+from tileroller.targets.amd_matrix import CDNA1, CDNA2, CDNA4, CDNA5, RDNA4, cdna3
+from tileroller.targets.target import Capability, Exchange, Target, fused_multiply_add
 
 
 def _transposing_read(name: str, bits: int, width: int) -> Exchange:
@@ -98,34 +13,47 @@ def _transposing_read(name: str, bits: int, width: int) -> Exchange:
     return Exchange(name, False, bits, tuple(lanes[:width]), (*lanes[width:4], *registers, *lanes[4:]))
 
 
-GFX942 = Target(
-    name="gfx942",
+def _lane_groups(*groups: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """Each group is given by the first lanes of its quads, in the lower half of a wave."""
+    return tuple(tuple(half + quad + i for quad in quads for i in range(4)) for half in (0, 32) for quads in groups)
+
+
+GFX908 = Target(
+    name="gfx908",
     language="amdgpu",
+    dialect="gfx908",
     wave_size=64,
-    compute_units=304,
+    compute_units=120,
     lds_bytes=64 * 1024,
     bank_row_bytes=128,
     lane_registers=512,
     unit_registers=512 * 256,
-    instructions=_cdna3(e4m3fnuz, e5m2fnuz),
-    capabilities=frozenset({Capability.ACCUMULATOR_FILE, Capability.STOCHASTIC_FP8}),
+    instructions=(*CDNA1, fused_multiply_add(f64, 64)),
+    capabilities=frozenset({Capability.ACCUMULATOR_FILE}),
+    direct_bytes=4,
+    features=("sramecc", "xnack"),
+)
+GFX90A = replace(GFX908, name="gfx90a", dialect="gfx90a", compute_units=104, instructions=CDNA2)
+GFX942 = replace(
+    GFX90A,
+    name="gfx942",
+    dialect="gfx942",
+    compute_units=304,
+    instructions=cdna3(e4m3fnuz, e5m2fnuz),
+    capabilities=GFX90A.capabilities | {Capability.STOCHASTIC_FP8},
     paired_conversions=frozenset({e4m3fnuz, e5m2fnuz}),
     chiplets=8,
-    matrix_latency=3,
-    direct_bytes=4,
+    lds_read_groups=_lane_groups((0, 20), (4, 16), (8, 28), (12, 24)),
 )
-
-GFX950 = Target(
+GFX950 = replace(
+    GFX942,
     name="gfx950",
-    language="amdgpu",
-    wave_size=64,
+    dialect="gfx950",
     compute_units=256,
     lds_bytes=160 * 1024,
     bank_row_bytes=256,
-    lane_registers=512,
-    unit_registers=512 * 256,
-    instructions=_CDNA4 + _cdna3(e4m3, e5m2),
-    capabilities=frozenset({Capability.ACCUMULATOR_FILE, Capability.STOCHASTIC_FP8, Capability.PRNG}),
+    instructions=CDNA4,
+    capabilities=GFX942.capabilities | {Capability.PRNG},
     exchanges=(
         _transposing_read("ds_read_b64_tr_b16", 16, 2),
         _transposing_read("ds_read_b64_tr_b8", 8, 3),
@@ -133,8 +61,49 @@ GFX950 = Target(
         _transposing_read("ds_read_b64_tr_b4", 4, 4),
     ),
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
-    chiplets=8,
-    matrix_latency=4,
     direct_bytes=16,
     fp6_padding=4,
+    lds_read_groups=_lane_groups((0, 12, 20, 24), (4, 8, 16, 28)),
 )
+
+_PLAIN_F32, _PLAIN_F64, _PLAIN_I32 = (fused_multiply_add(dtype, 32) for dtype in (f32, f64, i32))
+GFX1012 = Target(
+    name="gfx1012",
+    language="amdgpu",
+    dialect="gfx1010",
+    wave_size=32,
+    compute_units=22,
+    lds_bytes=64 * 1024,
+    bank_row_bytes=128,
+    lane_registers=256,
+    unit_registers=2 * 1024 * 32,
+    unit_threads=1024,
+    instructions=(_PLAIN_F32, _PLAIN_F64, _PLAIN_I32),
+    features=("xnack",),
+)
+GFX1030 = replace(GFX1012, name="gfx1030", dialect="gfx1030", compute_units=80, features=())
+GFX1200 = replace(
+    GFX1030,
+    name="gfx1200",
+    dialect="gfx1200",
+    compute_units=32,
+    unit_registers=2 * 1536 * 32,
+    instructions=(*RDNA4, _PLAIN_F32, _PLAIN_F64),
+)
+GFX1201 = replace(GFX1200, name="gfx1201", compute_units=64)
+GFX1250 = replace(
+    GFX1200,
+    name="gfx1250",
+    dialect="gfx1250",
+    compute_units=256,
+    lds_bytes=320 * 1024,
+    bank_row_bytes=256,
+    unit_registers=4 * 1024 * 32,
+    unit_threads=2048,
+    instructions=(*CDNA5, _PLAIN_F64),
+    capabilities=frozenset({Capability.QUEUED_TENSOR_COPY}),
+    paired_conversions=frozenset({f16, bf16}),
+    chiplets=8,
+)
+
+GPUS = (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, GFX1200, GFX1201, GFX1250)

@@ -40,6 +40,7 @@ _F64_MMA = MatrixInstruction(
 SM_90A = Target(
     name="sm_90a",
     language="ptx",
+    dialect="sm_90a",
     wave_size=32,
     compute_units=132,
     lds_bytes=227 * 1024,

@@ -11,6 +11,7 @@ from tileroller.numerics.types import DType
 
 class Capability(Enum):
     TENSOR_COPY = auto()  # an engine copies boxes between tensors and LDS, and reports to barriers in LDS
+    QUEUED_TENSOR_COPY = auto()  # each wave can have boxes copied into LDS, and wait for them by count
     REGISTER_TRADING = auto()  # a wave can hand registers to others
     PRNG = auto()  # one instruction steps the stateful generator
     STOCHASTIC_FP8 = auto()  # a conversion that adds random bits
@@ -78,6 +79,7 @@ class Exchange:
 class Target:
     name: str
     language: Literal["amdgpu", "ptx"]
+    dialect: str  # of the language
     wave_size: int
     compute_units: int  # of the usual part; a real device reports its own
     lds_bytes: int
@@ -89,14 +91,20 @@ class Target:
     exchanges: tuple[Exchange, ...] = ()
     paired_conversions: frozenset[DType] = frozenset()  # made from two f32 by one instruction
     chiplets: int = 1
-    matrix_latency: int = 0  # wait states between a matrix instruction's last pass and a use of its result
     direct_bytes: int = 0  # that a lane can load straight into LDS
     fp6_padding: int = 0  # bytes after every 16 elements, for a transposing read
+    lds_read_groups: tuple[tuple[int, ...], ...] = ()  # lanes that a 16-byte read serves together, if not neighbours
+    features: tuple[str, ...] = ()  # that its name may switch on or off
     max_threads: int = 1024
     unit_threads: int = 2048
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def processor(self) -> str:
+        """The name without settings."""
+        return self.name.partition(":")[0]
 
     def has(self, capability: Capability) -> bool:
         return capability in self.capabilities

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tileroller.command.command import Operand, Product
 from tileroller.command.problem import Problem
-from tileroller.numerics.types import DType
+from tileroller.numerics.types import DType, working_type
 from tileroller.passes.plan import Plan
 from tileroller.targets import MatrixInstruction, Target
 
@@ -55,6 +55,8 @@ def sides(problem: Problem) -> list[Side]:
 def families(problem: Problem, target: Target) -> Iterator[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)
+    if not any(i.inputs == (common, common) for i in target.instructions):
+        common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
     is_scaled = any(side.has_scale for side in everything)
     # A lane holds runs of a square instruction's rows, so those had better be what is contiguous in the result.

@@ -17,10 +17,16 @@ _MAX_RANK = 5
 def with_paths(problem: Problem, plan: Plan, schedule: Schedule, *, has_two_stages: bool) -> Plan:
     given, operands = (schedule.load_a, schedule.load_b), sides(problem)
     obstacle = next(filter(None, (_engine_obstacle(problem, plan, side) for side in operands)), None)
-    if "tma" in given and set(given) - {"tma", None}:
-        raise Unfit(f"load_a={given[0]!r} and load_b={given[1]!r} differ; with TMA both operands take one path")
-    if "tma" in given or (given == (None, None) and not obstacle):
-        loads = [_path("load", "tma", "tma", obstacle)] * 2
+    engine = "tdm" if plan.target.has(Capability.QUEUED_TENSOR_COPY) or "tdm" in given else "tma"
+    if engine == "tdm":
+        obstacles = (_queued_obstacle(problem, plan, side) for side in operands)
+        obstacle = next(filter(None, obstacles), None if has_two_stages else "it needs two stages of LDS")
+    if wish := next((path for path in given if path in ("tma", "tdm")), None):
+        if set(given) - {wish, None}:
+            raise Unfit(f"load_a={given[0]!r} and load_b={given[1]!r} differ; with a copy engine both take one path")
+        loads = [_path("load", wish, wish, obstacle if wish == engine else f"{plan.target} has 'tdm'")] * 2
+    elif given == (None, None) and not obstacle:
+        loads = [engine] * 2
     else:
         loads = []
         for axis, wish in zip("mn", given, strict=True):
@@ -66,13 +72,22 @@ def _engine_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     return _no_engine(plan) or _copy_obstacle(problem, plan, side)
 
 
+def _queued_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
+    if not plan.target.has(Capability.QUEUED_TENSOR_COPY):
+        return f"{plan.target} has no Tensor Data Mover"
+    width = plan.extent("k") * side.bits_in_lds(plan) // 8
+    if width.bit_count() > 1 or not VECTOR_BYTES <= width <= 1024 or plan.extent(side.axis) % (2 * plan.wave_count):
+        return "a tile's rows must be 16 to 1024 bytes long, a power of two, and shared evenly among the waves"
+    return "plain FMA takes the other layout" if plan.matrix.is_outer_product else _copy_obstacle(problem, plan, side)
+
+
 def _direct_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     access, size = side.operand.load.access, plan.target.direct_bytes
     if not size:
         return f"{plan.target} has no such loads"
     if obstacle := _copy_obstacle(problem, plan, side):
         return obstacle
-    if problem.vector_bytes(access) < size or access.dtype.bits in (6, 64):
+    if problem.vector_bytes(access) < size or access.dtype.bits in (6, 64) or plan.matrix.is_outer_product:
         return f"the rows of {access.tensor} do not come apart into vectors of {size} bytes"
     if any(
         s.hi * plan.extent(a) > 2**33

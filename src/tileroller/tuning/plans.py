@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from math import prod
 
-from tileroller.command.problem import Problem
+from tileroller.command.problem import VECTOR_BYTES, Problem
 from tileroller.errors import Unfit
 from tileroller.numerics.mx import BLOCK
 from tileroller.passes.plan import Plan
@@ -32,6 +32,8 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         raise Unfit("Stream-K, or a number of workgroups, needs a persistent grid; leave out persistent=False")
     if stream_k != "none" and not has_product:
         raise Unfit(f"stream_k={stream_k!r} needs a product, and the kernel has none")
+    if schedule.scheduler and target.language == "ptx":
+        raise Unfit(f"ptxas orders the instructions for {target}; leave scheduler out")
     if (schedule.xcc or 1) > 1 and target.chiplets == 1:
         raise Unfit(f"xcc={schedule.xcc} needs a GPU made of chiplets, and {target} is one piece")
     return replace(
@@ -41,6 +43,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         persistent=fixed_grid or (plan.uses_engine if schedule.persistent is None else schedule.persistent),
         fixed_grid=fixed_grid,
         stream_k=stream_k,
+        scheduler=schedule.scheduler or "priority",
     )
 
 
@@ -167,7 +170,8 @@ def _stage_bytes(problem: Problem, plan: Plan) -> int:
     for side in sides(problem):
         bits = 8 if side.bits_in_lds(plan) == 6 and plan.target.fp6_padding else side.bits_in_lds(plan)
         scales = plan.extent("k") // BLOCK if side.has_scale and plan.matrix.scaled_name else 0
-        total += plan.extent(side.axis) * (plan.extent("k") * bits // 8 + scales)
+        padding = VECTOR_BYTES * plan.target.has(Capability.QUEUED_TENSOR_COPY)
+        total += plan.extent(side.axis) * (plan.extent("k") * bits // 8 + scales + padding)
     return total
 
 

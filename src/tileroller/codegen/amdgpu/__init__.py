@@ -1,12 +1,17 @@
 """The AMD back end: select instructions, allocate registers, insert waits and wait states, print."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from tileroller.codegen.amdgpu.allocate import allocate
 from tileroller.codegen.amdgpu.assemble import assemble
+from tileroller.codegen.amdgpu.census import main_loop
+from tileroller.codegen.amdgpu.dialects import dialect_of
 from tileroller.codegen.amdgpu.flow import insert
 from tileroller.codegen.amdgpu.hazards import Hazards
+from tileroller.codegen.amdgpu.interlocks import Interlocks
+from tileroller.codegen.amdgpu.ordering import reorder
 from tileroller.codegen.amdgpu.statements import Selection
 from tileroller.codegen.amdgpu.text import assembly_file, vector_file_size
 from tileroller.codegen.amdgpu.waits import Waits
@@ -23,6 +28,7 @@ _SIMDS = 4
 @dataclass(frozen=True)
 class _Assembly(Code):
     used: Registers
+    loop: Mapping[str, int]
 
     @cached_property
     def _code_object(self) -> bytes:
@@ -34,27 +40,34 @@ class _Assembly(Code):
     def registers(self) -> Registers:
         return self.used
 
+    def main_loop(self) -> Mapping[str, int]:
+        return self.loop
 
-def generate(program: LaneProgram, target: Target) -> Code:
+
+def generate(program: LaneProgram, target: Target, scheduler: str) -> Code:
     try:
-        return _generate(program, target, hoist=True)
+        return _generate(program, target, scheduler, hoist=True)
     except Unfit:  # values that were kept across a loop can be recomputed in it instead
-        return _generate(program, target, hoist=False)
+        return _generate(program, target, scheduler, hoist=False)
 
 
-def _generate(program: LaneProgram, target: Target, *, hoist: bool) -> Code:
+def _generate(program: LaneProgram, target: Target, scheduler: str, *, hoist: bool) -> Code:
     selection = Selection(target, (*program.body, Exit()), hoist=hoist)
-    code = selection.prologue + selection.blocks[0]
-    registers, waves = allocate(code), program.threads // target.wave_size
-    available = target.lane_registers // -(-waves // _SIMDS) // 8 * 8
-    if vector_file_size(registers) > available:
-        raise Unfit(
-            f"the kernel needs {vector_file_size(registers)} registers, and each of {waves} waves can have "
-            f"{available}; use a smaller tile"
-        )
-    code = insert(insert(code, Waits()), Hazards(target))
+    code = selection.prologue + reorder(selection.blocks[0], scheduler)
+    registers, threads_at_once = (
+        allocate(code),
+        -(-program.threads // (_SIMDS * target.wave_size)) * _SIMDS * target.wave_size,
+    )
+    needed = vector_file_size(registers, target) * (2 if target.dialect == "gfx908" else 1)
+    if needed > (available := target.unit_registers // threads_at_once // 8 * 8):
+        raise Unfit(f"each thread needs {needed} registers, and can have {available}; use a smaller tile")
+    code = insert(insert(code, Waits(dialect_of(target))), Hazards(target))
+    if dialect_of(target).major > 9:
+        code = insert(code, Interlocks(target, code))
     launch = Launch.of(program, selection.lower.arguments)
     text = assembly_file(code, launch, registers, target)
     lines = text.splitlines()
     origins = [None] * (lines.index(f"{launch.symbol}:") + 1) + [instruction.origin for instruction in code]
-    return _Assembly(target, launch, text, (*origins, *[None] * (len(lines) - len(origins))), registers)
+    return _Assembly(
+        target, launch, text, (*origins, *[None] * (len(lines) - len(origins))), registers, main_loop(code)
+    )

@@ -1,6 +1,6 @@
 """Inserting instructions according to what may have happened on any path before."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from tileroller.codegen.amdgpu.instructions import Instruction, Unit
@@ -15,7 +15,7 @@ class Observer(Protocol[EventT]):
 
     def restart(self, ages: Mapping[EventT, int]) -> None: ...
 
-    def step(self, instruction: Instruction) -> list[Instruction]:
+    def step(self, code: Sequence[Instruction], position: int) -> list[Instruction]:
         """Observe an instruction, and return what must go before it."""
 
 
@@ -32,13 +32,13 @@ def insert(code: list[Instruction], observer: Observer[EventT]) -> list[Instruct
         result: list[Instruction] = []
         passed, settled = set(), True
         observer.restart({})
-        for instruction in code:
+        for position, instruction in enumerate(code):
             if instruction.unit is Unit.LABEL:
                 arrive(instruction.opcode)
                 passed.add(instruction.opcode)
                 observer.restart(at_labels[instruction.opcode])
             else:
-                result += observer.step(instruction)
+                result += observer.step(code, position)
             result.append(instruction)
             if (label := instruction.destination) and arrive(label) and label in passed:
                 settled = False

@@ -1,12 +1,13 @@
 """Wait states: the pairs of instructions that hardware does not keep apart by itself. The counts are LLVM's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tileroller.codegen.amdgpu.instructions import M0, Cell, Instruction, Register, Unit, cells
+from tileroller.codegen.amdgpu.dialects import dialect_of
+from tileroller.codegen.amdgpu.instructions import M0, Cell, Instruction, Register, Unit
 from tileroller.targets import MatrixInstruction, Target
 
-_TRANSCENDENTAL = ("v_rcp_", "v_sqrt_", "v_exp_", "v_log_")
+TRANSCENDENTAL = ("v_rcp_", "v_sqrt_", "v_exp_", "v_log_")
 _LONGEST_NOP = 16
 _AFTER_DOUBLES = 19
 
@@ -32,10 +33,12 @@ class Hazards:
     def restart(self, ages: Mapping[_Seen, int]) -> None:
         self._recent, self._clause = dict(ages), []
 
-    def step(self, instruction: Instruction) -> list[Instruction]:
+    def step(self, code: Sequence[Instruction], position: int) -> list[Instruction]:
+        instruction = code[position]
         if instruction not in self._seen:
-            reads, writes = cells(instruction.reads), cells(instruction.writes)
-            self._seen[instruction] = _Seen(instruction, reads, writes, self._reach(instruction))
+            self._seen[instruction] = _Seen(
+                instruction, instruction.read, instruction.written, self._reach(instruction)
+            )
         new = self._seen[instruction]
         missing = max([self._between(old, new) - age for old, age in self._recent.items()], default=0)
         missing = max(missing, self._breaks_clause(new))
@@ -49,6 +52,8 @@ class Hazards:
     def _breaks_clause(self, new: _Seen) -> bool:
         """With XNACK a run of accesses may be replayed, so none may overwrite what any of them reads."""
         unit = new.instruction.unit
+        if "xnack" not in self._target.features or "xnack-" in self._target.name:
+            return False
         if unit not in (Unit.SCALAR_MEMORY, Unit.VECTOR_MEMORY) or any(
             old.instruction.unit is not unit for old in self._clause
         ):
@@ -59,18 +64,21 @@ class Hazards:
         return not new.writes or any(not old.reads.isdisjoint(writes | new.writes) for old in (*self._clause, new))
 
     def _reach(self, old: Instruction) -> int:
+        if dialect_of(self._target).major > 9:
+            return 0
         if old.matrix:
             return self._until_result(old.matrix)
         if M0 in old.results:
             return 1
         if old.unit is Unit.VECTOR:
-            return 2 if all(result.file in "va" for result in old.results) else 5
+            return 3 if all(result.file in "va" for result in old.results) else 5
         return 2 if _wide_data(old) else 0
 
     def _until_result(self, matrix: MatrixInstruction) -> int:
         if matrix.inputs[0].bits == 64:
             return _AFTER_DOUBLES
-        return matrix.passes + (2 if matrix.inputs[0].bits == 32 else self._target.matrix_latency)
+        is_quick = matrix.inputs[0].bits == 32 and self._target.dialect in ("gfx942", "gfx950")
+        return matrix.passes + (2 if is_quick else dialect_of(self._target).matrix_latency)
 
     def _between(self, old: _Seen, new: _Seen) -> int:
         first, second = old.instruction, new.instruction
@@ -90,9 +98,13 @@ class Hazards:
             if second.unit is Unit.VECTOR_MEMORY:
                 return 5
             return 4 if second.opcode.startswith("v_div_fmas") else 2 * (second.unit in (Unit.VECTOR, Unit.MATRIX))
+        if files and self._target.dialect == "gfx908":  # accumulators are a unit of their own there
+            if second.unit is Unit.MATRIX or second.opcode.startswith("v_accvgpr"):
+                return 3
+            return 2 * (second.unit is not Unit.VECTOR and first.opcode.startswith("v_accvgpr"))
         if not files or second.unit is not Unit.VECTOR:
             return 2 * (bool(files) and second.unit is Unit.MATRIX)
-        from_transcendental = first.opcode.startswith(_TRANSCENDENTAL) and not second.opcode.startswith(_TRANSCENDENTAL)
+        from_transcendental = first.opcode.startswith(TRANSCENDENTAL) and not second.opcode.startswith(TRANSCENDENTAL)
         return int(from_transcendental or second.opcode == "v_readfirstlane_b32")
 
     def _after_matrix(self, old: _Seen, new: _Seen) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tileroller.targets import MatrixInstruction
@@ -43,7 +44,7 @@ class Register(NamedTuple):
 
     def __str__(self) -> str:
         if self.file not in ("s", "v", "a"):
-            return self.file
+            return self.file + "_lo" * (self.file in ("exec", "vcc") and self.whole.size == 1)
         first = (self.whole.first or 0) + self.start
         return f"{self.file}{first}" if self.size == 1 else f"{self.file}[{first}:{first + self.size - 1}]"
 
@@ -55,12 +56,13 @@ class Negated(NamedTuple):
         return f"-{self.register}"
 
 
-SCC, EXEC, VCC, M0 = (Register.fresh(file, 1, 0) for file in ("scc", "exec", "vcc", "m0"))
+SCC, M0 = (Register.fresh(file, 1, 0) for file in ("scc", "m0"))
 Operand = Register | Negated | int | str
 
 
 class Unit(Enum):
     LABEL = auto()
+    FENCE = auto()  # for the scheduler only
     CONTROL = auto()
     SCALAR = auto()
     SCALAR_MEMORY = auto()
@@ -93,6 +95,21 @@ class Instruction:
     @property
     def writes(self) -> tuple[Register, ...]:
         return self.results + self.clobbers
+
+    @cached_property
+    def read(self) -> set[Cell]:
+        """Once registers are allocated."""
+        return cells(self.reads)
+
+    @cached_property
+    def written(self) -> set[Cell]:
+        return cells(self.writes)
+
+    @staticmethod
+    def parse(text: str) -> "Instruction":
+        """One that uses no register."""
+        opcode, _, rest = text.partition(" ")
+        return Instruction(Unit.CONTROL, opcode, modifiers=rest)
 
     @property
     def destination(self) -> str | None:

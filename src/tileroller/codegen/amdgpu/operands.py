@@ -3,10 +3,13 @@
 from abc import ABC
 from collections.abc import Sequence
 
-from tileroller.codegen.amdgpu.instructions import EXEC, SCC, File, Instruction, Negated, Operand, Register, Unit
+from tileroller.codegen.amdgpu.dialects import dialect_of
+from tileroller.codegen.amdgpu.instructions import SCC, File, Instruction, Negated, Operand, Register, Unit
+from tileroller.codegen.lowering import Lowering
 from tileroller.codegen.selector import Selector
 from tileroller.expr import Expr, bitcast, const, node
 from tileroller.numerics.types import f32, u32
+from tileroller.targets import Target
 
 Value = Register | int  # a constant is the bits of one word
 
@@ -37,6 +40,14 @@ def placed(x: Expr, file: File) -> Expr:
 
 
 class Operands(Selector[Value, Instruction], ABC):
+    def __init__(self, target: Target, *, hoist: bool) -> None:
+        super().__init__(Lowering(target), hoist=hoist)
+        self.target, self.dialect, self.mask_size = target, dialect_of(target), target.wave_size // 32
+        self.exec, self.vcc = (Register.fresh(file, self.mask_size, 0) for file in ("exec", "vcc"))
+
+    def mask(self) -> Register:
+        return Register.fresh("s", self.mask_size)
+
     def emit(self, line: Instruction) -> None:
         line.origin = self.origin
         super().emit(line)
@@ -58,22 +69,22 @@ class Operands(Selector[Value, Instruction], ABC):
 
     def vector(self, opcode: str, result: Register, *operands: Operand, modifiers: str = "") -> Register:
         """For operands that are known to be legal."""
-        self.emit(Instruction(Unit.VECTOR, opcode, (result,), operands, modifiers, (EXEC,)))
+        self.emit(Instruction(Unit.VECTOR, opcode, (result,), operands, modifiers, (self.exec,)))
         return result
 
     def arithmetic(self, opcode: str, result: Register, *sources: Expr, negated: Sequence[int] = ()) -> Register:
-        """A vector instruction. It reads at most one scalar register or literal; the others are copied first."""
+        """A vector instruction. It can read only so many scalar registers or literals, and the others are copied."""
         values = [self.value(x) for x in sources]
         if len(values) == 1 or (opcode in _SHORT and is_vector(values[1])):
             return self.vector(opcode, result, *values)
         if opcode in _SWAPPED and is_vector(values[0]):
             return self.vector(_SWAPPED[opcode], result, *reversed(values))
         operands: list[Operand] = list(values)
-        bus: Value | None = None
+        bus: set[Value] = set()
         for i in reversed(range(len(values))):  # a mask comes last, and cannot be moved
             if is_literal(values[i]) or (isinstance(values[i], Register) and not is_vector(values[i])):
-                on_bus = is_scalar(values[i]) and bus in (None, values[i])
-                bus = values[i] if on_bus else bus
+                on_bus = values[i] in bus or len(bus) < self.dialect.scalar_sources
+                bus |= {values[i]} if on_bus else set()
                 operands[i] = self.register(sources[i], "s" if on_bus else "v")
         for i in negated:
             operands[i] = Negated(self.register(sources[i], "v"))
@@ -102,9 +113,7 @@ class Operands(Selector[Value, Instruction], ABC):
         length, value = len(code), self.value(x)
         last = code[-1] if len(code) > length else None
         alike = (
-            isinstance(value, Register)
-            and value.file == dest.file.replace("m0", "s")
-            and value.whole.size == dest.size == 1
+            isinstance(value, Register) and value.file == dest.file.replace("m0", "s") and value.whole.size == dest.size
         )
         if alike and last and last.results == (value,) and last.unit in (Unit.SCALAR, Unit.VECTOR):
             last.results = (dest,)

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tileroller.codegen.amdgpu.instructions import EXEC, M0, SCC, Instruction, Operand, Register, Unit
+from tileroller.codegen.amdgpu import descriptors
+from tileroller.codegen.amdgpu.instructions import M0, SCC, Instruction, Operand, Register, Unit
 from tileroller.codegen.amdgpu.values import Values
 from tileroller.codegen.amdgpu.waits import wait
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import Access, Statement
-from tileroller.codegen.lane.words import byte_source, halves
+from tileroller.codegen.lane.words import byte_source, pack
 from tileroller.errors import GraphError, Unfit
-from tileroller.expr import TRUE, Expr, Stage, const, node, select, terms
+from tileroller.expr import TRUE, Expr, Stage, const, select, terms
 from tileroller.numerics.types import e8m0, u32
 from tileroller.targets import MatrixInstruction, Target
 
-_BUFFER_BYTES = 2**31  # every buffer claims this size, so this is also an offset that is out of range
-_RAW_BUFFER = 0x20000
 _MEMORY_WIDTHS = {4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
 
 
@@ -24,15 +23,20 @@ class Selection(Values):
 
     def __init__(self, target: Target, body: tuple[Statement, ...], *, hoist: bool) -> None:
         super().__init__(target, hoist=hoist)
-        self._load_groups: list[int] = []
+        self._load_groups: list[tuple[str, int]] = []  # each one's kind of access, and their number
+        self._no_offset: Operand = "null" if self.dialect.major >= 12 else 0
         for statement in lane.flatten(body):
             for step in statement.steps if isinstance(statement, lane.Multiply) else ():
+                self.matrix_results.add(step.dest[0].value.group)
                 for fragment in _fragments(step):
                     self.keep_together(fragment.words)
         self.run(body)
 
     def label(self, label: int) -> None:
         self.emit(Instruction(Unit.LABEL, f".L{label}"))
+
+    def fence(self) -> None:
+        self.emit(Instruction(Unit.FENCE, "fence"))
 
     def jump(self, label: int, condition: Expr, *, when: bool) -> None:
         if condition is TRUE and when:
@@ -50,16 +54,27 @@ class Selection(Values):
             case lane.Store(source, access):
                 self._access(access, self._words(source), is_load=False)
             case lane.LoadToLds(loads):
-                self._load_groups.append(len(loads))
+                self._load_groups.append(("load", len(loads)))
                 for offset, access in loads:
                     self._load_to_lds(offset, access)
             case lane.Wait("load", pending):
-                self.emit(wait(vmcnt=sum(self._load_groups[len(self._load_groups) - pending :])))
+                latest = self._load_groups[len(self._load_groups) - pending :]
+                self._wait(**{kind: sum(count for _, count in latest) for kind, _ in self._load_groups[-1:]})
+            case lane.TensorCopy(tensor, boxes, True, None, guard):
+                self._load_groups.append(("tensor", len(boxes)))
+                for offset, start in boxes:
+                    groups = (
+                        self.register(x, "s") for x in descriptors.tensor(self.lower, tensor, offset, start, guard)
+                    )
+                    self.emit(Instruction(Unit.VECTOR_MEMORY, "tensor_load_to_lds", operands=tuple(groups)))
             case lane.Multiply(instruction, steps):
                 for step in steps:
                     self._multiply(instruction, step)
             case lane.Barrier():
-                self.emit(Instruction(Unit.CONTROL, "s_barrier"))
+                for text in (
+                    ("s_barrier_signal -1", "s_barrier_wait -1") if self.dialect.major >= 12 else ("s_barrier",)
+                ):
+                    self.emit(Instruction.parse(text))
             case lane.Meet():
                 self._meet(statement)
             case lane.Trap(unless):
@@ -78,14 +93,16 @@ class Selection(Values):
         )
         opcode, *modifiers = matrix.name.split()
         operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]
-        if matrix.scaled_name and any(fragment.scale is not None for fragment in fragments):
-            scales = [const(1, e8m0) if fragment.scale is None else fragment.scale for fragment in fragments]
-            (first, a), (second, b) = (byte_source(self.lower(scale)) for scale in scales)
+        if matrix.scaled_name and (count := max(len(fragment.scales) for fragment in fragments)):
+            scales = [pack(fragment.scales or [const(1, e8m0)] * count)[0] for fragment in fragments]
+            (first, a), (second, b) = (byte_source(self.lower(x)) if count == 1 else (self.lower(x), 0) for x in scales)
             operands += self.register(first, "v"), self.register(second, "v")
             opcode = matrix.scaled_name
-            modifiers = [f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]", *modifiers]
+            modifiers[:0] = [f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]"] * (count == 1)
         self.emit(
-            Instruction(Unit.MATRIX, opcode, (result,), tuple(operands), " ".join(modifiers), (EXEC,), matrix=matrix)
+            Instruction(
+                Unit.MATRIX, opcode, (result,), tuple(operands), " ".join(modifiers), (self.exec,), matrix=matrix
+            )
         )
 
     def _load_to_lds(self, offset: Expr, access: Access) -> None:
@@ -94,29 +111,36 @@ class Selection(Values):
         operands = (*self._in_buffer(access.base, access.offset, access.guard), 0)
         self.assign(M0, self.lower(offset))
         opcode = _memory_opcode("buffer", access, is_load=True)
-        self.emit(Instruction(Unit.VECTOR_MEMORY, opcode, (), operands, "offen lds", (EXEC, M0)))
+        self.emit(Instruction(Unit.VECTOR_MEMORY, opcode, (), operands, "offen lds", (self.exec, M0)))
 
     def _meet(self, meet: lane.Meet) -> None:
         """LLVM's sequence for an atomic that releases and acquires across the whole GPU."""
         address = self.register(self.lower.wide(meet.address), "v")
         one, before = self.register(const(1, u32), "v"), Register.fresh("v")
-        self.emit(wait(vmcnt=0))
-        self.emit(Instruction(Unit.CONTROL, "buffer_wbl2", modifiers="sc1"))
-        self.emit(wait(vmcnt=0))
+        self._wait(load=0, store=0)
+        for text in self.dialect.write_back:
+            self.emit(Instruction.parse(text))
+            self._wait(store=0)
         with self._only_where(meet.guard):
+            operands, returning = (address, one, "off"), self.dialect.returning
             self.emit(
-                Instruction(Unit.VECTOR_MEMORY, "global_atomic_add", (before,), (address, one, "off"), "sc0", (EXEC,))
+                Instruction(Unit.VECTOR_MEMORY, "global_atomic_add", (before,), operands, returning, (self.exec,))
             )
         dest = self.register_of(self.lower(meet.dest))
         self.move(dest, before)  # from the first lane, which is the one that passed the guard
         self.scalar("s_and_b32", dest, dest, 1)
-        self.emit(Instruction(Unit.CONTROL, "buffer_inv", modifiers="sc1"))
+        for text in self.dialect.invalidate:
+            self.emit(Instruction.parse(text))
+
+    def _wait(self, **counts: int) -> None:
+        for instruction in wait(self.dialect, **counts):
+            self.emit(instruction)
 
     def _words(self, words: lane.Words) -> Register:
         return self.gather([self.lower(word) for word in words], "v")
 
     def _access(self, access: Access, data: Register, *, is_load: bool) -> None:
-        immediate = terms(access.offset)[1] % (2**16 if access.base is None else 2**12)
+        immediate = terms(access.offset)[1] % (2**16 if access.base is None else 2**11)
         offset, guard, modifiers = access.offset - immediate, access.guard, [f"offset:{immediate}"] * bool(immediate)
         if offset.lo < 0:  # the immediate is added to an unsigned register
             offset, modifiers = access.offset, []
@@ -130,7 +154,10 @@ class Selection(Values):
                 _memory_opcode("buffer", access, is_load),
                 ["offen", *modifiers],
             )
-            operands, guard = (*[data] * (not is_load), *self._in_buffer(access.base, offset, guard), 0), TRUE
+            operands, guard = (
+                (*[data] * (not is_load), *self._in_buffer(access.base, offset, guard), self._no_offset),
+                TRUE,
+            )
         else:
             unit, opcode = Unit.VECTOR_MEMORY, _memory_opcode("global", access, is_load)
             address = self.register(self.lower.wide(access.base) + self.lower.wide(offset), "v")
@@ -138,32 +165,32 @@ class Selection(Values):
         if is_load and guard is not TRUE:
             self.move(data, 0)
         with self._only_where(guard):
-            self.emit(Instruction(unit, opcode, (data,) * is_load, operands, " ".join(modifiers), (EXEC,)))
+            self.emit(Instruction(unit, opcode, (data,) * is_load, operands, " ".join(modifiers), (self.exec,)))
 
     def _in_buffer(self, base: Expr, offset: Expr, guard: Expr) -> tuple[Register, Register]:
         """The range check does the guarding: a lane that fails goes out of range, or the buffer becomes empty."""
-        position, size = self.lower(offset), const(_BUFFER_BYTES, u32)
+        position, is_open = self.lower(offset), TRUE
         for condition in _conjuncts(guard):
-            if condition.stage <= Stage.UNIFORM:
-                size = select(self.lower(condition), size, 0)
+            changes = any(var.value in self.lower.changing for var in condition.variables)
+            if condition.stage <= (Stage.UNIFORM if changes else Stage.LAUNCH):  # else vectors share a descriptor
+                is_open &= self.lower(condition)
             else:
-                position = select(self.lower(condition), position, _BUFFER_BYTES)
-        low, high = halves(self.lower.wide(base))
-        descriptor = node("descriptor", (low, high & 0xFFFF, size, const(_RAW_BUFFER, u32)), u32)
+                position = select(self.lower(condition), position, descriptors.BUFFER_BYTES)
+        descriptor = descriptors.buffer(self.lower.wide(base), is_open, self.dialect.buffer_flags)
         return self.register(position, "v"), self.register(descriptor, "s")
 
     @contextmanager
     def _only_where(self, guard: Expr) -> Iterator[None]:
         """Everywhere else all lanes are active."""
         if guard is not TRUE:
-            self.scalar("s_mov_b64", EXEC, self.value(self.lower(guard)))
+            self.scalar(f"s_mov_b{self.target.wave_size}", self.exec, self.value(self.lower(guard)))
         yield
         if guard is not TRUE:
-            self.scalar("s_mov_b64", EXEC, -1)
+            self.scalar(f"s_mov_b{self.target.wave_size}", self.exec, -1)
 
 
 def _fits_buffer(access: Access) -> bool:
-    return access.offset.lo >= 0 and access.offset.hi + access.size <= _BUFFER_BYTES
+    return access.offset.lo >= 0 and access.offset.hi + access.size <= descriptors.BUFFER_BYTES
 
 
 def _fragments(step: lane.MatrixStep) -> list[lane.Fragment]:

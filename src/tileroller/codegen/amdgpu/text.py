@@ -2,6 +2,7 @@
 
 import yaml
 
+from tileroller.codegen.amdgpu.dialects import dialect_of, spell
 from tileroller.codegen.amdgpu.instructions import Instruction
 from tileroller.codegen.code import Launch, Registers
 from tileroller.targets import Target
@@ -9,8 +10,10 @@ from tileroller.targets import Target
 _RESERVED_SCALARS = 6  # VCC, the XNACK mask and flat scratch
 
 
-def vector_file_size(registers: Registers) -> int:
-    """Accumulators follow the other vector registers, from a multiple of four."""
+def vector_file_size(registers: Registers, target: Target) -> int:
+    """Accumulators follow the other vector registers, from a multiple of four. Only gfx908 keeps them apart."""
+    if target.dialect == "gfx908":
+        return max(registers.vector, registers.accumulator)
     return registers.vector + (-registers.vector % 4 + registers.accumulator if registers.accumulator else 0)
 
 
@@ -24,13 +27,17 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
         "user_sgpr_kernarg_segment_ptr": 1,
         "system_sgpr_workgroup_id_x": 1,
         "system_vgpr_workitem_id": 0,
-        "next_free_vgpr": vector_file_size(registers),
+        "next_free_vgpr": vector_file_size(registers, target),
         "next_free_sgpr": registers.scalar,
-        "accum_offset": registers.vector + -registers.vector % 4,
         "reserve_vcc": 1,
         "float_denorm_mode_32": 3,
         "float_denorm_mode_16_64": 3,
     }
+    dialect = dialect_of(target)
+    if dialect.major > 9:
+        descriptor |= {"wavefront_size32": 1} | ({} if target.dialect == "gfx1250" else {"workgroup_processor_mode": 0})
+    elif target.dialect != "gfx908":
+        descriptor["accum_offset"] = registers.vector + -registers.vector % 4
     lines = [
         f'.amdgcn_target "amdgcn-amd-amdhsa--{target.name}"',
         ".amdhsa_code_object_version 5",
@@ -40,7 +47,7 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
         ".p2align 8",
         f".type {name},@function",
         f"{name}:",
-        *map(str, code),
+        *(str(instruction).replace(instruction.opcode, spell(dialect, instruction.opcode), 1) for instruction in code),
         ".Lend:",
         f".size {name}, .Lend-{name}",
         ".section .rodata",
@@ -70,7 +77,7 @@ def _metadata(launch: Launch, registers: Registers, target: Target) -> dict[str,
         ".reqd_workgroup_size": [launch.threads, 1, 1],
         ".wavefront_size": target.wave_size,
         ".sgpr_count": registers.scalar + _RESERVED_SCALARS,
-        ".vgpr_count": vector_file_size(registers),
+        ".vgpr_count": vector_file_size(registers, target),
         ".agpr_count": registers.accumulator,
     }
     return {"amdhsa.version": [1, 2], "amdhsa.target": f"amdgcn-amd-amdhsa--{target.name}", "amdhsa.kernels": [kernel]}

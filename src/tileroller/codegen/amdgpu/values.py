@@ -1,19 +1,18 @@
 """Instructions for expressions. What all lanes share goes to the scalar unit, if that has the operation.
 
-A condition is a mask of lanes in two scalar registers.
+A condition is a mask of lanes in scalar registers.
 """
 
 from abc import ABC
 from collections.abc import Sequence
 
-from tileroller.codegen.amdgpu.instructions import EXEC, VCC, File, Instruction, Negated, Register, Unit
+from tileroller.codegen.amdgpu.instructions import File, Instruction, Negated, Register, Unit
 from tileroller.codegen.amdgpu.operands import Operands, Value, is_scalar
 from tileroller.codegen.arguments import Slot
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP
 from tileroller.codegen.lane.words import Word, halves, join
-from tileroller.codegen.lowering import Lowering
 from tileroller.errors import GraphError
-from tileroller.expr import Expr, Stage, bitcast, const
+from tileroller.expr import Expr, Stage, bitcast, const, select
 from tileroller.expr.algebra import COMPARISONS
 from tileroller.numerics.types import DType, boolean, f32, f64, i32, u32
 from tileroller.targets import Capability, Target
@@ -42,19 +41,23 @@ _SINGLE = {"rcp": "rcp", "sqrt": "sqrt", "exp2": "exp"}
 
 class Values(Operands, ABC):
     def __init__(self, target: Target, *, hoist: bool) -> None:
-        super().__init__(Lowering(target), hoist=hoist)
-        self.target = target
+        super().__init__(target, hoist=hoist)
         self.prologue: list[Instruction] = []
+        self.matrix_results: set[int] = set()  # groups
         self._arguments = Register.fresh("s", 2, first=0)
         self._groups: dict[int, Register] = {}
         self._variables = {
             self.lower(WORKGROUP): Register.fresh("s", first=2),
             self.lower(THREAD): Register.fresh("v", first=0),
         }
+        if self.dialect.major >= 12:
+            self.prologue.append(
+                Instruction(Unit.SCALAR, "s_mov_b32", (self._variables[self.lower(WORKGROUP)],), ("ttmp9",))
+            )
 
     def register_of(self, var: Expr) -> Register:
         if isinstance(word := var.value, Word):
-            in_own_file = word.is_accumulator and self.target.has(Capability.ACCUMULATOR_FILE)
+            in_own_file = word.group in self.matrix_results and self.target.has(Capability.ACCUMULATOR_FILE)
             if word.group not in self._groups:
                 self._groups[word.group] = Register.fresh("a" if in_own_file else "v", word.group_size)
             return self._groups[word.group].part(word.position, var.dtype.bits // 32)
@@ -83,7 +86,7 @@ class Values(Operands, ABC):
             name = f"s_cmp_{condition.op.replace('ne', 'lg')}_{_name(condition.args[0].dtype)}"
             self.scalar(name, None, *map(self.value, condition.args))
         else:
-            self.scalar("s_cmp_lg_u64", None, self.value(condition), 0)
+            self.scalar(f"s_cmp_lg_u{self.target.wave_size}", None, self.value(condition), 0)
 
     def compute(self, x: Expr) -> Value:
         match x.op, x.args:
@@ -105,7 +108,7 @@ class Values(Operands, ABC):
             case "uniform", (a,):
                 return self.register(a, "s")
             case "descriptor", words:
-                return self.gather(words, "s")
+                return self._descriptor(words)
             case "join", words:
                 return self.gather(words, "s" if x.stage <= Stage.UNIFORM and self._are_scalar(*words) else "v")
             case "low" | "high", (a,):
@@ -123,12 +126,24 @@ class Values(Operands, ABC):
             return self._condition(x)
         return self._float(x) if x.dtype.is_float else self._integer(x)
 
+    def _descriptor(self, words: Sequence[Expr]) -> Register:
+        """In a loop, the words that stay the same are written before it."""
+        result, parts = Register.fresh("s", len(words)), list(enumerate(words))
+        if (base := join(words[0], words[1])).op == "add" and self._are_scalar(*base.args):
+            with self.where_known(base):
+                self._add_wide(base, result)
+            del parts[:2]
+        for i, word in parts:
+            with self.where_known(word):
+                self.assign(result.part(i), word)
+        return result
+
     def _are_scalar(self, *expressions: Expr) -> bool:
         return all(is_scalar(self.value(x)) for x in expressions)
 
     def _constant(self, x: Expr) -> Value:
         if x.dtype is boolean:
-            self.scalar("s_mov_b64", mask := Register.fresh("s", 2), -x.value)
+            self.scalar(f"s_mov_b{self.target.wave_size}", mask := self.mask(), -x.value)
             return mask
         if x.dtype.bits == 64:
             return self.gather(halves(x), "s")
@@ -156,13 +171,13 @@ class Values(Operands, ABC):
         return result
 
     def _condition(self, x: Expr) -> Register:
-        mask = Register.fresh("s", 2)
+        mask, lanes = self.mask(), self.target.wave_size
         if x.op not in COMPARISONS:
             op = {"eq": "xnor", "ne": "xor"}.get(x.op, x.op)
-            self.scalar(f"s_{op}_b64", mask, *map(self.value, x.args))
+            self.scalar(f"s_{op}_b{lanes}", mask, *map(self.value, x.args))
         elif x.args[0].dtype.is_integer and self._are_scalar(*x.args):
             self.set_scc(x)
-            self.scalar("s_cselect_b64", mask, -1, 0)
+            self.scalar(f"s_cselect_b{lanes}", mask, -1, 0)
         else:
             op = "neq" if x.op == "ne" and x.args[0].dtype.is_float else x.op
             self.arithmetic(f"v_cmp_{op}_{_name(x.args[0].dtype)}", mask, *x.args)
@@ -172,7 +187,7 @@ class Values(Operands, ABC):
         if x.op == "neg":
             return self.value(0 - x.args[0])
         if x.dtype.bits == 64 and x.op == "add":
-            return self._add_wide(*x.args)
+            return self._add_wide(x, Register.fresh("s", 2))
         if x.dtype.bits == 64 or x.op not in _INTEGER:
             raise GraphError(f"{self.target} has no {x.op} for {x.dtype}")
         names = _ARITHMETIC_SHIFT if x.op == "shr" and x.dtype is i32 else _INTEGER[x.op]
@@ -182,10 +197,12 @@ class Values(Operands, ABC):
         self.scalar(scalar, result := Register.fresh("s"), *map(self.value, x.args))
         return result
 
-    def _add_wide(self, a: Expr, b: Expr) -> Register:
+    def _add_wide(self, x: Expr, result: Register) -> Register:
+        """Into `result` if the sum is scalar."""
+        a, b = x.args
         if max(a.stage, b.stage) > Stage.UNIFORM or not self._are_scalar(*halves(a), *halves(b)):
-            return self.arithmetic("v_lshl_add_u64", Register.fresh("v", 2), a, const(0, u32), b)
-        result = Register.fresh("s", 2)
+            (a0, a1), (b0, b1) = halves(a), halves(b)
+            return self.gather((a0 + b0, select(a0 + b0 < b0, a1 + b1 + 1, a1 + b1)), "v")
         for i, (opcode, *words) in enumerate(zip(("s_add_u32", "s_addc_u32"), halves(a), halves(b), strict=True)):
             self.scalar(str(opcode), result.part(i), *(self.value(word) for word in words if isinstance(word, Expr)))
         return result
@@ -213,8 +230,10 @@ class Values(Operands, ABC):
             return self.vector(f"v_{name}_{dtype}", _fresh("v", dtype), *operands)
 
         below, above = _fresh("v", dtype), _fresh("v", dtype)
-        for result, flag, source in ((below, Register.fresh("s", 2), b), (above, VCC, a)):
-            self.emit(Instruction(Unit.VECTOR, f"v_div_scale_{dtype}", (result, flag), (source, b, a), "", (EXEC,)))
+        for result, flag, source in ((below, self.mask(), b), (above, self.vcc, a)):
+            self.emit(
+                Instruction(Unit.VECTOR, f"v_div_scale_{dtype}", (result, flag), (source, b, a), "", (self.exec,))
+            )
         inverse = step("rcp", below)
         for _ in range(dtype.bits // 32):
             inverse = step("fma", step("fma", Negated(below), inverse, "1.0"), inverse, inverse)
@@ -222,7 +241,7 @@ class Values(Operands, ABC):
         if dtype is f32:
             quotient = step("fma", step("fma", Negated(below), quotient, above), inverse, quotient)
         operands, scaled = (step("fma", Negated(below), quotient, above), inverse, quotient), _fresh("v", dtype)
-        self.emit(Instruction(Unit.VECTOR, f"v_div_fmas_{dtype}", (scaled,), operands, "", (EXEC, VCC)))
+        self.emit(Instruction(Unit.VECTOR, f"v_div_fmas_{dtype}", (scaled,), operands, "", (self.exec, self.vcc)))
         return step("div_fixup", scaled, b, a)
 
 

@@ -44,6 +44,14 @@ def box_swizzle(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:
     return width if width in _WIDTHS else _WIDTHS[0]
 
 
+def box_padding(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:
+    """For an engine that puts plain rows a fixed distance apart."""
+    steps = dict(terms(offset)[0])
+    if steps.get(columns) != bits or rows not in steps:
+        raise GraphError("the copy engine needs plain rows in LDS")
+    return (steps[rows] - (columns.hi + 1) * bits) // 8
+
+
 def swizzled_matrix(offset: Expr, side: Expr, depth: Expr, bits: int) -> SwizzledMatrix:
     """`offset` is in bits, over one instruction's two dimensions."""
     addresses = _addresses(offset, side, depth)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, product
 
 from tileroller.codegen.lane.statements import Set, Words
-from tileroller.codegen.lane.words import Word, pack, unpack
+from tileroller.codegen.lane.words import Word, unpack
 from tileroller.errors import GraphError
 from tileroller.expr import Expr, bitcast, const, substitute, variable
 from tileroller.graph.coordinates import CoordinateGraph, MacroTile, Space
@@ -28,9 +28,9 @@ class Registers:
         self._dimensions = {tile: coordinates.registers(tile) for tile in coordinates.find(MacroTile)}
         self._sizes = {tag: coordinates.count([tag]) for tags in self._dimensions.values() for tag in tags}
 
-    def fresh(self, length: int, dtype: DType = u32, *, accumulator: bool = False) -> Words:
+    def fresh(self, length: int, dtype: DType = u32) -> Words:
         group, each = next(self._groups), dtype.bits // 32
-        return tuple(variable(Word(group, i * each, length * each, accumulator), dtype) for i in range(length))
+        return tuple(variable(Word(group, i * each, length * each), dtype) for i in range(length))
 
     def combinations(self, dimensions: Sequence[Tag], bound: Digits) -> Iterator[dict[Tag, int]]:
         """`bound`, with every value of those dimensions that it lacks. The last varies fastest."""
@@ -102,9 +102,7 @@ class Registers:
         """All of a lane's are one group, in the order of the register dimensions. Each is a whole element."""
         dimensions, number = self._dimensions[tile], 0
         if tile not in self._accumulators:
-            self._accumulators[tile] = self.fresh(
-                self.coordinates.count(dimensions), self._node(tile).dtype, accumulator=True
-            )
+            self._accumulators[tile] = self.fresh(self.coordinates.count(dimensions), self._node(tile).dtype)
         for tag, value in zip(dimensions, first, strict=True):
             number = number * self._sizes[tag] + value
         return self._accumulators[tile][number : number + length]

@@ -41,7 +41,7 @@ class Fragment:
     """An operand in registers."""
 
     words: Words
-    scale: Expr | None = None
+    scales: tuple[Expr, ...]
 
 
 MatrixOperand = Fragment | SwizzledMatrix
@@ -57,6 +57,7 @@ class TensorMap:
     strides: tuple[Expr, ...]  # in bytes, from the second dimension on
     box: tuple[int, ...]
     swizzle: int = 16  # the bytes of a row in LDS whose chunks are shuffled
+    padding: int = 0  # or else the bytes after each
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,11 @@ class Multiply(Statement):
 
 @dataclass(frozen=True)
 class TensorCopy(Statement):
-    """Boxes, each an LDS offset and its coordinates. They go into LDS if there is a barrier to pay, else out."""
+    """Boxes, each an LDS offset and its coordinates. They pay a barrier, or else are a group in a queue."""
 
     tensor: TensorMap
     boxes: tuple[tuple[Expr, tuple[Expr, ...]], ...]
+    into_lds: bool
     barrier: Expr | None
     guard: Expr
 

@@ -15,6 +15,7 @@ from tileroller.graph.coordinates import Buffer, Kind, MacroTile, referenced
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.mx import BLOCK
 from tileroller.targets import MatrixInstruction, Target
 
 
@@ -120,7 +121,5 @@ class Tiles:
             side, depth = (c.value(d) for d in c.registers(tile) if d not in digits)
             offset = self.offset(views[0], place.binding(self.registers.constants(digits)))
             return swizzled_matrix(offset, side, depth, c.memory(views[0]).dtype.bits)
-        scales = {x for scale in self.mapper.all(tag, f"{role}_scale") for x in self._fragment(scale, digits)}
-        if len(scales) > 1:
-            raise GraphError("a lane must have one scale for each instruction")
-        return lane.Fragment(pack(self._fragment(tile, digits)), *scales)
+        scales = [x for scale in self.mapper.all(tag, f"{role}_scale") for x in self._fragment(scale, digits)[::BLOCK]]
+        return lane.Fragment(pack(self._fragment(tile, digits)), tuple(scales))

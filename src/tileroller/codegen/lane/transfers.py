@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tileroller.codegen.lane import statements as lane
-from tileroller.codegen.lane.boxes import box_swizzle, tensor_map
+from tileroller.codegen.lane.boxes import box_padding, box_swizzle, tensor_map
 from tileroller.codegen.lane.statements import Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.codegen.lane.vectors import Transfer, Vector, vectors
@@ -13,6 +13,7 @@ from tileroller.errors import GraphError
 from tileroller.expr import ZERO, Expr, Stage, substitute
 from tileroller.graph.coordinates import Buffer, Kind
 from tileroller.graph.hypergraph import Tag
+from tileroller.targets import Capability
 
 
 def load(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statement]:
@@ -60,11 +61,14 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     for digits in tiles.registers.combinations([d for d in c.registers(tile) if c.kind(d) is Kind.STEP], {}):
         known = tiles.registers.constants(digits)
         offset = tiles.offset(in_lds, place.binding(known))
-        tensor = replace(tensor, swizzle=box_swizzle(offset, rows, columns, c.memory(in_lds).dtype.bits))
+        if tiles.target.has(Capability.QUEUED_TENSOR_COPY):
+            tensor = replace(tensor, padding=box_padding(offset, rows, columns, c.memory(in_lds).dtype.bits))
+        else:
+            tensor = replace(tensor, swizzle=box_swizzle(offset, rows, columns, c.memory(in_lds).dtype.bits))
         start = substitute(offset, {rows: ZERO, columns: ZERO}) // 8
         boxes.append((start, tuple(substitute(x, known) for x in starts)))
     barrier = next((tiles.offset(view, place) // 8 for view in tiles.mapper.all(tag, "barrier")), None)
-    return lane.TensorCopy(tensor, tuple(boxes), barrier, guard)
+    return lane.TensorCopy(tensor, tuple(boxes), in_lds == tiles.mapper.one(tag, "dest"), barrier, guard)
 
 
 def _shares(words: lane.Words, vector: Vector) -> list[lane.Words]:

@@ -17,7 +17,7 @@ from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.text import show_operation
 from tileroller.numerics.types import i32
-from tileroller.targets import Target
+from tileroller.targets import Capability, Target
 
 Turn = tuple[Statement, ...]
 _FIRST_WAVE_BARRIER = 2  # after the workgroup's and a branch's
@@ -143,6 +143,8 @@ class _Walk:
                 yield from tiles.multiply(tag, tiles.target.instruction(name), accumulates, place)
             case ops.CopyTile(True, guard):
                 yield transfers.copy_by_lanes(tiles, tag, guard, place)
+            case ops.CopyTile(_, guard) if tiles.target.has(Capability.QUEUED_TENSOR_COPY):  # a scalar instruction
+                yield transfers.copy_by_engine(tiles, tag, self.scalar(guard, place), place)
             case ops.CopyTile(_, guard):
                 yield transfers.copy_by_engine(
                     tiles, tag, self.scalar(guard, place) & one_lane_in(self.kernel.lanes), place

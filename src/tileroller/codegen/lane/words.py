@@ -13,7 +13,6 @@ class Word(NamedTuple):
     group: int
     position: int
     group_size: int
-    is_accumulator: bool
 
 
 def join(low: Expr, high: Expr) -> Expr:

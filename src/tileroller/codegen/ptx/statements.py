@@ -26,6 +26,9 @@ class Printer(Values):
     def label(self, label: int) -> None:
         self.emit((f"$L{label}:", None))
 
+    def fence(self) -> None:
+        """PTX has no way to say so. ptxas keeps roughly to the order given."""
+
     def jump(self, label: int, condition: Expr, *, when: bool) -> None:
         test = "" if condition is TRUE and when else f"@{'' if when else '!'}{self.value(condition)} "
         self.line(f"{test}bra{'.uni' if condition.stage <= Stage.UNIFORM else ''}", f"$L{label}")

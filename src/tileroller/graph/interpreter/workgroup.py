@@ -51,6 +51,7 @@ class _Branch:
 class _Workgroup:
     def __init__(self, graph: KernelGraph, tiles: Tiles) -> None:
         self.graph, self.tiles = graph, tiles
+        self.waits_for_loads = any(getattr(op, "queue", None) == "load" for op in graph.control.nodes.values())
         self.barriers: dict[tuple[Tag, int], PhaseBarrier] = {}
 
     def children(self, parent: Tag, branch: _Branch, bound: Bindings, link: Link = Link.BODY) -> Turns:
@@ -137,11 +138,10 @@ class _Workgroup:
                 tiles.block_max(mapper.one(tag, "source"), mapper.one(tag, "dest"), axis, length, bound)
             case ops.CopyTile(_, guard) if mapper.all(tag, "barrier"):
                 self.barrier(tag, bound).update(0, -tiles.copy(tag, guard, bound))
-            case ops.CopyTile(by_lanes, guard):
-                leaves_lds = self.graph.coordinates.is_lds(mapper.one(tag, "source"))
-                branch.start(
-                    "store" if leaves_lds else "load" if by_lanes else None, lambda: tiles.copy(tag, guard, bound)
-                )
+            case ops.CopyTile(_, guard) if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
+                branch.start("store", lambda: tiles.copy(tag, guard, bound))
+            case ops.CopyTile(_, guard):  # until a pass has added the wait for it, it happens at once
+                branch.start("load" if self.waits_for_loads else None, lambda: tiles.copy(tag, guard, bound))
             case ops.Wait(queue, pending):
                 while len(branch.queues.get(queue, ())) > pending:
                     branch.queues[queue].popleft()()

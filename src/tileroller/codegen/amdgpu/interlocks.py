@@ -1,0 +1,114 @@
+"""The hazards of gfx10 and later. Each lasts until a certain instruction, not for a number of cycles."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tileroller.codegen.amdgpu.hazards import TRANSCENDENTAL
+from tileroller.codegen.amdgpu.instructions import Cell, Instruction, Unit
+from tileroller.targets import Target
+
+Cells = Callable[[Instruction], Iterable[Cell]]
+_ALU = (Unit.VECTOR, Unit.MATRIX)
+_MEMORY = (Unit.LDS, Unit.VECTOR_MEMORY)
+_SCALAR_FILES = ("s", "vcc", "exec", "m0")
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`cure` must come between an instruction that `opens` a register and one that `meets` it.
+
+    If the hazard has a `length`, so many vector instructions end it too, and that is how often the cure is needed.
+    """
+
+    opens: Cells
+    meets: Cells
+    cure: str
+    length: int | None = None
+
+
+def _of(units: Sequence[Unit], side: str, files: Sequence[str] | None = None) -> Cells:
+    def cells(instruction: Instruction) -> list[Cell]:
+        found = getattr(instruction, side) if instruction.unit in units else ()
+        return [cell for cell in found if files is None or cell[0] in files]
+
+    return cells
+
+
+def _marks(unit: Unit, name: str) -> Cells:
+    return lambda instruction: [(name, 0)] * (instruction.unit is unit)
+
+
+def _is_transcendental(instruction: Instruction) -> bool:
+    return instruction.opcode.startswith(TRANSCENDENTAL)
+
+
+def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
+    match target.dialect:
+        case "gfx1010":
+            scalar_writes = _of([Unit.SCALAR, Unit.SCALAR_MEMORY], "written")
+            return [
+                Rule(_of(_MEMORY, "read", _SCALAR_FILES), scalar_writes, "s_waitcnt_depctr 0xffe3", 1),
+                Rule(_of([Unit.SCALAR_MEMORY], "read"), _of(_ALU, "written"), "s_mov_b32 null, 0"),
+                # LDS and vector memory accesses on either side of a branch: `step` renames the marks at one.
+                Rule(
+                    _marks(Unit.LDS, "memory"), _marks(Unit.VECTOR_MEMORY, "memory, branch"), "s_waitcnt_vscnt null, 0"
+                ),
+                Rule(
+                    _marks(Unit.VECTOR_MEMORY, "memory"), _marks(Unit.LDS, "memory, branch"), "s_waitcnt_vscnt null, 0"
+                ),
+            ]
+        case "gfx1200":  # once the vector unit has read a pair of scalar registers, writes to it may be missed
+            watched = {(file, n // 2) for i in code if i.unit in _ALU for file, n in i.read if file in ("s", "vcc")}
+
+            def writes(unit: Unit) -> Cells:
+                return lambda i: [(file, n) for file, n in i.written if i.unit is unit and (file, n // 2) in watched]
+
+            return [
+                Rule(writes(Unit.SCALAR), _of([Unit.SCALAR, *_ALU], "read"), "s_wait_alu 0xfffe"),
+                Rule(writes(Unit.VECTOR), _of(_ALU, "read"), "s_wait_alu 0xf1fd"),
+            ]
+        case "gfx1250":
+            vector_writes, accesses = _of([Unit.VECTOR], "written"), [Unit.VECTOR_MEMORY, Unit.SCALAR_MEMORY]
+            return [
+                Rule(_of(accesses, "read"), lambda i: i.written, "s_wait_xcnt 0"),  # they may be replayed
+                Rule(_of([Unit.MATRIX], "read", "v"), vector_writes, "v_nop", 8),
+                Rule(_of([Unit.MATRIX], "written"), _of([Unit.VECTOR], "read"), "v_nop", 8),
+                Rule(lambda i: i.written if _is_transcendental(i) else (), _of(_ALU, "read"), "v_nop", 1),
+                Rule(lambda i: i.read - {("exec", 0)} if _is_transcendental(i) else (), vector_writes, "v_nop", 1),
+            ]
+    return []
+
+
+class Interlocks:
+    def __init__(self, target: Target, code: Sequence[Instruction]) -> None:
+        self._rules = _rules(target, code)
+        self.restart({})
+
+    def restart(self, ages: Mapping[tuple[Rule, Cell], int]) -> None:
+        self._clock = 0  # counts vector instructions
+        self._open: dict[Rule, dict[Cell, int]] = {rule: {} for rule in self._rules}
+        for (rule, cell), age in ages.items():
+            self._open[rule][cell] = -age
+
+    def ages(self) -> dict[tuple[Rule, Cell], int]:
+        ages = {(rule, cell): self._clock - time for rule, cells in self._open.items() for cell, time in cells.items()}
+        return {
+            event: age if event[0].length else 0 for event, age in ages.items() if age < (event[0].length or age + 1)
+        }
+
+    def step(self, code: Sequence[Instruction], position: int) -> list[Instruction]:
+        instruction, cures = code[position], []
+        for rule, cells in self._open.items():
+            times = [cells[cell] for cell in rule.meets(instruction) if cell in cells] if cells else []
+            if times and (missing := rule.length - (self._clock - max(times)) if rule.length else 1) > 0:
+                cures += [Instruction.parse(rule.cure) for _ in range(missing)]
+                if rule.cure == "v_nop":
+                    self._clock += missing
+                else:
+                    cells.clear()
+        self._clock += instruction.unit in _ALU
+        for rule, cells in self._open.items():
+            cells |= dict.fromkeys(rule.opens(instruction), self._clock)
+            if instruction.destination and ("memory", 0) in cells:
+                cells["memory, branch", 0] = self._clock
+        return cures

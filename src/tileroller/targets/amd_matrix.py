@@ -1,0 +1,105 @@
+"""AMD's matrix instructions: MFMA on 64 lanes and WMMA on 32."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
+
+from tileroller.graph.layout import Digit, Layout
+from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, f16, f32, f64, i8, i32
+from tileroller.targets.target import MatrixInstruction
+
+Rows = tuple[MatrixInstruction, ...]
+_F8F6F4 = {e4m3: "FP8", e5m2: "BF8", e2m3: "FP6", e3m2: "BF6", e2m1: "FP4"}  # in the order of their numbers
+
+
+def _operand(axis: str, size: int, depth: int, lanes: int, run: int | None = None) -> Layout:
+    """Groups of `size` lanes take turns with runs of k. Where no scale shows it, the order of k cannot matter."""
+    groups = lanes // size
+    run = run or depth // groups
+    if run == 16 and groups > 2:  # one digit for the scale's block, and one within it
+        threads: tuple[Digit, ...] = Digit("k", groups // 2, 32), Digit("k", 2, 16)
+    else:
+        threads = (Digit("k", groups, run),)
+    registers = [Digit("k", depth // (groups * run), groups * run)] * (depth > groups * run)
+    return Layout((*threads, Digit(axis, size)), (*registers, Digit("k", run)))
+
+
+def _row(name: str, size: int, depth: int, inputs: tuple[DType, DType], lanes: int, passes: int) -> MatrixInstruction:
+    accumulator, groups = {f64: f64, i8: i32}.get(inputs[0], f32), lanes // size
+    rows = 8 if lanes == 32 else 1 if accumulator is f64 else 4  # that a group takes at a time
+    registers = Digit("row", size // (rows * groups), rows * groups), Digit("row", rows)
+    result = Layout((Digit("row", groups, rows), Digit("col", size)), registers)
+    lhs, rhs = (_operand(axis, size, depth, lanes) for axis in ("row", "col"))
+    name = name.format(f"{accumulator}_{size}x{size}x{depth}")
+    return MatrixInstruction(name, (size, size, depth), inputs, accumulator, lhs, rhs, result, passes)
+
+
+def _mfma(suffix: str, depth: int, lhs: DType, rhs: DType, passes: int) -> Rows:
+    """`depth` and `passes` are those of 16×16. 32×32 is half as deep and takes twice as long."""
+    steps = (1,) if lhs is f64 else (1, 2)
+    return tuple(_row("v_mfma_{}" + suffix, 16 * n, depth // n, (lhs, rhs), 64, passes * n) for n in steps)
+
+
+def _wmma(suffix: str, depth: int, lhs: DType, rhs: DType) -> MatrixInstruction:
+    return _row("v_wmma_{}" + suffix, 16, depth, (lhs, rhs), 32, 4)
+
+
+def _fp8_pairs(types: Iterable[DType]) -> list[tuple[str, DType, DType]]:
+    names = dict(zip(types, ("fp8", "bf8"), strict=True))
+    return [(f"_{names[lhs]}_{names[rhs]}", lhs, rhs) for lhs, rhs in product(names, names)]
+
+
+def _plain(rows: Iterable[tuple[str, int, DType, int]]) -> Rows:
+    return tuple(row for suffix, depth, dtype, passes in rows for row in _mfma(suffix, depth, dtype, dtype, passes))
+
+
+def _scaled(row: MatrixInstruction, runs: Iterable[int], scales: tuple[Layout, Layout]) -> MatrixInstruction:
+    size, _, depth = row.shape
+    lhs, rhs = (_operand(axis, size, depth, row.lanes, run) for axis, run in zip(("row", "col"), runs, strict=True))
+    return replace(row, lhs=lhs, rhs=rhs, scaled_name=row.opcode.replace("ma_f32", "ma_scale_f32"), scales=scales)
+
+
+def _f8f6f4_mfma(lhs: DType, rhs: DType) -> Rows:
+    """A lane's scale is for the block that the lane would hold of 4-bit data."""
+    formats = f"_f8f6f4 cbsz:{list(_F8F6F4).index(lhs)} blgp:{list(_F8F6F4).index(rhs)}"
+    runs = [16 if dtype.bits == 8 else 32 for dtype in (lhs, rhs)]
+    rows = _mfma(formats, 128, lhs, rhs, 8 if 16 in runs else 4)
+    return tuple(_scaled(row, runs, (row.lhs, row.rhs)) for row in rows if row.lhs and row.rhs)
+
+
+def _f8f6f4_wmma(lhs: DType, rhs: DType) -> MatrixInstruction:
+    """Each of the first 16 lanes has all four scales of its row."""
+    formats = f"_f8f6f4 matrix_a_fmt:MATRIX_FMT_{_F8F6F4[lhs]} matrix_b_fmt:MATRIX_FMT_{_F8F6F4[rhs]}"
+    first, second = (
+        Layout((Digit(None, 2), Digit(a, 16)), (Digit("k", 4, 32), Digit("k", 32))) for a in ("row", "col")
+    )
+    return _scaled(_wmma(formats, 128, lhs, rhs), [16 if t.bits == 8 else 32 for t in (lhs, rhs)], (first, second))
+
+
+def cdna3(*fp8: DType) -> Rows:
+    plain = _plain(
+        [("_f16", 16, f16, 4), ("_bf16", 16, bf16, 4), ("_f32", 4, f32, 8), ("_i8", 32, i8, 4), ("_f64", 4, f64, 8)]
+    )
+    return (*plain, *(row for suffix, lhs, rhs in _fp8_pairs(fp8) for row in _mfma(suffix, 32, lhs, rhs, 4)))
+
+
+CDNA1 = _plain([("f16", 16, f16, 8), ("bf16", 8, bf16, 8), ("f32", 4, f32, 8), ("i8", 16, i8, 8)])
+CDNA2 = (*_plain([("bf16_1k", 16, bf16, 8), ("f64", 4, f64, 8)]), *CDNA1)
+CDNA4 = (
+    *_plain([("_f16", 32, f16, 4), ("_bf16", 32, bf16, 4), ("_i8", 64, i8, 4)]),
+    *(row for lhs, rhs in product(_F8F6F4, _F8F6F4) for row in _f8f6f4_mfma(lhs, rhs)),
+    *cdna3(e4m3, e5m2),
+)
+_SIGNED = "_iu8 neg_lo:[1,1,0]"
+RDNA4 = (
+    *(_wmma(suffix, 16, dtype, dtype) for suffix, dtype in (("_f16", f16), ("_bf16", bf16), (_SIGNED, i8))),
+    *(_wmma(suffix, 16, lhs, rhs) for suffix, lhs, rhs in _fp8_pairs((e4m3, e5m2))),
+)
+CDNA5 = (
+    *(
+        _wmma(s, depth, t, t)
+        for s, depth, t in (("_f16", 32, f16), ("_bf16", 32, bf16), ("_f32", 4, f32), (_SIGNED, 64, i8))
+    ),
+    *(_wmma(suffix, depth, lhs, rhs) for depth in (128, 64) for suffix, lhs, rhs in _fp8_pairs((e4m3, e5m2))),
+    *(_f8f6f4_wmma(lhs, rhs) for lhs, rhs in product(_F8F6F4, _F8F6F4)),
+)

@@ -1,0 +1,47 @@
+"""What can be counted in the main loops of the large default kernels."""
+
+import numpy as np
+import pytest
+from machines import assert_same, exact, integers
+
+import tileroller as tr
+from tileroller.emulator import Program
+
+product = tr.kernel(lambda a, b: a @ b.T)
+
+
+def operand(dtype, size):
+    values = integers(np.random.default_rng(0), (size, 512)) if size <= 256 else None
+    if isinstance(dtype, str):
+        huge = tr.Quantized(tr.Tensor((size, size // 2), tr.u8), tr.Tensor((size, size // 32), tr.u8), dtype)
+        return huge if values is None else tr.quantize(values, dtype)
+    return tr.Tensor((size, size), dtype) if values is None else values.astype(dtype.numpy)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "tile", "instruction", "most"),
+    [
+        ("gfx950", tr.f16, (256, 256, 64), (16, 16, 32), 0.75),
+        ("gfx950", tr.e4m3, (256, 256, 128), (16, 16, 128), 1.5),
+        ("gfx942", tr.f16, (256, 256, 64), (16, 16, 16), 0.45),
+        ("gfx950", "mxfp4", (256, 256, 256), (16, 16, 128), 1.2),
+    ],
+)
+def test_few_other_instructions_and_no_conflicts(target, dtype, tile, instruction, most, monkeypatch):
+    large, small = operand(dtype, 8192), operand(dtype, 256)
+    k = product.compile(large, large, target=target, schedule=tr.Schedule(tile=tile))
+    counts = k.report.main_loop
+    print(counts, sum(counts.values()) / counts["matrix"] - 1)
+    assert k.report.schedule.instruction == instruction
+    assert sum(counts.values()) / counts["matrix"] - 1 <= most
+
+    lines = k.assembly.splitlines()
+    multiplies = [number for number, line in enumerate(lines) if "v_mfma" in line]
+    assert "accvgpr" not in "".join(lines[multiplies[0] : multiplies[-1]])
+    assert np.diff(multiplies).max() <= 10, "other instructions are bunched together"
+
+    runs, run = [], Program.run
+    monkeypatch.setattr(Program, "run", lambda *args, **options: runs.append(run(*args, **options)))
+    values = exact(small.dequantize() if isinstance(dtype, str) else small)
+    assert_same(k(small, small), values @ values.T)
+    assert runs[0].lds_bank_conflicts == 0
