@@ -129,7 +129,8 @@ class Values(Operands, ABC):
     def _descriptor(self, words: Sequence[Expr]) -> Register:
         """In a loop, the words that stay the same are written before it."""
         result, parts = Register.fresh("s", len(words)), list(enumerate(words))
-        if (base := join(words[0], words[1])).op == "add" and self._are_scalar(*base.args):
+        base = join(words[0], words[1])
+        if base.op == "add" and self._are_scalar(*(half for term in base.args for half in halves(term))):
             with self.where_known(base):
                 self._add_wide(base, result)
             del parts[:2]
@@ -203,8 +204,8 @@ class Values(Operands, ABC):
         if max(a.stage, b.stage) > Stage.UNIFORM or not self._are_scalar(*halves(a), *halves(b)):
             (a0, a1), (b0, b1) = halves(a), halves(b)
             return self.gather((a0 + b0, select(a0 + b0 < b0, a1 + b1 + 1, a1 + b1)), "v")
-        for i, (opcode, *words) in enumerate(zip(("s_add_u32", "s_addc_u32"), halves(a), halves(b), strict=True)):
-            self.scalar(str(opcode), result.part(i), *(self.value(word) for word in words if isinstance(word, Expr)))
+        for i, opcode in enumerate(("s_add_u32", "s_addc_u32")):
+            self.scalar(opcode, result.part(i), self.value(halves(a)[i]), self.value(halves(b)[i]))
         return result
 
     def _float(self, x: Expr) -> Value:
