@@ -2,12 +2,13 @@
 
 import click
 
+from tileroller.cli.explore import explore
 from tileroller.cli.gemm import gemm
 from tileroller.cli.targets import targets
 
 __all__ = ["main"]
 
 
-@click.group(commands=[gemm, targets])
+@click.group(commands=[explore, gemm, targets])
 def main() -> None:
     """Generate GPU kernels."""

@@ -1,0 +1,134 @@
+"""`tileroller explore`."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from tileroller.api.kernel import kernel
+from tileroller.api.quantized import Quantized
+from tileroller.command.tensor import Tensor
+from tileroller.command.values import Value
+from tileroller.errors import Error
+from tileroller.explorer import Subject, examine, examine_file, graphviz, page
+from tileroller.numerics import mx
+from tileroller.numerics.types import DType, as_dtype, u8
+from tileroller.schedule import Schedule
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_SIZE = click.IntRange(min=1)
+_SCHEDULE = [field.name for field in fields(Schedule)]
+
+
+@kernel
+def product(a: Value, b: Value, dtype: DType | None) -> Value:
+    return a @ b if dtype is None else (a @ b).astype(dtype)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("source", metavar="[FILE.py:NAME]", required=False)
+@click.option("-o", "--output", type=_FILE, default="kernel.html", help="The page.")
+@click.option("--dot", type=_FILE, help="Also write the coordinate and control graphs for Graphviz.")
+@click.option("--after", metavar="PASS", help="The pass whose graphs --dot writes.  [default: the last]")
+@click.option("--target", default="gfx950")
+@click.option("-m", type=_SIZE, default=4096)
+@click.option("-n", type=_SIZE, default=4096)
+@click.option("-k", type=_SIZE, default=4096)
+@click.option("--type-a", default="f16", help="An element type, or an MX format such as mxfp4.")
+@click.option("--type-b", help="[default: as --type-a]")
+@click.option("--type-out", help="[default: as for matmul]")
+@click.option("--trans-a", is_flag=True, help="A is stored as K×M, not M×K. Storage is row-major.")
+@click.option("--trans-b", is_flag=True, help="B is stored as N×K, not K×N.")
+@click.pass_context
+def explore(
+    context: click.Context, /, source: str | None, output: Path, dot: Path | None, after: str | None, **flags: Any
+) -> None:
+    """Write one HTML page that shows how a kernel is made.
+
+    The kernel is the product that the flags describe, or the compiled kernel NAME in FILE.py, which is run.
+    """
+    given = [name for name in flags if context.get_parameter_source(name) is not ParameterSource.DEFAULT]
+    if source is not None and given:
+        flag = next(param.opts[0] for param in context.command.params if param.name == given[0])
+        raise click.UsageError(f"{flag} describes a product, and {source} is compiled already; leave one out")
+    if after is not None and dot is None:
+        raise click.UsageError("--after chooses the graphs for --dot; give that too")
+    file, _, name = (source or "").rpartition(":")
+    if source is not None and not (file and name):
+        raise click.UsageError(f"{source!r} names no kernel; give a file and a variable, as in layer.py:k")
+    paths = [Path(path).resolve() for path in (output, dot, file) if path]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("--output, --dot and the kernel's source must be different files")
+    try:
+        subject = _product(flags) if source is None else examine_file(Path(file), name)
+        texts = {dot: graphviz(subject.graph if after is None else subject.after(after))} if dot else {}
+        for path, text in {output: page(subject), **texts}.items():
+            _write(path, text)
+            click.echo(f"wrote {path}")
+    except Error as error:
+        raise click.ClickException(str(error)) from None
+
+
+_EXAMPLES = {"tile": "128,128,64", "waves": "2,2", "tile_order": "m,8", "persistent": "true", "stream_k": "two_tile"}
+explore.params += [
+    click.Option(
+        [f"--{name.replace('_', '-')}"],
+        metavar="VALUE",
+        help=f"Schedule.{name}" + (f", such as {_EXAMPLES[name]}." if name in _EXAMPLES else "."),
+    )
+    for name in _SCHEDULE
+]
+
+
+def _product(flags: Mapping[str, Any]) -> Subject:
+    type_a, type_b = flags["type_a"], flags["type_a"] if flags["type_b"] is None else flags["type_b"]
+    a = _operand(type_a, flags["m"], flags["k"], is_k_last=not flags["trans_a"])
+    b = _operand(type_b, flags["n"], flags["k"], is_k_last=flags["trans_b"]).T
+    dtype = None if flags["type_out"] is None else as_dtype(flags["type_out"])
+    schedule = Schedule(**{name: _value(flags[name]) for name in _SCHEDULE if flags[name] is not None})
+    return examine(product, a, b, dtype, target=flags["target"], schedule=schedule)
+
+
+def _operand(type_name: str, side: int, depth: int, *, is_k_last: bool) -> Tensor | Quantized:
+    """A matrix of `side` by `depth`. MX blocks run along the depth."""
+    rows, columns = (side, depth) if is_k_last else (depth, side)
+    stored: Tensor | Quantized
+    if type_name.lower().startswith("mx"):
+        bits = mx.element_type(type_name).bits
+        if depth % mx.BLOCK or columns % mx.BLOCK:
+            raise Error(
+                f"{type_name} is stored as {rows}×{columns} here; K and rows must be multiples of {mx.BLOCK} long"
+            )
+        scales = Tensor((rows, columns // mx.BLOCK) if is_k_last else (rows // mx.BLOCK, columns), u8)
+        stored = Quantized(Tensor((rows, columns * bits // 8), u8), scales, type_name, axis=-1 if is_k_last else -2)
+    else:
+        stored = Tensor((rows, columns), type_name)
+    return stored if is_k_last else stored.T
+
+
+def _value(text: str) -> Any:
+    """A number, a truth value, a word, or several with commas between. `Schedule` checks it."""
+    if len(parts := re.split(r",|(?<=\d)x(?=\d)", text)) > 1:
+        return tuple(_value(part.strip()) for part in parts)
+    return int(text) if re.fullmatch(r"-?\d{1,18}", text) else {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _write(path: Path, text: str) -> None:
+    """All or nothing."""
+    final = path.resolve()
+    partial = final.with_name(f".tileroller-{os.getpid()}.tmp")
+    try:
+        if final.exists() and not final.is_file():
+            raise Error(f"cannot write {path}: it is not a regular file")
+        try:
+            partial.write_text(text, encoding="utf-8", errors="replace")
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,62 @@
+"""The order in which workgroups visit tiles, by running the graph's outer loops on numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tileroller.errors import Error
+from tileroller.explorer.tables import Table
+from tileroller.expr import Expr, evaluate
+from tileroller.graph import operations as ops
+from tileroller.graph.coordinates import referenced
+from tileroller.graph.indexer import Indexer
+from tileroller.graph.kernel_graph import KernelGraph
+
+MOST_TILES = 2**16
+
+
+@dataclass(frozen=True)
+class Order:
+    shape: tuple[int, int, int]  # in tiles: matrices, rows, columns
+    workgroups: int
+    visits: Table  # rows of turn, workgroup, matrix, row, column, first k tile, end of k tiles; in that order
+
+
+def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
+    c, control, mapper = graph.coordinates, graph.control, graph.mapper
+    indexer, grid, numbers = Indexer(c), mapper.one(graph.kernel, "grid"), mapper.all(graph.kernel, "tiles")
+    counts = [int(evaluate(c.size(tag), launch)) for tag in numbers]
+    workgroups = int(evaluate(c.size(grid), launch))
+    if not 0 < prod(counts) <= MOST_TILES or workgroups > MOST_TILES:
+        raise Error(
+            f"these sizes make {prod(counts)} tiles for {workgroups} workgroups; the page shows 1 to {MOST_TILES}"
+        )
+    leaves: dict[Any, Table] = {grid: np.arange(workgroups)}
+
+    def at_visits(value: Expr) -> Table:
+        return np.broadcast_to(evaluate(indexer.resolve(value), {**launch, **leaves}), len(leaves[grid]))
+
+    # Where waves are specialised, each branch has the same loop over tiles, with the same counter.
+    needed = referenced(*map(indexer.index, numbers))
+    loops = {mapper.one(tag, "counter"): tag for tag in control.descendants(graph.kernel, ops.ForLoop)}
+    for counter in filter(needed.__contains__, loops):
+        loop = control.get(loops[counter], ops.ForLoop)
+        turns = [np.arange(*limits) for limits in zip(*map(at_visits, (loop.start, loop.stop, loop.step)), strict=True)]
+        leaves = {tag: np.repeat(values, list(map(len, turns))) for tag, values in leaves.items()}
+        leaves[counter] = np.concatenate(turns)
+
+    workgroup = leaves[grid]
+    first = stop = matrix = np.zeros_like(workgroup)
+    *batch, row, column = (at_visits(c.value(tag)) for tag in numbers)
+    for index, count in zip(batch, counts, strict=False):
+        matrix = matrix * count + index
+    around = (control.enclosing(tag, ops.ForLoop) for tag in control.descendants(graph.kernel, ops.Multiply))
+    if sums := [tag for tag in around if tag is not None and mapper.one(tag, "counter") not in needed]:
+        loop = control.get(sums[0], ops.ForLoop)
+        first, stop = at_visits(loop.start), at_visits(loop.stop)
+    turn = np.arange(len(workgroup)) - np.searchsorted(workgroup, workgroup)
+    visits = np.stack([turn, workgroup, matrix, row, column, first, stop], axis=1).astype(np.int64)
+    return Order((prod(counts[:-2]), counts[-2], counts[-1]), workgroups, visits[np.lexsort((workgroup, turn))])

@@ -1,0 +1,112 @@
+"""The page: all the data as JSON, inlined with the style and the scripts that draw it."""
+
+import html
+import json
+from collections.abc import Hashable, Iterator, Mapping
+from importlib.resources import files
+from string import Template
+
+from tileroller.errors import Error
+from tileroller.explorer import banks, drawing, history
+from tileroller.explorer.lanes import holdings
+from tileroller.explorer.order import tile_order
+from tileroller.explorer.pressure import pressure
+from tileroller.explorer.subject import Subject
+from tileroller.explorer.tables import Json, packed
+
+_SCRIPTS = ("core", "grid", "layered", "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
+
+
+def page(subject: Subject) -> str:
+    def read(name: str) -> str:
+        return (files("tileroller.explorer") / "static" / name).read_text(encoding="utf-8")
+
+    return Template(read("page.html")).substitute(
+        title=html.escape(f"{subject.graph.name} on {subject.code.target.name}"),
+        style=read("page.css"),
+        # With no "<" in it, no name can end the script element or open a comment.
+        data=json.dumps(page_data(subject), separators=(",", ":")).replace("<", "\\u003c"),
+        script="\n".join(read(f"{name}.js") for name in _SCRIPTS),
+    )
+
+
+def page_data(subject: Subject) -> Json:
+    graph, code, target = subject.graph, subject.code, subject.code.target
+    facts, occupancy = _facts(subject)
+    launch = launch_values(subject, occupancy)
+    pool: dict[Hashable, int] = {}
+    stages = list(_stages(subject, launch, pool))
+    return {
+        "facts": facts,
+        "schedule": {name: str(value) for name, value in subject.schedule.given().items()},
+        "stages": stages,
+        "pool": list(pool),
+        "holdings": [
+            vars(x) | {"elements": packed(x.elements.reshape(-1, x.elements.shape[2])), "lanes": x.elements.shape[1]}
+            for x in holdings(graph)
+        ],
+        "order": _order(subject, launch),
+        "banks": target.bank_row_bytes // banks.WORD,
+        "placements": [vars(x) | {"offsets": packed(x.offsets)} for x in banks.placements(graph)],
+        "accesses": [vars(x) for x in banks.accesses(graph, target)],
+        "operations": list(history.operation_rows(graph, graph.kernel)),
+        "assembly": {
+            "language": target.language,
+            "lines": code.assembly.splitlines(),
+            "origins": code.origins,
+            **vars(pressure(code.assembly, target.language)),
+        },
+    }
+
+
+def launch_values(subject: Subject, occupancy: int) -> dict[str, int]:
+    """As on the target's usual part, for the example's sizes."""
+    schedule, values = subject.schedule, dict(subject.sizes)
+    if schedule.tile_order:
+        values["group"] = schedule.tile_order[1]
+    values["workgroups"] = schedule.workgroups or subject.code.target.compute_units * occupancy
+    return values
+
+
+def _facts(subject: Subject) -> tuple[dict[str, str], int]:
+    code = subject.code
+    facts = {axis: str(size) for axis, size in subject.sizes.items()}
+    facts |= {"threads": str(code.launch.threads), "LDS": f"{code.launch.lds_bytes} bytes"}
+    try:
+        used, occupancy = code.registers(), code.occupancy()
+    except Error as error:  # only ptxas knows, and it may be missing
+        return facts | {"registers": f"unknown ({error})", "occupancy": "taken as 1"}, 1
+    counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in vars(used).items() if count)
+    return facts | {"registers": counts, "occupancy": str(occupancy)}, occupancy
+
+
+def _stages(subject: Subject, launch: Mapping[str, int], pool: dict[Hashable, int]) -> Iterator[Json]:
+    """Most of a graph survives most passes, so stages hold numbers into one `pool` of rows, boxes and arrows."""
+
+    def shared(item: Hashable) -> int:
+        return pool.setdefault(item, len(pool))
+
+    old_graph, old = subject.stages[0][1], history.sections(subject.stages[0][1])
+    for name, graph in subject.stages:
+        new, renumbered = history.sections(graph), history.is_renumbered(old_graph, graph)
+        changes = {title: history.compare(old[title], new[title], renumbered=renumbered) for title in new}
+        yield {
+            "name": name,
+            "renumbered": renumbered,
+            "sections": {
+                title: [shared((status, row.text, row.depth, row.place, before)) for status, row, before in rows]
+                for title, rows in changes.items()
+            },
+            "boxes": list(map(shared, drawing.boxes(graph, launch))),
+            "arrows": list(map(shared, drawing.arrows(graph))),
+            "parts": list(map(shared, drawing.parts(graph))),
+        }
+        old_graph, old = graph, new
+
+
+def _order(subject: Subject, launch: Mapping[str, int]) -> Json:
+    try:
+        order = tile_order(subject.graph, launch)
+    except Error as error:
+        return {"refusal": str(error)}
+    return vars(order) | {"visits": order.visits.tolist(), "chiplets": subject.code.target.chiplets}

@@ -1,0 +1,91 @@
+// A table of coloured cells that can be zoomed. It paints only what is in sight, so it may be large.
+//
+// cell(row, column) gives {fills: [[colour, share of the width]], label, faded}, or nothing for an empty cell.
+// point(row, column) gives the tooltip, and point() says that the pointer has left. Either may change the cells.
+// Cells fill the room, but are at `least` so large until the user zooms. Below `labelWidth` they lose their labels.
+
+function grid({ axes, cell, point, labelWidth, least = 1, rowName = String }) {
+  const [[rowAxis, rows], [columnAxis, columns]] = axes;
+  const LEFT = 72, TOP = 40, LARGEST = 72;
+  const canvas = h("canvas"), extent = h("div"), node = h("div", { class: "scroll grid" }, canvas, extent);
+  let pointed = null, size = 0;
+
+  const fitted = () => Math.min((node.clientWidth - LEFT - 16) / columns, (node.clientHeight - TOP - 16) / rows, LARGEST);
+  const side = () => size || Math.max(fitted() >= 2 ? Math.floor(fitted()) : fitted(), least);
+
+  function paint() {
+    const [width, height, s] = [node.clientWidth, node.clientHeight, side()];
+    if (!width) return;
+    extent.style.cssText = `width:${LEFT + columns * s + 8}px;height:${TOP + rows * s + 8}px`;
+    canvas.style.cssText = `width:${width}px;height:${height}px`;
+    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    const pen = canvas.getContext("2d"), gap = s >= 7 ? 1 : 0, ink = getComputedStyle(node).color;
+    const [left, top] = [LEFT - node.scrollLeft, TOP - node.scrollTop];
+    const seen = (scrolled, room, count) => range(count).slice(scrolled / s, (scrolled + room) / s + 1);
+    const seenRows = seen(node.scrollTop, height, rows), seenColumns = seen(node.scrollLeft, width, columns);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(pen, { textAlign: "center", textBaseline: "middle", font: `${s < 20 ? 9 : s < 34 ? 10 : 12}px system-ui` });
+    let colour;
+    const use = (wanted) => wanted === colour || (pen.fillStyle = colour = wanted); // parsing a colour is slow
+    for (const row of seenRows) {
+      for (const column of seenColumns) {
+        const { fills, label, faded } = cell(row, column) ?? { fills: [["#8882", 1]] };
+        let x = left + column * s;
+        pen.globalAlpha = faded ? 0.35 : 1;
+        for (const [fill, share] of fills) {
+          use(fill);
+          pen.fillRect(x, top + row * s, share * (s - gap), s - gap);
+          x += share * (s - gap);
+        }
+        if (label === undefined || s < labelWidth) continue;
+        use("#1c2330");
+        pen.fillText(label, left + (column + 0.5) * s, top + (row + 0.5) * s, s - 3);
+      }
+    }
+    Object.assign(pen, { globalAlpha: 1, fillStyle: ink, strokeStyle: ink, font: "11px system-ui" });
+    if (pointed) pen.strokeRect(left + pointed[1] * s - 0.5, top + pointed[0] * s - 0.5, s, s);
+    pen.clearRect(0, 0, width, TOP - 1);
+    pen.clearRect(0, 0, LEFT - 1, height);
+    const every = (room) => 2 ** Math.max(Math.ceil(Math.log2(room / s)), 0);
+    pen.globalAlpha = 0.7;
+    for (const i of seenColumns) if (i % every(26) === 0) pen.fillText(i, left + (i + 0.5) * s, TOP - 9);
+    pen.textAlign = "right";
+    for (const i of seenRows) if (i % every(14) === 0) pen.fillText(rowName(i), LEFT - 6, top + (i + 0.5) * s);
+    pen.font = "600 11px system-ui";
+    if (rowAxis) pen.fillText(`${rowAxis} ↓`, LEFT - 12, TOP - 9);
+    pen.textAlign = "left";
+    pen.fillText(`${columnAxis} →`, LEFT, 12);
+  }
+
+  let waiting = false;
+  function repaint() {
+    if (!waiting) requestAnimationFrame(() => ((waiting = false), paint()));
+    waiting = true;
+  }
+
+  // What is at (x, y) stays there.
+  function zoom(factor, x = 0, y = 0) {
+    const old = side(), across = (node.scrollLeft + x) / old, down = (node.scrollTop + y) / old;
+    least = 1;
+    size = factor && Math.min(Math.max((factor > 1 ? Math.ceil : Math.floor)(old * factor), 1), LARGEST);
+    paint();
+    node.scrollTo(across * side() - x, down * side() - y);
+  }
+
+  canvas.onmousemove = (event) => {
+    const row = Math.floor((event.offsetY - TOP + node.scrollTop) / side());
+    const column = Math.floor((event.offsetX - LEFT + node.scrollLeft) / side());
+    pointed = event.offsetX >= LEFT && event.offsetY >= TOP && row < rows && column < columns ? [row, column] : null;
+    tip(event, point(...(pointed ?? [])));
+    repaint();
+  };
+  canvas.onmouseleave = (event) => (tip(event, point()), (pointed = null), repaint());
+  canvas.onwheel = (event) => {
+    if (!event.ctrlKey) return;
+    event.preventDefault();
+    zoom(event.deltaY < 0 ? 1.2 : 1 / 1.2, event.offsetX - LEFT, event.offsetY - TOP);
+  };
+  node.onscroll = repaint;
+  new ResizeObserver(repaint).observe(node);
+  return { node, repaint, zoom: zoomButtons(zoom) };
+}

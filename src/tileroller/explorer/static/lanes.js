@@ -1,0 +1,56 @@
+// Which lane and register hold which element.
+
+VIEWS.lanes = ["Lanes and registers", (section) => {
+  const pane = h("div", { class: "pane" });
+  let colour = "lane";
+
+  function show(index) {
+    const { axes, digits, lanes, elements } = DATA.holdings[index], [[rowAxis, rows], [columnAxis, columns]] = axes;
+    const table = unpacked(elements), registers = table[0].length, holders = range(rows * columns).map(() => []);
+    table.forEach((own, thread) => own.forEach((element, register) =>
+      holders[element].push({ thread, wave: Math.floor(thread / lanes), lane: thread % lanes, register })));
+    let pointed;
+
+    const fills = {
+      wave: range(table.length / lanes).map(distinct),
+      lane: range(lanes).map((lane) => graded(lane, lanes)),
+      register: range(registers).map((register) => graded(register, registers)),
+    };
+    const cell = (row, column) => {
+      const all = holders[row * columns + column], number = all[0]?.[colour];
+      const own = all.find((holder) => holder.thread === pointed);
+      if (own) return { fills: [["#ffd24d", 1]], label: `r${own.register}` };
+      return all[0] && { fills: [[fills[colour][number], 1]], label: number, faded: pointed !== undefined };
+    };
+    const spelled = (register) => digits.map(([name, size], i) =>
+      `${name} = ${Math.floor(register / digits.slice(i + 1).reduce((p, digit) => p * digit[1], 1)) % size}`);
+    const point = (row, column) => {
+      const all = holders[row * columns + column] ?? [];
+      pointed = all[0]?.thread;
+      return all.length && [
+        `${rowAxis ? `${rowAxis} ${row}, ` : ""}${columnAxis} ${column}`,
+        ...all.slice(0, 4).map((one) => `wave ${one.wave}, lane ${one.lane}, register ${one.register}`),
+        all.length > 4 && `and ${all.length - 4} more`,
+        digits.length > 1 && `register ${all[0].register}: ${spelled(all[0].register).join(", ")}`,
+      ].filter(Boolean).join("\n");
+    };
+
+    const view = grid({ axes, cell, point, labelWidth: 15, least: 20 });
+    const colours = choice("Show", Object.keys(fills), colour, (name) => ((colour = name), view.repaint()));
+    pane.replaceChildren(
+      h("div", { class: "bar" }, colours, view.zoom),
+      note(`${plural(table.length / lanes, "wave")} of ${lanes} lanes, each with ${plural(registers, "element")}. `,
+        "Point at one to see all that its lane holds, by register number."),
+      view.node,
+    );
+  }
+
+  const list = menu(DATA.holdings.map(({ tiles, axes }) => ({
+    group: "Tiles, by layout",
+    label: tiles.map((name) => h("div", {}, name)),
+    extras: h("span", { class: "faint" }, `${axes[0][1]}×${axes[1][1]}`),
+  })), show);
+  if (!DATA.holdings.length) return void section.append(note("This kernel keeps no tile in registers."));
+  section.append(list.node, pane);
+  list.pick(0);
+}];

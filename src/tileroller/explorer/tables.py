@@ -1,0 +1,26 @@
+"""Index expressions as tables of numbers, and those tables in few bytes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tileroller.expr import Expr, evaluate
+
+Json = dict[str, Any]
+Table = NDArray[np.int64]
+
+
+def tabulate(values: Sequence[Expr], sizes: Mapping[Any, int]) -> list[Table]:
+    """Each value, with one axis for each variable in `sizes`. Other variables are 0: the first stage or turn."""
+    known: dict[Any, Any] = {var.value: 0 for value in values for var in value.variables}
+    known |= zip(sizes, np.indices(tuple(sizes.values()), sparse=True), strict=True)
+    return [np.broadcast_to(evaluate(value, known), tuple(sizes.values())).astype(np.int64) for value in values]
+
+
+def packed(table: Table) -> Json:
+    """Row i is `starts[i]` plus `patterns[uses[i]]`. The rows of a layout have few patterns between them."""
+    patterns: dict[tuple[int, ...], int] = {}
+    uses = [patterns.setdefault(tuple(row), len(patterns)) for row in (table - table[:, :1]).tolist()]
+    return {"starts": table[:, 0].tolist(), "uses": uses, "patterns": list(patterns)}
