@@ -8,6 +8,7 @@ from typing import Any
 
 from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.calls import Call, Signature, glance
+from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
 from tileroller.api.report import Report, report
 from tileroller.command.problem import Problem
 from tileroller.errors import Error
@@ -64,6 +65,8 @@ class _Dispatcher:
                 if len(self.calls) >= _MOST_CALLS:
                     self.calls.clear()
                 call = self.calls[key] = self._prepare(self.function.signature(args, kwargs, results), bool(results))
+        if results:
+            mark_written(results)
         return call(arguments, values)
 
     def built(self, signature: Signature) -> Built:
@@ -94,6 +97,8 @@ class CompiledKernel:
         self._dispatcher, self._built = dispatcher, built
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if in_torch_compile():
+            return kernel_in_graph(self, args, kwargs, out)
         return self._dispatcher(args, kwargs, out)
 
     @property
@@ -135,6 +140,8 @@ class Kernel:
         passes: Mapping[str, UserPass] | None = None,
         **kwargs: Any,
     ) -> Any:
+        if in_torch_compile():
+            return kernel_in_graph(self, args, kwargs, out, target, schedule, passes)
         if target is None and schedule is None and passes is None:
             return self._plain(args, kwargs, out)
         options = Options.of(target, schedule, passes)
@@ -164,6 +171,13 @@ class Kernel:
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Turn a function of arrays and numbers into a GPU kernel."""
     return Kernel(function)
+
+
+def signature_of(kernel: Kernel | CompiledKernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
+    """What a call would compute, without generating any code."""
+    with COMPILING:
+        function = kernel._function if isinstance(kernel, Kernel) else kernel._dispatcher.function
+        return function.signature(args, kwargs, ())
 
 
 def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:

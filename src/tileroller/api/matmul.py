@@ -3,11 +3,13 @@
 from numbers import Real
 from typing import Any
 
+from tileroller.api.hooks import in_torch_compile, matmul_with_gradient
 from tileroller.api.kernel import kernel
 from tileroller.command.tracing import read_only_if
 from tileroller.command.values import Value, as_value, refuse
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
+from tileroller.runtime.device import NeedsGradient
 from tileroller.schedule import Schedule
 
 
@@ -39,9 +41,15 @@ def matmul(
     schedule: Schedule | None = None,
 ) -> Any:
     """`alpha * (a @ b) + beta * c`. Both factors are 1 if left out, and `c` is never read if `beta` is 0."""
+    if in_torch_compile():
+        return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
     if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
         raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
     dtype = None if out_dtype is None else as_dtype(out_dtype)
     if dtype and hasattr(out, "dtype") and as_dtype(out.dtype) is not dtype:
         raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(out.dtype)}; leave out_dtype out")
-    return gemm(a, b, c, alpha, None if c is None else beta, dtype, out=out, target=target, schedule=schedule)
+    try:
+        return gemm(a, b, c, alpha, None if c is None else beta, dtype, out=out, target=target, schedule=schedule)
+    except NeedsGradient:
+        pass
+    return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)

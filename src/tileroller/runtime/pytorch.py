@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
 from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
@@ -22,11 +23,25 @@ def glance(tensor: Any) -> tuple[Hashable, int]:
         raise NeedsGradient(
             "a tensor requires a gradient, which this kernel does not have; detach it, or use torch.no_grad()"
         )
-    address = tensor.data_ptr()
-    return (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % 16), address
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise Error("a tensor has a tangent, and kernels have no forward-mode gradient; use backward()")
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        raise _has_no_memory(tensor) from None
+    return (tensor.__class__, tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % 16), address
+
+
+def _has_no_memory(tensor: Any) -> Error:
+    return Error(
+        f"a {type(tensor).__name__} has no memory of its own, as when it is sparse or sharded, or under torch.vmap or "
+        "torch.export; pass a plain tensor"
+    )
 
 
 def describe(tensor: Any) -> Strided:
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise _has_no_memory(tensor)
     size = 8 * tensor.element_size()
     return Strided(
         tuple(tensor.shape), as_dtype(tensor.dtype), tuple(s * size for s in tensor.stride()), tensor.data_ptr()

@@ -1,0 +1,31 @@
+"""Where a call leaves the direct path for `tileroller.pytorch`, which is imported only then.
+
+`in_torch_compile` must be the first thing that an entry point asks, since TorchDynamo can read nothing after it.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+
+def in_torch_compile() -> bool:
+    """True only to TorchDynamo, as it reads the caller's code."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
+
+
+def kernel_in_graph(*call: Any) -> Any:
+    from tileroller.pytorch.operators import call_operator
+
+    return call_operator(*call)
+
+
+def matmul_with_gradient(*call: Any) -> Any:
+    from tileroller.pytorch.gradient import differentiable_matmul
+
+    return differentiable_matmul(*call)
+
+
+def mark_written(out: Sequence[Any]) -> None:
+    """So that autograd notices when a tensor that it has saved is overwritten."""
+    if torch := sys.modules.get("torch"):
+        torch._C._increment_version([array for array in out if isinstance(array, torch.Tensor)])
