@@ -1,5 +1,7 @@
 """Loading and launching through HIP."""
 
+# mypy: allow-untyped-calls
+
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager

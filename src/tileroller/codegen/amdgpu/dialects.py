@@ -25,6 +25,7 @@ class Dialect:
     returning: str = "glc"
     invalidate: tuple[str, ...] = ("buffer_wbinvl1_vol",)
     matrix_latency: int = 3  # wait states between an MFMA's last pass and a use of its result
+    fetched_ahead: int = 0  # cache lines of instructions
 
 
 _GFX10 = ((r"v_(add|sub|subrev)_u32", r"v_\1_nc_u32"),)
@@ -43,7 +44,8 @@ _GFX12 = (
 )
 
 _CDNA1 = Dialect(9)
-_CDNA3 = replace(_CDNA1, write_back=("buffer_wbl2 sc1",), returning="sc0", invalidate=("buffer_inv sc1",))
+_CDNA2 = replace(_CDNA1, fetched_ahead=16)
+_CDNA3 = replace(_CDNA2, write_back=("buffer_wbl2 sc1",), returning="sc0", invalidate=("buffer_inv sc1",))
 _RDNA = Dialect(
     10,
     _GFX10,
@@ -51,6 +53,7 @@ _RDNA = Dialect(
     scalar_sources=2,
     counters=_CDNA1.counters | {"store": "vscnt"},
     invalidate=("buffer_gl1_inv", "buffer_gl0_inv"),
+    fetched_ahead=3,
 )
 _RDNA4 = Dialect(
     12,
@@ -60,10 +63,11 @@ _RDNA4 = Dialect(
     counters={"load": "loadcnt", "store": "storecnt", "lds": "dscnt", "scalar": "kmcnt"},
     returning="th:TH_ATOMIC_RETURN scope:SCOPE_DEV",
     invalidate=("global_inv scope:SCOPE_DEV",),
+    fetched_ahead=3,
 )
 _DIALECTS = {
     "gfx908": _CDNA1,
-    "gfx90a": _CDNA1,
+    "gfx90a": _CDNA2,
     "gfx942": _CDNA3,
     "gfx950": replace(_CDNA3, matrix_latency=4),
     "gfx1010": _RDNA,

@@ -47,7 +47,7 @@ def reorder(code: list[Instruction], policy: str) -> list[Instruction]:
 
 
 def _bundles(code: list[Instruction]) -> list[list[Instruction]]:
-    """A use of SCC stays with what set it. Nearly all scalar instructions set it, and would otherwise form one chain."""
+    """A use of SCC stays with what set it. Nearly all scalar instructions set it, and would else form one chain."""
     bundles: list[list[Instruction]] = []
     for instruction in code:
         bundles.append([instruction])

@@ -2,12 +2,12 @@
 
 import yaml
 
-from tileroller.codegen.amdgpu.dialects import dialect_of, spell
+from tileroller.codegen.amdgpu.dialects import Dialect, dialect_of, spell
 from tileroller.codegen.amdgpu.instructions import Instruction
 from tileroller.codegen.code import Launch, Registers
 from tileroller.targets import Target
 
-_RESERVED_SCALARS = 6  # VCC, the XNACK mask and flat scratch
+_S_NOP, _S_CODE_END = 0xBF800000, 0xBF9F0000
 
 
 def vector_file_size(registers: Registers, target: Target) -> int:
@@ -15,6 +15,11 @@ def vector_file_size(registers: Registers, target: Target) -> int:
     if target.dialect == "gfx908":
         return max(registers.vector, registers.accumulator)
     return registers.vector + (-registers.vector % 4 + registers.accumulator if registers.accumulator else 0)
+
+
+def _has_paired_units(target: Target) -> bool:
+    """A workgroup may then be spread over two compute units. Ours stay on one, and so share one cache."""
+    return dialect_of(target).major > 9 and target.dialect != "gfx1250"
 
 
 def assembly_file(code: list[Instruction], launch: Launch, registers: Registers, target: Target) -> str:
@@ -35,7 +40,7 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
     }
     dialect = dialect_of(target)
     if dialect.major > 9:
-        descriptor |= {"wavefront_size32": 1} | ({} if target.dialect == "gfx1250" else {"workgroup_processor_mode": 0})
+        descriptor |= {"wavefront_size32": 1} | ({"workgroup_processor_mode": 0} if _has_paired_units(target) else {})
     elif target.dialect != "gfx908":
         descriptor["accum_offset"] = registers.vector + -registers.vector % 4
     lines = [
@@ -50,6 +55,7 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
         *(str(instruction).replace(instruction.opcode, spell(dialect, instruction.opcode), 1) for instruction in code),
         ".Lend:",
         f".size {name}, .Lend-{name}",
+        *_padding(dialect),
         ".section .rodata",
         ".p2align 6",
         f".amdhsa_kernel {name}",
@@ -62,7 +68,17 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
     return "\n".join(lines) + "\n"
 
 
+def _padding(dialect: Dialect) -> list[str]:
+    """Instructions are fetched ahead of need, so the code must be followed by harmless ones."""
+    if not dialect.fetched_ahead:
+        return []
+    line_bytes, filler = 128 if dialect.major >= 12 else 64, _S_NOP if dialect.major == 9 else _S_CODE_END
+    words = dialect.fetched_ahead * line_bytes // 4
+    return [f".p2alignl {line_bytes.bit_length() - 1}, {filler:#x}", f".fill {words}, 4, {filler:#x}"]
+
+
 def _metadata(launch: Launch, registers: Registers, target: Target) -> dict[str, object]:
+    is_gfx9 = dialect_of(target).major == 9
     kernel = {
         ".name": launch.symbol,
         ".symbol": f"{launch.symbol}.kd",
@@ -76,8 +92,12 @@ def _metadata(launch: Launch, registers: Registers, target: Target) -> dict[str,
         ".max_flat_workgroup_size": launch.threads,
         ".reqd_workgroup_size": [launch.threads, 1, 1],
         ".wavefront_size": target.wave_size,
-        ".sgpr_count": registers.scalar + _RESERVED_SCALARS,
+        ".sgpr_count": registers.scalar + (6 if is_gfx9 else 2),  # VCC; on gfx9 also the XNACK mask and flat scratch
         ".vgpr_count": vector_file_size(registers, target),
-        ".agpr_count": registers.accumulator,
+        **({".agpr_count": registers.accumulator} if is_gfx9 else {}),
+        ".sgpr_spill_count": 0,
+        ".vgpr_spill_count": 0,
+        ".uses_dynamic_stack": False,
+        **({".workgroup_processor_mode": 0} if _has_paired_units(target) else {}),
     }
     return {"amdhsa.version": [1, 2], "amdhsa.target": f"amdgcn-amd-amdhsa--{target.name}", "amdhsa.kernels": [kernel]}

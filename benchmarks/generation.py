@@ -1,0 +1,204 @@
+"""Times generation, from the command to a code object: `python -m benchmarks.generation`. It needs no GPU.
+
+Each figure comes from a fresh process, so nothing is cached. Times are CPU seconds, with those of the assembler and
+linker, and without imports.
+"""
+
+import argparse
+import os
+import resource
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from importlib.util import find_spec
+from multiprocessing import get_context
+from statistics import correlation, linear_regression, median
+from typing import NamedTuple
+
+SIZE = 8192
+PARTS = ("peer", "sweep")
+
+
+class Gemm(NamedTuple):
+    tile: tuple[int, int, int]
+    waves: tuple[int, int] = (2, 2)
+    dtype: str = "f16"
+    layout: str = "TN"  # K is contiguous in both operands; or in neither, "NT"; or rows are "unaligned"
+    target: str = "gfx950"
+
+    def __str__(self):
+        tile, waves = ("×".join(map(str, sizes)) for sizes in (self.tile, self.waves))
+        return f"{self.target} {self.dtype} {self.layout} {tile}, {waves} waves"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of this process or of a tool that it ran
+    instructions: int
+
+
+HEADLINE, WARM_UP = Gemm((256, 256, 64)), Gemm((32, 32, 32), (1, 1), "bf16")
+GROWING = [Gemm((side, side, depth)) for side in (64, 128, 192, 256) for depth in (32, 64, 128)]
+# A wave's code grows with its share of the tile, so these have few waves and fill the registers or the LDS.
+LARGEST = [
+    Gemm((128, 128, 256), (1, 1)),
+    Gemm((128, 128, 64), (1, 1), layout="NT"),
+    Gemm((128, 128, 32), (1, 1), layout="unaligned"),
+    Gemm((256, 256, 32), layout="unaligned"),
+    Gemm((16, 16, 1024), (1, 1)),
+    Gemm((512, 128, 64), (4, 1)),
+    Gemm((128, 128, 512), (1, 1), "e4m3"),
+    Gemm((128, 128, 512), (1, 1), "i8"),
+    Gemm((128, 128, 128), (1, 1), "f32"),
+    Gemm((256, 256, 64), dtype="f32"),
+    Gemm((128, 256, 32), dtype="f64"),
+    Gemm((256, 256, 256), dtype="mxfp4"),
+    Gemm((128, 128, 512), (1, 1), "mxfp4"),
+    Gemm((256, 256, 128), dtype="mxfp6_e2m3"),
+    Gemm((256, 256, 64), target="gfx942"),
+    Gemm((256, 256, 64), layout="NT", target="gfx942"),
+    Gemm((256, 256, 64), dtype="e4m3", target="gfx942"),
+    Gemm((256, 256, 64), dtype="mxfp4", target="gfx942"),
+    Gemm((128, 128, 64), (1, 1), "mxfp6_e2m3", target="gfx942"),
+]
+
+
+def ours():
+    import numpy as np
+
+    import tileroller as tr
+    from tileroller.errors import Unfit
+    from tileroller.numerics import mx
+
+    def operand(gemm):
+        if gemm.dtype in mx.FORMATS:
+            widths = SIZE * mx.FORMATS[gemm.dtype].bits // 8, SIZE // mx.BLOCK
+            return tr.Quantized(*(np.empty((SIZE, width), np.uint8) for width in widths), gemm.dtype)
+        strides = {"TN": (SIZE, 1), "NT": (1, SIZE), "unaligned": (SIZE + 1, 1)}[gemm.layout]
+        return tr.Tensor((SIZE, SIZE), getattr(tr, gemm.dtype), strides)
+
+    def generate(gemm):
+        a, schedule = operand(gemm), tr.Schedule(tile=gemm.tile, waves=gemm.waves)
+        try:
+            kernel = tr.kernel(lambda a, b: a @ b).compile(a, a.T, target=gemm.target, schedule=schedule)
+        except Unfit:
+            return "", b""
+        return kernel.assembly, kernel.binary
+
+    return generate
+
+
+def peer():
+    os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"  # its default, of which it warns
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+
+    @triton.jit
+    def matmul(a, b, d, m, n, k, lda, ldb, ldd, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
+        across = tl.cdiv(n, TN)
+        rows = tl.program_id(0) // across * TM + tl.arange(0, TM)[:, None]
+        columns = tl.program_id(0) % across * TN + tl.arange(0, TN)[None, :]
+        along = tl.arange(0, TK)
+        a += rows % m * lda + along[None, :]
+        b += columns % n * ldb + along[:, None]
+        total = tl.zeros((TM, TN), tl.float32)
+        for start in range(0, k, TK):
+            left = tl.load(a + start, along[None, :] < k - start, 0.0)
+            right = tl.load(b + start, along[:, None] < k - start, 0.0)
+            total = tl.dot(left, right, total)
+        tl.store(d + rows * ldd + columns, total.to(d.dtype.element_ty), (rows < m) & (columns < n))
+
+    def generate(gemm):
+        pointer = {"f16": "*fp16", "bf16": "*bf16"}[gemm.dtype]
+        signature = dict(zip(matmul.arg_names, [pointer] * 3 + ["i32"] * 6 + ["constexpr"] * 3, strict=True))
+        tile = dict(zip(matmul.arg_names[9:], gemm.tile, strict=True))
+        aligned = {(index,): [["tt.divisibility", 16]] for index in range(9)}
+        options = {"num_warps": gemm.waves[0] * gemm.waves[1], "num_stages": 2, "matrix_instr_nonkdim": 16}
+        source = triton.compiler.ASTSource(matmul, signature, tile, aligned)
+        kernel = triton.compile(source, GPUTarget("hip", gemm.target, 64), options)
+        return kernel.asm["amdgcn"], kernel.asm["hsaco"]
+
+    return generate
+
+
+def _usage():
+    usages = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    peak = max(usage.ru_maxrss for usage in usages) * (1 if sys.platform == "darwin" else 1024)
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages), peak / 1e6
+
+
+def _cost_of_last(compiler, gemms):
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update(TRITON_CACHE_DIR=empty, TILEROLLER_CACHE="off", OPENBLAS_NUM_THREADS="1")
+        generate = compiler()
+        for gemm in gemms:
+            start, _ = _usage()
+            assembly, _ = generate(gemm)
+            end, peak = _usage()
+    opcodes = ("s_", "v_", "ds_", "buffer_", "global_", "scratch_", "tensor_")
+    return Cost(end - start, peak, sum(line.lstrip().startswith(opcodes) for line in assembly.splitlines()))
+
+
+def measure(compiler, *gemms):
+    """The cost of the last of `gemms`, in a new process. One that is refused has no instructions."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_cost_of_last, compiler, gemms).result()
+
+
+def _row(name, cost):
+    size = f"{cost.instructions:6} instructions" if cost.instructions else "refused"
+    print(f"  {name!s:52} {cost.seconds:6.2f} s {cost.megabytes:5.0f} MB  {size}", flush=True)
+
+
+def beside_triton(runs):
+    compilers = {"tileroller": ours}
+    if find_spec("triton"):
+        compilers[f"Triton {version('triton')}"] = peer
+    else:
+        print("Triton is not installed, so there is nothing to compare with; pip install triton")
+    for title, gemms in (("as the first kernel", [HEADLINE]), ("after another kernel", [WARM_UP, HEADLINE])):
+        print(f"{HEADLINE}, {title}; median of {runs}")
+        turns = [[measure(compiler, *gemms) for compiler in compilers.values()] for _ in range(runs)]
+        costs = [sorted(column)[runs // 2] for column in zip(*turns, strict=True)]
+        for name, cost in zip(compilers, costs, strict=True):
+            _row(name, cost)
+        if len(costs) > 1:
+            print(f"  ours over Triton's: {costs[0].seconds / costs[1].seconds:.2f}")
+
+
+def sweep():
+    print("Growing tiles")
+    costs = {}
+    for gemm in GROWING + LARGEST:
+        if gemm == LARGEST[0]:
+            print("The largest shares of a tile that a wave can have")
+        costs[gemm] = measure(ours, gemm)
+        _row(gemm, costs[gemm])
+    legal = {gemm: cost for gemm, cost in costs.items() if cost.instructions}
+    counts, times = zip(*((cost.instructions, cost.seconds) for cost in legal.values()), strict=True)
+    slope, fixed = linear_regression(counts, times)
+    each = [1e6 * seconds / count for count, seconds in zip(counts, times, strict=True)]
+    print(f"Time is {fixed:.2f} s + {1e6 * slope:.0f} µs an instruction (r = {correlation(counts, times):.2f})")
+    print(f"For one kernel it is {min(each):.0f} to {max(each):.0f} µs an instruction; median {median(each):.0f}")
+    for title, field in (("Slowest", "seconds"), ("Most memory", "megabytes")):
+        print(title)
+        _row(*max(legal.items(), key=lambda item: getattr(item[1], field)))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.generation", description=__doc__)
+    parser.add_argument("part", nargs="?", choices=PARTS, help="both by default")
+    parser.add_argument("--runs", type=int, default=5, help="of each compiler, for the comparison")
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    if options.part != "sweep":
+        beside_triton(options.runs)
+    if options.part != "peer":
+        sweep()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Small kernels that between them contain every instruction that we generate."""
+
+from functools import cache, partial
+
+import numpy as np
+
+import tileroller as tr
+from tileroller.errors import Unfit
+from tileroller.numerics import mx
+from tileroller.targets import TARGETS, find_target
+
+AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
+SCHEDULERS = ("sequential", "round_robin", "random", "cooperative", "priority")
+_FAR = 2**28  # a stride that puts a tile's rows beyond a buffer's reach
+
+
+def _matrix(dtype, strides=None):
+    return tr.Tensor((512, 512), dtype, strides)
+
+
+def _quantized(format, axis=-1):
+    data = np.zeros((512, 64 * mx.FORMATS[format].bits), np.uint8)
+    return tr.Quantized(data, np.zeros((512, 16) if axis == -1 else (16, 512), np.uint8), format, axis=axis)
+
+
+def _operand(dtype):
+    formats = {element: name for name, element in mx.FORMATS.items()}
+    return tr.Quantized(_quantized(formats[dtype]).data, None, formats[dtype]) if dtype.bits < 8 else _matrix(dtype)
+
+
+def _product(a, b):
+    return a @ b
+
+
+def _compile(function, *arguments, target, **schedule):
+    return tr.kernel(function).compile(*arguments, target=target, schedule=tr.Schedule(**schedule)).assembly
+
+
+def _gemm(a, b, function=_product, *more, **schedule):
+    return partial(_compile, function, a, b, *more, **{"tile": (32, 32, 32), "waves": (1, 1), **schedule})
+
+
+def _elementwise(function, *dtypes):
+    arrays = (tr.Tensor((512,), dtype) for dtype in dtypes)
+    return partial(_compile, function, *arrays, tile=(1, 128), waves=(1, 1))
+
+
+def _floats(x, y):
+    return tr.where((x < y) & (x != 1) | ~(x >= 2) ^ (y == 0), x / y, abs(x) * y - x) + tr.maximum(x, -y), x <= y
+
+
+def _functions(x):
+    return tr.gelu(x) + tr.log(x) * tr.sqrt(x) - tr.tanh(x) + tr.minimum(x, 3)
+
+
+def _integers(x, y):
+    mixed = tr.where(x < y, x * y, ~x & y) - tr.maximum(x, y) + (abs(x) ^ 5) | tr.minimum(x, 9)
+    return mixed, x.astype(tr.f32), x >= y
+
+
+def _conversions(x):
+    types = tr.f16, tr.bf16, tr.f64, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz, tr.i8, tr.i32, tr.u32
+    return tuple(x.astype(dtype) for dtype in types)
+
+
+def _widened(*arrays):
+    return sum(x.astype(tr.f32) for x in arrays)
+
+
+def _rounded(x):
+    generator = tr.Generator(1, per_thread=True)
+    types = tr.f16, tr.bf16, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz
+    return tuple(tr.stochastic_round(x, dtype, generator) for dtype in types)
+
+
+def _instructions(target):
+    """A product for each matrix instruction, but for those that differ only in formats that take equally long."""
+    for matrix in {(i.opcode, i.passes): i for i in reversed(find_target(target).instructions)}.values():
+        (m, n, k), (left, right) = matrix.shape, map(_operand, matrix.inputs)
+        yield matrix.name, _gemm(left, right.T, tile=(m, n, max(2 * k, 16)), instruction=matrix.shape, stages=1)
+
+
+def recipes(target):
+    """By name, functions that take a target and return assembly."""
+    half, byte, double = _matrix(tr.f16), _matrix(tr.e4m3), _matrix(tr.f64)
+    far, odd = _matrix(tr.f16, (_FAR, 1)), _matrix(tr.f16, (513, 1))
+    fp4, fp6, fp8 = (_quantized(format) for format in ("mxfp4", "mxfp6_e2m3", "mxfp8_e4m3"))
+    direct, deep = {"load_a": "direct", "load_b": "direct"}, {"tile": (32, 32, 128)}
+    return {
+        **dict(_instructions(target)),
+        **{name: _gemm(half, half, tile=(64, 64, 32), waves=(2, 2), scheduler=name) for name in SCHEDULERS},
+        "registers": _gemm(half, half.T, load_a="registers", load_b="registers", stages=1),
+        "direct loads": _gemm(half, half.T, **direct, stages=3),
+        "direct and registers": _gemm(half, half.T, load_a="direct", load_b="registers", scheduler="random"),
+        "tensor copies": _gemm(half, half.T, load_a="tma", load_b="tma"),
+        "transposed bytes": _gemm(byte.T, byte, tile=(16, 16, 128)),
+        "unaligned": _gemm(odd, odd, tile=(16, 32, 16)),
+        "far strides": _gemm(far, far.T),
+        "MX": _gemm(fp4, fp8.T, **deep),
+        "MX, 32×32": _gemm(fp4, fp4.T, **deep, instruction=(32, 32, 64)),
+        "MX, scales in LDS": _gemm(fp6, fp4.T, **deep, scales="lds", scheduler="random"),
+        "MX, transposed": _gemm(_quantized("mxfp6_e2m3", -2).T, _quantized("mxfp4", -2), **deep),
+        "Stream-K": _gemm(half, half.T, stream_k="two_tile", waves=(2, 1)),
+        "waves along K": _gemm(half, half.T, tile=(32, 32, 64), waves=(1, 1, 2)),
+        "two products": _gemm(half, half.T, lambda a, b, c: tr.relu(a @ b) * (a @ c), half.T, tile=(16, 32, 32)),
+        "f64 epilogue": _gemm(double, double, lambda a, b, c: a @ b / c, double, tile=(16, 32, 8), scheduler="random"),
+        "f32 arithmetic": _elementwise(_floats, tr.f32, tr.f32),
+        "f64 arithmetic": _elementwise(_floats, tr.f64, tr.f64),
+        "functions": _elementwise(_functions, tr.f32),
+        "i32 arithmetic": _elementwise(_integers, tr.i32, tr.i32),
+        "u32 arithmetic": _elementwise(_integers, tr.u32, tr.u32),
+        "i64 arithmetic": _elementwise(_integers, np.int64, np.int64),
+        "narrowing": _elementwise(_conversions, tr.f32),
+        "widening": _elementwise(_widened, tr.f16, tr.bf16, tr.f64, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz, tr.i8),
+        "dropout": _elementwise(lambda x: tr.dropout(x, 0.25, 7), tr.f32),
+        "stochastic rounding": _elementwise(_rounded, tr.f32),
+        "wide stores": partial(_compile, lambda x: x + 1, _matrix(tr.f32), tile=(4, 256), waves=(1, 1)),
+        "far stores": partial(_far_stores, _matrix(tr.f32, (_FAR, 1))),
+    }
+
+
+def _far_stores(x, *, target):
+    schedule = tr.Schedule(tile=(16, 64), waves=(1, 1))
+    return tr.kernel(lambda x: x + 1).compile(x, out=x, target=target, schedule=schedule).assembly
+
+
+@cache
+def kernels(target, names=None):
+    """The assembly of each recipe that the target has the hardware for."""
+    found = {}
+    for name, recipe in recipes(target).items():
+        if names is None or name in names:
+            try:
+                found[name] = recipe(target=target)
+            except Unfit:
+                continue
+    return found
