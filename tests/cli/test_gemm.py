@@ -2,7 +2,8 @@ import pytest
 from click.testing import CliRunner
 from machines import everywhere
 
-from tileroller.cli import main, validation
+from tileroller.cli import main
+from tileroller.cli.gemm import command, validation
 
 
 def gemm(line):
@@ -33,7 +34,7 @@ def test_a_large_problem_is_sampled_and_says_so(monkeypatch):
 
 
 def test_an_all_zero_result_is_wrong(monkeypatch):
-    monkeypatch.setattr(validation, "run_on", lambda device, kernel, args, out: out.fill(0))
+    monkeypatch.setattr(command, "run_on", lambda device, kernel, args, out: out.fill(0))
     result = gemm("--arch gfx950 -M 16 -N 16 -K 4096 --type_D bf16 validate")
     assert result.exit_code == 2
     assert "WRONG" in result.output

@@ -1,0 +1,148 @@
+"""The product that the settings describe, as the arguments of `matmul`'s kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import frexp
+from typing import Any
+
+from tileroller.api.kernel import CompiledKernel
+from tileroller.api.matmul import gemm
+from tileroller.api.quantized import CHECKPOINT, SCALE_TILES, Quantized
+from tileroller.cli.gemm.settings import Settings
+from tileroller.cli.gemm.translation import Note, Unsupported
+from tileroller.command.indexing import scale_tiles, stored_shape
+from tileroller.command.tensor import Tensor
+from tileroller.errors import Error
+from tileroller.numerics import mx
+from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, u8
+from tileroller.schedule import Schedule
+from tileroller.targets import Target
+
+_TYPES = {"float": f32, "xf32": f32, "half": f16, "bf16": bf16}
+_TYPES |= {"fp8": e4m3, "bf8": e5m2, "fp6": e2m3, "bf6": e3m2, "fp4": e2m1}
+_FNUZ = {e4m3: e4m3fnuz, e5m2: e5m2fnuz}
+_FORMATS = {dtype: name for name, dtype in mx.FORMATS.items()}
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A, B, C or D. A column-major one is the transpose of the row-major array that is stored."""
+
+    name: str
+    shape: tuple[int, int]
+    dtype: DType
+    is_row_major: bool
+    scaling: str = "None"
+    is_shuffled: bool = False  # of its scales
+
+    @property
+    def stored_shape(self) -> tuple[int, int]:
+        return self.shape if self.is_row_major else self.shape[::-1]
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype.bits < 8 or self.scaling != "None"
+
+    @property
+    def block_axis(self) -> int:
+        """Of what is stored: the one along K."""
+        return -1 if self.is_row_major == (self.name == "A") or self.scaling != "Separate" else -2
+
+    @property
+    def scale_shape(self) -> tuple[int, ...]:
+        """As stored, before any shuffle."""
+        rows, columns = self.stored_shape
+        blocks = (rows, columns // mx.BLOCK) if self.block_axis == -1 else (rows // mx.BLOCK, columns)
+        return blocks if self.scaling == "Separate" else ()
+
+    def argument(self, data: Any, scales: Any = None) -> Any:
+        """From the arrays that are stored, of any kind."""
+        if self.is_quantized:
+            layout = SCALE_TILES if self.is_shuffled else CHECKPOINT
+            data = Quantized(data, scales, _FORMATS[self.dtype], axis=self.block_axis, layout=layout)
+        return data if self.is_row_major else data.T
+
+    def stand_in(self) -> Any:
+        rows, columns = self.stored_shape
+        if not self.is_quantized:
+            return self.argument(Tensor((rows, columns), self.dtype))
+        shape = stored_shape(scale_tiles(1), self.scale_shape) if self.is_shuffled else self.scale_shape
+        scales = None if self.scaling == "None" else Tensor(shape, u8)
+        return self.argument(Tensor((rows, columns * self.dtype.bits // 8), u8), scales)
+
+
+@dataclass(frozen=True)
+class GemmProblem:
+    settings: Settings
+    target: Target
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.settings["M"], self.settings["N"], self.settings["K"]
+
+    @property
+    def factors(self) -> tuple[float, float]:
+        return self.settings["alpha"], self.settings["beta"]
+
+    def matrix(self, name: str) -> Matrix:
+        (m, n, k), settings = self.sizes, self.settings
+        dtype, scaling = _TYPES[settings[f"type_{name}"]], settings[f"scale_{name}"] if name in "AB" else "None"
+        if _FNUZ.get(dtype) in self.target.paired_conversions and scaling == "None":
+            dtype = _FNUZ[dtype]
+        if name in "CD":
+            return Matrix(name, (m, n), dtype, is_row_major=False)
+        is_shuffled = scaling == "Separate" and settings["scaleSkipPermlane"] != "None"
+        shape = (m, k) if name == "A" else (k, n)
+        return Matrix(name, shape, dtype, settings[f"trans_{name}"] == "T", scaling, is_shuffled)
+
+    def scale_exponent(self, name: str) -> int:
+        """E8M0 keeps only the exponent of a scaleValue."""
+        return frexp(self.settings[f"scaleValue_{name}"])[1] - 1
+
+    def compile(self, schedule: Schedule) -> CompiledKernel:
+        def compiled(*arguments: Any, out: Any) -> CompiledKernel:
+            return gemm.compile(*arguments, out=out, target=self.target.name, schedule=schedule)
+
+        kernel: CompiledKernel = self.call(compiled, *(self.matrix(name).stand_in() for name in "ABCD"))
+        return kernel
+
+    def call(self, kernel: Callable[..., Any], a: Any, b: Any, c: Any, d: Any) -> Any:
+        return kernel(a, b, c, *self.factors, None, out=d)
+
+    def check(self, note: Note) -> None:
+        """`note` hears of each setting that has no effect."""
+        for name in "AB":
+            self._check_scales(self.matrix(name), note)
+            self._check_sizes(self.matrix(name))
+        block = self.settings["scaleBlockSize"]
+        if "Separate" in (self.settings["scale_A"], self.settings["scale_B"]):
+            if block > 0 and block != mx.BLOCK:
+                raise Unsupported(f"scaleBlockSize is {block}; only blocks of {mx.BLOCK} are supported")
+        elif block > 0 or not self.settings.is_default("scaleSkipPermlane"):
+            note(f"{'scaleBlockSize' if block > 0 else 'scaleSkipPermlane'} has no meaning without Separate scales")
+
+    def _check_scales(self, matrix: Matrix, note: Note) -> None:
+        name, settings = matrix.name, self.settings
+        value, scale_type = settings[f"scaleValue_{name}"], settings[f"scaleType_{name}"]
+        if matrix.scaling != "SingleScale":
+            if value != 1:
+                note(f"scaleValue_{name} has no meaning without scale_{name}=SingleScale")
+        elif value < 2.0**-127:
+            raise Error(f"scaleValue_{name} is {value}; use a power of two from 2^-127 to 2^127")
+        elif value != (kept := 2.0 ** self.scale_exponent(name)):
+            note(f"scaleValue_{name} becomes {kept}: an E8M0 scale is a power of two")
+        if matrix.scaling == "None":
+            if scale_type != "None":
+                note(f"scaleType_{name} has no meaning without scale_{name}")
+        elif matrix.dtype.bits > 8:
+            raise Error(f"scale_{name} needs a type of 8 bits or fewer, and type_{name} is {settings[f'type_{name}']}")
+        elif scale_type not in ("None", "E8M0"):
+            raise Unsupported(f"scaleType_{name} is {scale_type}; only E8M0 is supported")
+        elif matrix.is_shuffled and matrix.block_axis != -1:
+            raise Error("scaleSkipPermlane needs trans_A=T and trans_B=N")
+
+    def _check_sizes(self, matrix: Matrix) -> None:
+        stored = ("MK" if matrix.name == "A" else "KN")[:: 1 if matrix.is_row_major else -1]
+        for axis in dict.fromkeys((stored[-1], stored[matrix.block_axis])) if matrix.is_quantized else ():
+            if (size := self.settings[axis]) % mx.BLOCK:
+                raise Error(f"{axis} is {size}; with {matrix.name} packed or scaled, use a multiple of {mx.BLOCK}")
