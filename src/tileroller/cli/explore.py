@@ -61,10 +61,12 @@ def explore(
     file, _, name = (source or "").rpartition(":")
     if source is not None and not (file and name):
         raise click.UsageError(f"{source!r} names no kernel; give a file and a variable, as in layer.py:k")
-    paths = [Path(path).resolve() for path in (output, dot, file) if path]
+    paths = [os.path.realpath(path) for path in (output, dot, file) if path]
     if len(set(paths)) < len(paths):
         raise click.UsageError("--output, --dot and the kernel's source must be different files")
     try:
+        for path in filter(None, (output, dot)):
+            _check_destination(path)
         subject = _product(flags) if source is None else examine_file(Path(file), name)
         texts = {dot: graphviz(subject.graph if after is None else subject.after(after))} if dot else {}
         for path, text in {output: page(subject), **texts}.items():
@@ -118,15 +120,21 @@ def _value(text: str) -> Any:
     return int(text) if re.fullmatch(r"-?\d{1,18}", text) else {"true": True, "false": False}.get(text.lower(), text)
 
 
+def _check_destination(path: Path) -> None:
+    """Before any work, and before the other file is written."""
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise Error(f"cannot write {path}: its directory does not exist")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"cannot write {path}: it is not a regular file")
+
+
 def _write(path: Path, text: str) -> None:
     """All or nothing."""
-    final = path.resolve()
+    final = Path(os.path.realpath(path))
     partial = final.with_name(f".tileroller-{os.getpid()}.tmp")
     try:
-        if final.exists() and not final.is_file():
-            raise Error(f"cannot write {path}: it is not a regular file")
         try:
-            partial.write_text(text, encoding="utf-8", errors="replace")
+            partial.write_bytes(text.encode(errors="replace"))
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)

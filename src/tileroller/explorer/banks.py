@@ -8,18 +8,16 @@ import numpy as np
 
 from tileroller.codegen.lane import lane_program
 from tileroller.codegen.lane import statements as lane
-from tileroller.explorer.lanes import Extent, axes, element_number
+from tileroller.explorer import elements
+from tileroller.explorer.elements import ABSENT, Extent
 from tileroller.explorer.tables import Table, tabulate
-from tileroller.graph.coordinates import Buffer, Kind, MacroTile, referenced
+from tileroller.graph.coordinates import Buffer
 from tileroller.graph.hypergraph import Tag
-from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.targets import Target
 
 WORD = 4  # bytes in a bank
 _NARROW_BANKS = 32
-# In a read of more than 8 bytes these GPUs serve lanes out of order: each group's first lanes of four, below 32.
-_WIDE_READS = {"gfx942": ((0, 20), (4, 16), (8, 28), (12, 24)), "gfx950": ((0, 12, 20, 24), (4, 8, 16, 28))}
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Placement:
     name: str
     dtype: str
     axes: tuple[Extent, Extent]
-    offsets: Table  # of each element of the first stage, in bits from the start of LDS; -1 if it is not there
+    offsets: Table  # of each element of the first stage, in bits from the start of LDS, or ABSENT
 
 
 @dataclass(frozen=True)
@@ -46,28 +44,16 @@ class Access:
 
 
 def placements(graph: KernelGraph) -> Iterator[Placement]:
-    c = graph.coordinates
+    c, transfers = graph.coordinates, list(elements.transfers(graph))
     for buffer in c.find(Buffer):
-        uses = [(view, tile) for view in c.views(buffer) for tile in _tiles_at(graph, view)]
+        uses = [(view, tile) for view, tile in transfers if c.storage(view) == buffer]
         if not uses:  # barriers
             continue
         node, (view, tile) = c.get(buffer, Buffer), min(uses, key=lambda use: c.count(c.shape(use[1])))
-        values = [element_number(c, tile), Indexer(c).index(view)]
-        free = [t for t in referenced(values[0]) if t in c.registers(tile) or c.kind(t) in (Kind.WAVE, Kind.LANE)]
-        element, offset = tabulate(values, {tag: c.count([tag]) for tag in free})
-        rows, columns = axes(c, tile)
-        offsets = np.full(rows[1] * columns[1], -1, np.int64)
-        offsets[element] = offset + 8 * (node.offset or 0)
-        yield Placement(node.name, str(node.dtype), (rows, columns), offsets.reshape(rows[1], -1))
-
-
-def _tiles_at(graph: KernelGraph, view: Tag) -> Iterator[Tag]:
-    """The tiles that are moved to or from a view."""
-    for tag in graph.mapper.operations(view):
-        roles = graph.mapper.roles[tag]
-        if view in (*roles.get("source", ()), *roles.get("dest", ())):
-            ends = (other for role in ("source", "dest", "tile") for other in roles.get(role, ()))
-            yield from (other for other in ends if isinstance(graph.coordinates[other], MacroTile))
+        table = elements.offsets(c, view, tile)
+        grain = elements.grain(table)
+        table = np.where(table == ABSENT, ABSENT, table + 8 * (node.offset or 0))[:: grain[0], :: grain[1]]
+        yield Placement(node.name, str(node.dtype), elements.axes(c, tile, grain), table)
 
 
 def accesses(graph: KernelGraph, target: Target) -> list[Access]:
@@ -98,9 +84,8 @@ def accesses(graph: KernelGraph, target: Target) -> list[Access]:
 def service(target: Target, size: int, *, is_store: bool) -> tuple[list[list[int]], int]:
     """The groups of lanes that can conflict, and the number of banks that they see."""
     banks = _NARROW_BANKS if is_store or size < 8 else target.bank_row_bytes // WORD
-    if size > 8 and not is_store and target.name in _WIDE_READS:
-        halves = [(half, quads) for half in (0, 32) for quads in _WIDE_READS[target.name]]
-        return [[half + first + i for first in quads for i in range(4)] for half, quads in halves], banks
+    if size > 8 and not is_store and target.lds_read_groups:
+        return list(map(list, target.lds_read_groups)), banks
     together = min(banks // (4 if size > 8 else max(size // WORD, 1)), target.wave_size)
     return [list(range(first, first + together)) for first in range(0, target.wave_size, together)], banks
 

@@ -12,12 +12,11 @@ _LINE = 48  # characters
 
 
 def graphviz(graph: KernelGraph) -> str:
-    """Two graphs, `coordinates` and `control`. An edge of the first joins many nodes, so it is a node here."""
-    lines = []
+    """The coordinate and control graphs side by side. An edge of the first joins many nodes, so it is a node here."""
+    lines = ["digraph kernel {", f"  label={_quoted(graph.name)};", "  labelloc=t;", "  node [shape=box];"]
     for name, body in (("coordinates", _coordinates(graph)), ("control", _control(graph))):
-        lines += [f"digraph {name} {{", f"  label={_quoted(graph.name)};", "  node [shape=box];"]
-        lines += [*(f"  {line};" for line in body), "}"]
-    return "\n".join(lines) + "\n"
+        lines += [f"  subgraph cluster_{name} {{", f"    label={name};", *(f"    {line};" for line in body), "  }"]
+    return "\n".join([*lines, "}\n"])
 
 
 def _coordinates(graph: KernelGraph) -> Iterator[str]:
@@ -34,8 +33,11 @@ def _control(graph: KernelGraph) -> Iterator[str]:
     for tag in graph.control.nodes:
         yield f"o{tag} [label={_quoted(show_operation(graph, tag))}]"
     for edge in graph.control.edges:
-        style = "style=dashed" if edge.kind is Link.SEQUENCE else f"label={edge.kind.name.lower()}"
-        yield f"o{edge.inputs[0]} -> o{edge.outputs[0]} [{style}]"
+        (source,), (dest,) = edge.inputs, edge.outputs
+        if edge.kind is Link.SEQUENCE:
+            yield f"o{source} -> o{dest} [style=dashed]"
+        elif not graph.control.predecessors(dest):  # an edge to each of a long chain would take `dot` minutes
+            yield f"o{source} -> o{dest} [label={edge.kind.name.lower()}]"
 
 
 def _quoted(text: str) -> str:

@@ -87,7 +87,8 @@ def parts(graph: KernelGraph) -> Iterator[Part]:
     c = graph.coordinates
     numbers = graph.mapper.all(graph.kernel, "tiles")
     cut = tuple(tag for tag in numbers if c.definition(tag))
-    yield Part("Kernel", "data flow", None, tuple(c.find(Tensor, Buffer, MacroTile)))
+    flowing = (tag for tag in c.find(Tensor, Buffer, MacroTile) if graph.readers(tag) or graph.writers(tag))
+    yield Part("Kernel", "data flow", None, tuple(flowing))
     if numbers:
         yield Part("Kernel", "tile order", None, _below(c, numbers, ()))
     for tile in c.find(MacroTile):

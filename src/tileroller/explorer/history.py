@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tileroller.graph.control import Link
+from tileroller.graph.coordinates import Tensor
 from tileroller.graph.edges import DataFlow
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
@@ -35,6 +36,16 @@ def operation_rows(graph: KernelGraph, tag: Tag, depth: int = 0, place: str = ""
         within = f"in #{tag}" if link is Link.BODY else f"{link.name.lower()} of #{tag}"
         for child in graph.control.children(tag, link):
             yield from operation_rows(graph, child, depth + 1, within)
+
+
+def movement(graph: KernelGraph, tag: Tag) -> str:
+    """What an operation reads and writes, by name."""
+
+    def names(tags: tuple[Tag, ...]) -> str:
+        nodes = (graph.coordinates[other] for other in tags)
+        return ", ".join(f"{x.name} in memory" if isinstance(x, Tensor) else x.name for x in nodes)
+
+    return f"{names(graph.reads(tag))} → {names(graph.writes(tag))}".strip() if graph.writes(tag) else ""
 
 
 def sections(graph: KernelGraph) -> dict[str, list[Row]]:

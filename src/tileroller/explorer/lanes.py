@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from tileroller.explorer.tables import Table, tabulate
-from tileroller.expr import ZERO, Expr
-from tileroller.graph.coordinates import CoordinateGraph, Kind, MacroTile, Space, referenced
-from tileroller.graph.hypergraph import Tag
-from tileroller.graph.indexer import Indexer
-from tileroller.graph.kernel_graph import KernelGraph
+import numpy as np
 
-Extent = tuple[str, int]  # a name and a size
+from tileroller.explorer import elements
+from tileroller.explorer.elements import Extent, Grain
+from tileroller.explorer.tables import Table, tabulate
+from tileroller.graph.coordinates import Kind, MacroTile, Space, referenced
+from tileroller.graph.hypergraph import Tag
+from tileroller.graph.kernel_graph import KernelGraph
 
 
 @dataclass(frozen=True)
@@ -17,43 +17,46 @@ class Holding:
     """The layout that some tiles share."""
 
     tiles: list[str]
+    bits: int  # of an element
     axes: tuple[Extent, Extent]
-    digits: list[Extent]  # of the register number, slowest first
-    elements: Table  # by wave, lane and register: the element's number in row-major order
+    digits: list[Extent]  # of an element's place in its lane, slowest first
+    elements: Table  # by wave, lane and place: the element's number in row-major order
 
 
 def holdings(graph: KernelGraph) -> list[Holding]:
     """Accumulators first."""
     c = graph.coordinates
     tiles = {tag: c.get(tag, MacroTile) for tag in c.find(MacroTile)}
-    alike: dict[tuple[Tag, ...], list[Tag]] = {}
+    views = {tile: view for view, tile in elements.transfers(graph)}
+    alike: dict[tuple[int, Grain, tuple[Tag, ...]], list[Tag]] = {}
     for tag, tile in sorted(tiles.items(), key=lambda item: item[1].space is not Space.ACCUMULATOR):
         if tile.space is not Space.MEMORY and c.shape(tag):
-            alike.setdefault(c.shape(tag) + c.registers(tag), []).append(tag)
-
-    found = []
-    for group in alike.values():
-        registers = c.registers(group[0])
-        element = element_number(c, group[0])
-        threads = []
-        for kind, role in ((Kind.WAVE, "wave"), (Kind.LANE, "lane")):  # a branch may number its own waves
-            own = (tag for tag in referenced(element) if c.kind(tag) is kind)
-            threads.append(next(own, graph.mapper.one(graph.kernel, role)))
-        (table,) = tabulate([element], {tag: c.count([tag]) for tag in (*threads, *registers)})
-        names = list(dict.fromkeys(f"{tiles[tag].name} ({tiles[tag].dtype})" for tag in group))
-        digits = [(c[tag].name, c.count([tag])) for tag in registers if c.count([tag]) > 1]
-        found.append(Holding(names, axes(c, group[0]), digits, table.reshape(*table.shape[:2], -1)))
-    return found
+            grain = elements.grain(elements.offsets(c, views[tag], tag)) if tag in views else (1, 1)
+            alike.setdefault((tile.dtype.bits, grain, c.shape(tag) + c.registers(tag)), []).append(tag)
+    return [
+        Holding(
+            list(dict.fromkeys(f"{tiles[tag].name} ({tiles[tag].dtype})" for tag in group)),
+            bits,
+            elements.axes(c, group[0], grain),
+            *_layout(graph, group[0], grain),
+        )
+        for (bits, grain, _), group in alike.items()
+    ]
 
 
-def axes(c: CoordinateGraph, tile: Tag) -> tuple[Extent, Extent]:
-    """Rows and columns. A vector is one row."""
-    *_, rows, columns = ("", 1), *((axis, c.count([tag])) for axis, tag in c.along(tile).items())
-    return rows, columns
+def _layout(graph: KernelGraph, tile: Tag, grain: Grain) -> tuple[list[Extent], Table]:
+    c = graph.coordinates
+    element, registers, threads = elements.element_number(c, tile), c.registers(tile), []
+    for kind, role in ((Kind.WAVE, "wave"), (Kind.LANE, "lane")):  # a branch may number its own waves
+        own = (tag for tag in referenced(element) if c.kind(tag) is kind)
+        threads.append(next(own, graph.mapper.one(graph.kernel, role)))
+    (table,) = tabulate([element], {tag: c.count([tag]) for tag in (*threads, *registers)})
 
-
-def element_number(c: CoordinateGraph, tile: Tag) -> Expr:
-    indexer, number = Indexer(c), ZERO
-    for tag in c.shape(tile):
-        number = number * c.size(tag) + indexer.index(tag)
-    return number
+    _, (_, columns) = elements.axes(c, tile)
+    row, column = np.divmod(table, columns)
+    table = row // grain[0] * (columns // grain[1]) + column // grain[1]
+    for axis in range(2, table.ndim):  # a lane keeps a shared value once
+        _, firsts = np.unique(np.moveaxis(table, axis, -1).reshape(-1, table.shape[axis])[0], return_index=True)
+        table = table.take(np.sort(firsts), axis)
+    digits = [(c[tag].name, size) for tag, size in zip(registers, table.shape[2:], strict=True) if size > 1]
+    return digits, table.reshape(*table.shape[:2], -1)

@@ -1,7 +1,7 @@
 """Reading assembly text: what each line reads and writes, and where it may jump."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 Cell = tuple[str, str]  # a register file, and one register in it
@@ -9,6 +9,7 @@ Cell = tuple[str, str]  # a register file, and one register in it
 
 @dataclass(frozen=True)
 class Line:
+    opcode: str = ""  # empty unless it is an instruction
     reads: set[Cell] = field(default_factory=set)
     writes: set[Cell] = field(default_factory=set)
     label: str | None = None
@@ -23,10 +24,25 @@ _AMD_TWO_RESULTS = re.compile(r"v_(div_scale|mad_[iu]64|\w+_co_|\w*swap)")
 _AMD_UPDATES = re.compile(
     r"v_(\w*mac_|dot\dc|writelane|\w*swap)|s_(addk|mulk|cmov)|\w+_d16|v_cvt_(pk|sr)_[fb][fp]8.*op_sel"
 )
+_AMD_WAIT = re.compile(r"s_wait|[sv]_nop|s_delay")
 _PTX_NO_RESULT = re.compile(r"bar(rier)?\.(?!red)|nanosleep")
 
 
-def read_amdgpu(text: str) -> Iterator[Line]:
+def read(text: str, language: str) -> list[Line]:
+    return list(_read_ptx(text) if language == "ptx" else _read_amdgpu(text))
+
+
+def owners(lines: Sequence[Line], origins: Sequence[int | None], kernel: int) -> list[int | None]:
+    """An operation for every instruction. An added wait serves the next one; what is left sets up the kernel."""
+    found, later = list(origins), kernel
+    for number, line in reversed(list(enumerate(lines))):
+        if line.opcode:
+            added = later if _AMD_WAIT.match(line.opcode) else kernel
+            found[number] = later = added if (origin := origins[number]) is None else origin
+    return found
+
+
+def _read_amdgpu(text: str) -> Iterator[Line]:
     def cells(operands: list[str]) -> set[Cell]:
         found = _AMD_REGISTER.findall(" ".join(operands))
         return {(_AMD_FILES[f], str(n)) for f, one, lo, hi in found for n in range(int(one or lo), int(one or hi) + 1)}
@@ -50,10 +66,10 @@ def read_amdgpu(text: str) -> Iterator[Line]:
             if operands[0] == "exec":
                 is_masked = operands[1:] != ["-1"]
             jump = rest if "branch" in opcode else None
-            yield Line(reads, writes, jump=jump, falls_through=opcode not in ("s_branch", "s_endpgm"))
+            yield Line(opcode, reads, writes, jump=jump, falls_through=opcode not in ("s_branch", "s_endpgm"))
 
 
-def read_ptx(text: str) -> Iterator[Line]:
+def _read_ptx(text: str) -> Iterator[Line]:
     """A 64-bit register counts as two."""
     types = {prefix: kind for kind, prefix in re.findall(r"\.reg \.(\w+) %([a-z]+)<", text)}
 
@@ -77,4 +93,4 @@ def read_ptx(text: str) -> Iterator[Line]:
         reads = cells(guard + rest) | (cells(first) if guard or not has_result or "wgmma" in opcode else set())
         verb = opcode.partition(".")[0]
         ends = verb in ("bra", "ret", "exit", "trap") and not guard
-        yield Line(reads, writes, jump=first if verb == "bra" else None, falls_through=not ends)
+        yield Line(opcode, reads, writes, jump=first if verb == "bra" else None, falls_through=not ends)

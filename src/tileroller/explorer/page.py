@@ -5,14 +5,17 @@ import json
 from collections.abc import Hashable, Iterator, Mapping
 from importlib.resources import files
 from string import Template
+from typing import cast
 
 from tileroller.errors import Error
-from tileroller.explorer import banks, drawing, history
+from tileroller.explorer import banks, drawing, history, listing
 from tileroller.explorer.lanes import holdings
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.pressure import pressure
 from tileroller.explorer.subject import Subject
 from tileroller.explorer.tables import Json, packed
+from tileroller.graph.coordinates import Tensor
+from tileroller.graph.hypergraph import Tag
 
 _SCRIPTS = ("core", "grid", "layered", "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
 
@@ -31,7 +34,7 @@ def page(subject: Subject) -> str:
 
 
 def page_data(subject: Subject) -> Json:
-    graph, code, target = subject.graph, subject.code, subject.code.target
+    graph, target = subject.graph, subject.code.target
     facts, occupancy = _facts(subject)
     launch = launch_values(subject, occupancy)
     pool: dict[Hashable, int] = {}
@@ -49,13 +52,7 @@ def page_data(subject: Subject) -> Json:
         "banks": target.bank_row_bytes // banks.WORD,
         "placements": [vars(x) | {"offsets": packed(x.offsets)} for x in banks.placements(graph)],
         "accesses": [vars(x) for x in banks.accesses(graph, target)],
-        "operations": list(history.operation_rows(graph, graph.kernel)),
-        "assembly": {
-            "language": target.language,
-            "lines": code.assembly.splitlines(),
-            "origins": code.origins,
-            **vars(pressure(code.assembly, target.language)),
-        },
+        "assembly": _assembly(subject),
     }
 
 
@@ -70,7 +67,9 @@ def launch_values(subject: Subject, occupancy: int) -> dict[str, int]:
 
 def _facts(subject: Subject) -> tuple[dict[str, str], int]:
     code = subject.code
-    facts = {axis: str(size) for axis, size in subject.sizes.items()}
+    c = subject.stages[0].graph.coordinates
+    facts = {"tensors": ", ".join(f"{c[tag].name} {c.get(tag, Tensor).dtype}" for tag in c.find(Tensor))}
+    facts |= {axis: str(size) for axis, size in subject.sizes.items()}
     facts |= {"threads": str(code.launch.threads), "LDS": f"{code.launch.lds_bytes} bytes"}
     try:
         used, occupancy = code.registers(), code.occupancy()
@@ -86,12 +85,13 @@ def _stages(subject: Subject, launch: Mapping[str, int], pool: dict[Hashable, in
     def shared(item: Hashable) -> int:
         return pool.setdefault(item, len(pool))
 
-    old_graph, old = subject.stages[0][1], history.sections(subject.stages[0][1])
-    for name, graph in subject.stages:
+    old_graph, old = subject.stages[0].graph, history.sections(subject.stages[0].graph)
+    for name, purpose, graph in subject.stages:
         new, renumbered = history.sections(graph), history.is_renumbered(old_graph, graph)
         changes = {title: history.compare(old[title], new[title], renumbered=renumbered) for title in new}
         yield {
             "name": name,
+            "purpose": purpose,
             "renumbered": renumbered,
             "sections": {
                 title: [shared((status, row.text, row.depth, row.place, before)) for status, row, before in rows]
@@ -102,6 +102,18 @@ def _stages(subject: Subject, launch: Mapping[str, int], pool: dict[Hashable, in
             "parts": list(map(shared, drawing.parts(graph))),
         }
         old_graph, old = graph, new
+
+
+def _assembly(subject: Subject) -> Json:
+    graph, code = subject.graph, subject.code
+    lines, rows = listing.read(code.assembly, code.target.language), history.operation_rows(graph, graph.kernel)
+    return {
+        "language": code.target.language,
+        "lines": code.assembly.splitlines(),
+        "origins": listing.owners(lines, code.origins, graph.kernel),
+        "operations": [(row.key, row.text, row.depth, history.movement(graph, cast(Tag, row.key))) for row in rows],
+        **vars(pressure(lines)),
+    }
 
 
 def _order(subject: Subject, launch: Mapping[str, int]) -> Json:

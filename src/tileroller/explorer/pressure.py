@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from tileroller.explorer.listing import Cell, read_amdgpu, read_ptx
+from tileroller.explorer.listing import Cell, Line
 
-_READERS = {"amdgpu": read_amdgpu, "ptx": read_ptx}
 _FILES = ("vector", "accumulator", "scalar", "predicate")
 
 
@@ -17,8 +16,7 @@ class Pressure:
     loops: list[tuple[int, int]]  # first and last line, from 0
 
 
-def pressure(assembly: str, language: str) -> Pressure:
-    lines = list(_READERS[language](assembly))
+def pressure(lines: Sequence[Line]) -> Pressure:
     labels = {line.label: number for number, line in enumerate(lines) if line.label}
     jumps = {number: labels[line.jump] for number, line in enumerate(lines) if line.jump in labels and line.jump}
     successors: list[list[int]] = [[] for _ in lines]

@@ -1,5 +1,6 @@
 """Compiling a kernel while keeping every graph on the way. Only this module knows the inside of `api`."""
 
+import inspect
 import runpy
 import sys
 import traceback
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from tileroller.api.kernel import CompiledKernel, Kernel
@@ -22,19 +23,27 @@ from tileroller.schedule import Schedule
 TRACED = "traced"  # stands for a pass's name before the first one
 
 
+class Stage(NamedTuple):
+    """A pass, and the graph after it."""
+
+    name: str
+    purpose: str
+    graph: KernelGraph
+
+
 @dataclass(frozen=True)
 class Subject:
-    stages: tuple[tuple[str, KernelGraph], ...]  # each pass, and the graph after it
+    stages: tuple[Stage, ...]
     code: Code
     schedule: Schedule
     sizes: Mapping[str, int]  # of the example arguments, by axis
 
     @property
     def graph(self) -> KernelGraph:
-        return self.stages[-1][1]
+        return self.stages[-1].graph
 
     def after(self, name: str) -> KernelGraph:
-        graphs = dict(self.stages)
+        graphs = {stage.name: stage.graph for stage in self.stages}
         if name not in graphs:
             raise Error(f"there is no pass {name!r}; use one of {', '.join(graphs)}")
         return graphs[name]
@@ -43,17 +52,18 @@ class Subject:
 def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
     """Takes the arguments of `kernel.compile`."""
     own: Mapping[str, UserPass] = kwargs.pop("passes", None) or {}
-    names = [step.__name__ for step in PASSES]
-    stages: list[tuple[str, KernelGraph]] = []
+    purposes = {step.__name__: _purpose(step, inspect.getmodule(step)) for step in PASSES}
+    names = list(purposes)
+    stages: list[Stage] = []
 
     def record(name: str, graph: KernelGraph) -> KernelGraph:
         if name == names[0]:  # again for each schedule that is tried
             stages.clear()
-        stages.append((name, graph.copy()))
+        stages.append(Stage(name, purposes[name], graph.copy()))
         if name in own:
             returned = own[name](graph)
             graph = graph if returned is None else returned
-            stages.append((getattr(own[name], "__name__", "your own"), graph.copy()))
+            stages.append(Stage(getattr(own[name], "__name__", "your own"), _purpose(own[name]), graph.copy()))
         return graph
 
     options = {name: kwargs.pop(name, None) for name in ("out", "target", "schedule")}
@@ -62,7 +72,15 @@ def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
     out = options["out"]
     results = () if out is None else out if isinstance(out, tuple | list) else (out,)
     signature = kernel._function.signature(args, kwargs, results)
-    return Subject(((TRACED, build(signature.problem)), *stages), built.code, built.schedule, signature.trace.sizes)
+    return Subject(
+        (Stage(TRACED, "", build(signature.problem)), *stages), built.code, built.schedule, signature.trace.sizes
+    )
+
+
+def _purpose(*documented: object) -> str:
+    """The first paragraph of the first docstring."""
+    texts = (inspect.getdoc(x) for x in documented if inspect.isroutine(x) or inspect.ismodule(x))
+    return next(filter(None, texts), "").partition("\n\n")[0]
 
 
 def examine_file(path: Path, name: str) -> Subject:

@@ -7,14 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.expr import Expr, evaluate
+from tileroller.graph.hypergraph import Tag
 
 Json = dict[str, Any]
 Table = NDArray[np.int64]
 
+_ANY_STRIDE = 2**14  # stands for launch-time values, and keeps the rows of any tile apart
+
 
 def tabulate(values: Sequence[Expr], sizes: Mapping[Any, int]) -> list[Table]:
-    """Each value, with one axis for each variable in `sizes`. Other variables are 0: the first stage or turn."""
-    known: dict[Any, Any] = {var.value: 0 for value in values for var in value.variables}
+    """Each value, with one axis for each variable in `sizes`. Other coordinates are 0: the first stage or turn."""
+    others = (var.value for value in values for var in value.variables)
+    known: dict[Any, Any] = {name: 0 if isinstance(name, Tag) else _ANY_STRIDE for name in others}
     known |= zip(sizes, np.indices(tuple(sizes.values()), sparse=True), strict=True)
     return [np.broadcast_to(evaluate(value, known), tuple(sizes.values())).astype(np.int64) for value in values]
 

@@ -30,11 +30,12 @@ function pressureChart(jump) {
 
 VIEWS.assembly = ["Assembly", (section) => {
   const { lines, origins, live, language } = DATA.assembly, files = Object.entries(live);
+  const SHORT = { vector: "vec", accumulator: "acc", scalar: "scal", predicate: "pred" };
   const HEIGHT = 19, CHUNK = 100; // only the chunks in sight are laid out
   const operations = new Map(), path = [];
-  for (const [tag, text, depth] of DATA.operations) {
+  for (const [tag, text, depth, movement] of DATA.assembly.operations) {
     path.length = depth;
-    operations.set(tag, { text, depth, name: text.match(/^#\d+ \w+/)[0], path: [...path, tag], lines: [] });
+    operations.set(tag, { text, depth, movement, name: text.match(/^#\d+ \w+/)[0], path: [...path, tag], lines: [] });
     path.push(tag);
   }
   origins.forEach((tag, i) => operations.get(tag)?.path.forEach((owner) => operations.get(owner).lines.push(i)));
@@ -46,7 +47,11 @@ VIEWS.assembly = ["Assembly", (section) => {
     operations.forEach((other) => other.row.classList.toggle("chosen", other === operation));
     chart.mark([...own]);
     operation?.row.scrollIntoView({ block: "nearest" });
-    detail.replaceChildren(...withCoordinates(operation?.text ?? "This line belongs to no operation.", DATA.stages.length - 1));
+    const isInlined = operation?.movement && !own.size;
+    detail.replaceChildren(
+      isInlined ? h("b", {}, "No lines of its own: its values are computed where they are used.\n") : "",
+      ...withCoordinates(operation?.text ?? "This line is not an instruction.", DATA.stages.length - 1));
+    detail.scrollTop = 0;
   }
   const showLine = (i) => (choose(origins[i], i), reveal(listing, i));
   function showOperation(tag) {
@@ -66,9 +71,12 @@ VIEWS.assembly = ["Assembly", (section) => {
   }));
   for (const [tag, operation] of operations) {
     operation.row = h("div", { class: "row link", onclick: () => showOperation(tag) },
-      h("span", { class: "text", style: `padding-left:${2 * operation.depth}ch` }, operation.text),
+      h("span", { class: "text", style: `padding-left:${2 * operation.depth}ch` },
+        operation.movement ? [operation.name, " ", h("span", { class: "faint" }, operation.movement)] : operation.text),
       h("span", { class: "faint" }, operation.lines.length ? plural(operation.lines.length, "line") : ""));
   }
+  const heading = h("div", { class: "row heading" }, h("span", { class: "number" }, "line"),
+    files.map(([file]) => h("span", { class: `number ${file}`, title: `live ${file} registers` }, SHORT[file])));
   const tree = h("div", { class: "scroll tree" }, [...operations.values()].map((operation) => operation.row));
   const detail = h("p", { class: "note detail" }, "Click a line for its operation, or an operation for its lines.");
   const chart = pressureChart(showLine);
@@ -79,7 +87,7 @@ VIEWS.assembly = ["Assembly", (section) => {
   section.append(h("div", { class: "pane" },
     h("div", { class: "bar" }, peaks, h("span", { class: "faint" }, `${caption} Loops are shaded.`)),
     chart.node,
-    h("div", { class: "split" }, listing, h("div", { class: "pane" }, tree, detail))));
+    h("div", { class: "split" }, h("div", { class: "pane" }, heading, listing), h("div", { class: "pane" }, tree, detail))));
   listing.onscroll();
   return showOperation;
 }];

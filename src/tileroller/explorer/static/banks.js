@@ -31,7 +31,7 @@ function showAccess({ operation, size, banks, addresses, groups, instructions, e
   return [
     h("div", { class: "bar" }, h("b", { class: extra ? "removed" : "added" }, verdict), view.zoom,
       h("a", { href: `#assembly/${operation}` }, `#${operation} in the assembly`)),
-    note(`The worst of the operation's ${plural(instructions, "instruction")}, in the first wave. Each lane moves `,
+    note(`The worst of the operation's ${plural(instructions, "instruction")}, in the first ${addresses.length} lanes. Each lane moves `,
       `${plural(size, "byte")}, and ${groups[0].length} lanes are served together. A cell bears its lane's number`,
       extra ? ", and is red if it had to wait." : "."),
     view.node,
@@ -49,7 +49,7 @@ function showPlacement({ axes, offsets }) {
   const point = (row, column) => {
     const bits = table[row]?.[column];
     pointed = bits >= 0 ? bank(bits) : undefined;
-    return bits >= 0 && `${axes[0][0]} ${row}, ${axes[1][0]} ${column}\n` +
+    return bits >= 0 && `${axes[0][0]} = ${row}, ${axes[1][0]} = ${column}\n` +
       `byte ${Math.floor(bits / 8)}${bits % 8 ? `, bit ${bits % 8}` : ""}, bank ${pointed}`;
   };
   const view = grid({ axes, cell, point, labelWidth: 15, least: 17 });

@@ -3,12 +3,12 @@
 // cell(row, column) gives {fills: [[colour, share of the width]], label, faded}, or nothing for an empty cell.
 // point(row, column) gives the tooltip, and point() says that the pointer has left. Either may change the cells.
 // Cells fill the room, but are at `least` so large until the user zooms. Below `labelWidth` they lose their labels.
-
-function grid({ axes, cell, point, labelWidth, least = 1, rowName = String }) {
+function grid(options) {
+  const { axes, cell, point, labelWidth, least: atFirst = 1, rowName = String } = inLines(options);
   const [[rowAxis, rows], [columnAxis, columns]] = axes;
-  const LEFT = 72, TOP = 40, LARGEST = 72;
+  const LEFT = 80, TOP = 40, LARGEST = 72;
   const canvas = h("canvas"), extent = h("div"), node = h("div", { class: "scroll grid" }, canvas, extent);
-  let pointed = null, size = 0;
+  let pointed = null, size = 0, least = atFirst;
 
   const fitted = () => Math.min((node.clientWidth - LEFT - 16) / columns, (node.clientHeight - TOP - 16) / rows, LARGEST);
   const side = () => size || Math.max(fitted() >= 2 ? Math.floor(fitted()) : fitted(), least);
@@ -29,7 +29,7 @@ function grid({ axes, cell, point, labelWidth, least = 1, rowName = String }) {
     const use = (wanted) => wanted === colour || (pen.fillStyle = colour = wanted); // parsing a colour is slow
     for (const row of seenRows) {
       for (const column of seenColumns) {
-        const { fills, label, faded } = cell(row, column) ?? { fills: [["#8882", 1]] };
+        const { fills, label, faded } = cell(row, column) || { fills: [["#8882", 1]] };
         let x = left + column * s;
         pen.globalAlpha = faded ? 0.35 : 1;
         for (const [fill, share] of fills) {
@@ -86,6 +86,19 @@ function grid({ axes, cell, point, labelWidth, least = 1, rowName = String }) {
     zoom(event.deltaY < 0 ? 1.2 : 1 / 1.2, event.offsetX - LEFT, event.offsetY - TOP);
   };
   node.onscroll = repaint;
-  new ResizeObserver(repaint).observe(node);
+  new ResizeObserver(paint).observe(node);
   return { node, repaint, zoom: zoomButtons(zoom) };
+}
+
+// A long single row or column is folded into lines, as text is.
+function inLines(options) {
+  const LINE = 32, [[rowAxis, rows], [columnAxis, columns]] = options.axes, length = rows * columns;
+  if (Math.min(rows, columns) > 1 || length <= LINE) return options;
+  const at = (action) => (line, i) => {
+    const number = line * LINE + i;
+    return number < length ? action(...(rows > 1 ? [number, 0] : [0, number])) : action === options.point && action();
+  };
+  const axes = [[rows > 1 ? rowAxis : columnAxis, Math.ceil(length / LINE)], ["plus", LINE]];
+  const rowName = (line) => ((rows > 1 && options.rowName) || String)(line * LINE);
+  return { ...options, axes, rowName, cell: at(options.cell), point: at(options.point) };
 }

@@ -5,10 +5,12 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
   let colour = "lane";
 
   function show(index) {
-    const { axes, digits, lanes, elements } = DATA.holdings[index], [[rowAxis, rows], [columnAxis, columns]] = axes;
-    const table = unpacked(elements), registers = table[0].length, holders = range(rows * columns).map(() => []);
-    table.forEach((own, thread) => own.forEach((element, register) =>
-      holders[element].push({ thread, wave: Math.floor(thread / lanes), lane: thread % lanes, register })));
+    const { axes, bits, digits, lanes, elements } = DATA.holdings[index], [[rowAxis, rows], [columnAxis, columns]] = axes;
+    const table = unpacked(elements), places = table[0].length, registers = Math.ceil((places * bits) / 32);
+    const holders = range(rows * columns).map(() => []);
+    table.forEach((own, thread) => own.forEach((element, place) => holders[element].push(
+      { thread, place, wave: Math.floor(thread / lanes), lane: thread % lanes, register: Math.floor((place * bits) / 32) })));
+    const copies = holders[0].length;
     let pointed;
 
     const fills = {
@@ -22,16 +24,20 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
       if (own) return { fills: [["#ffd24d", 1]], label: `r${own.register}` };
       return all[0] && { fills: [[fills[colour][number], 1]], label: number, faded: pointed !== undefined };
     };
-    const spelled = (register) => digits.map(([name, size], i) =>
-      `${name} = ${Math.floor(register / digits.slice(i + 1).reduce((p, digit) => p * digit[1], 1)) % size}`);
+    const where = ({ wave, lane, register, place }) => {
+      const first = (place * bits) % 32, part = bits < 32 ? `, bits ${first} to ${first + bits - 1}` : "";
+      return `wave ${wave}, lane ${lane}, ${bits > 32 ? `registers ${register} and ${register + 1}` : `register ${register}`}${part}`;
+    };
+    const spelled = (place) => digits.map(([name, size], i) =>
+      `${name} = ${Math.floor(place / digits.slice(i + 1).reduce((p, digit) => p * digit[1], 1)) % size}`);
     const point = (row, column) => {
       const all = holders[row * columns + column] ?? [];
       pointed = all[0]?.thread;
       return all.length && [
-        `${rowAxis ? `${rowAxis} ${row}, ` : ""}${columnAxis} ${column}`,
-        ...all.slice(0, 4).map((one) => `wave ${one.wave}, lane ${one.lane}, register ${one.register}`),
+        `${rowAxis ? `${rowAxis} = ${row}, ` : ""}${columnAxis} = ${column}`,
+        ...all.slice(0, 4).map(where),
         all.length > 4 && `and ${all.length - 4} more`,
-        digits.length > 1 && `register ${all[0].register}: ${spelled(all[0].register).join(", ")}`,
+        digits.length > 1 && `the lane's element ${all[0].place}: ${spelled(all[0].place).join(", ")}`,
       ].filter(Boolean).join("\n");
     };
 
@@ -39,8 +45,9 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
     const colours = choice("Show", Object.keys(fills), colour, (name) => ((colour = name), view.repaint()));
     pane.replaceChildren(
       h("div", { class: "bar" }, colours, view.zoom),
-      note(`${plural(table.length / lanes, "wave")} of ${lanes} lanes, each with ${plural(registers, "element")}. `,
-        "Point at one to see all that its lane holds, by register number."),
+      note(`${plural(table.length / lanes, "wave")} of ${lanes} lanes, each with ${plural(places, "element")} in ${plural(registers, "register")}. `,
+        copies > 1 && `${copies} lanes hold each element, and a cell shows the first. `,
+        "Point at a cell to see all that its lane holds, by register."),
       view.node,
     );
   }

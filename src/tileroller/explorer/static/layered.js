@@ -2,7 +2,7 @@
 // Nodes have a width and a height, and get x and y for their centres. Links {from, to} get the points that they pass.
 
 function layered(nodes, links) {
-  const ACROSS = 12, DOWN = 20, MARGIN = 16;
+  const ACROSS = 14, DOWN = 26, MARGIN = 16;
   const mean = (numbers) => numbers.reduce((a, b) => a + b) / numbers.length;
 
   // Ranks. A link that closes a cycle is laid out as if it pointed down.

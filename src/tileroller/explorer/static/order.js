@@ -38,7 +38,7 @@ VIEWS.order = ["Tile order", (section) => {
       ...(pieces.length > 16 ? [`and ${pieces.length - 16} more`] : []),
     ].join("\n");
   };
-  const rowName = (row) => (matrices > 1 ? `${Math.floor(row / rows)}: ${row % rows}` : row);
+  const rowName = (row) => (matrices > 1 ? `${Math.floor(row / rows)}: ${row % rows}` : String(row));
   const axes = [["m tile", matrices * rows], ["n tile", columns]];
   const view = grid({ axes, cell, point, rowName, labelWidth: 18, least: shared ? 36 : 24 });
 
@@ -55,7 +55,7 @@ VIEWS.order = ["Tile order", (section) => {
   section.append(h("div", { class: "pane" },
     h("div", { class: "bar" }, colouring, view.zoom, h("label", {}, "First", slider, reach)),
     note(`${plural(workgroups, "workgroup")} for ${plural(tiles.length, "tile")}, in ${plural(turns, "turn")}. `,
-      "A tile bears its workgroup's number. ", shared > 0 && `${shared} are split along K, and drawn in strips.`),
+      "A tile bears its workgroup's number. ", shared > 0 && `Those split along K (${shared}) are drawn in strips.`),
     view.node,
   ));
 }];

@@ -57,7 +57,8 @@ VIEWS.passes = ["Passes", (section) => {
     );
     const isWhole = !index || mode === "everything";
     body.replaceChildren(h("div", {},
-      !index && note("The kernel as it was traced. #n is an operation and %n a coordinate. Pick a pass to see what it does."),
+      !index && note("The kernel as it was traced. #n is an operation, %n a coordinate and $x an argument. Pick a pass to see what it does."),
+      stage.purpose && h("p", { class: "note purpose" }, stage.purpose),
       index > 0 && !counts.length && !stage.renumbered && note("This pass leaves this kernel as it is."),
       stage.renumbered && note("This pass gives everything new tags, so rows are compared without theirs."),
       Object.entries(stage.sections).map(([title, rows]) =>

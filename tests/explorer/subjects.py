@@ -1,0 +1,74 @@
+"""Kernels to explore, each compiled once."""
+
+from functools import cache
+
+import tileroller as tr
+from tileroller import Tensor
+from tileroller.explorer import examine
+
+MARKUP = """</script><!--<i id="name">&amp; "x' \\N \\"""
+
+
+@tr.kernel
+def product(a, b):
+    return a @ b
+
+
+@tr.kernel
+def layer(x, w, bias):
+    return tr.relu(x @ w.T + bias).astype(tr.bf16)
+
+
+@tr.kernel
+def shift(x, bias):
+    return 2 * x + bias
+
+
+def multiplied(target="gfx950", m=256, n=384, k=256, passes=None, **schedule):
+    a, b = Tensor((m, k), tr.f16), Tensor((k, n), tr.f16)
+    return examine(product, a, b, target=target, schedule=tr.Schedule(**schedule), passes=passes)
+
+
+@cache
+def f16():
+    return multiplied(tile=(64, 64, 64), waves=(2, 2), instruction=(16, 16, 32), tile_order=("m", 2), xcc=1)
+
+
+@cache
+def mx():
+    q = tr.Quantized(Tensor((128, 256), tr.u8), Tensor((128, 16), tr.u8), "mxfp4")
+    schedule = tr.Schedule(tile=(64, 64, 256), waves=(2, 2), instruction=(16, 16, 128), scales="lds")
+    return examine(product, q, q.T, target="gfx950", schedule=schedule)
+
+
+@cache
+def hopper():
+    x, w, bias = Tensor((512, 256), tr.bf16), Tensor((192, 256), tr.bf16), Tensor((192,), tr.f32)
+    return examine(layer, x, w, bias, target="sm_90a", schedule=tr.Schedule(tile=(128, 64, 64), workgroups=4))
+
+
+@cache
+def no_product():
+    return examine(shift, Tensor((70, 3000), tr.f16), Tensor((3000,), tr.f32), target="gfx950")
+
+
+@cache
+def stream_k():
+    return multiplied(tile=(64, 64, 64), stream_k="standard", workgroups=7)
+
+
+@cache
+def oddly_named():
+    """The function, its argument, its pass and what that adds are all called `MARKUP`."""
+
+    def function(**arrays):
+        return arrays[MARKUP] + 1
+
+    def rename(graph):
+        graph.coordinates.update(graph.mapper.one(graph.kernel, "lane"), name=MARKUP)
+
+    function.__name__ = rename.__name__ = rename.__doc__ = MARKUP
+    return examine(tr.kernel(function), **{MARKUP: Tensor((4, 64), tr.f32)}, passes={"distribute": rename})
+
+
+ALL = (f16, mx, hopper, no_product, stream_k)

@@ -1,0 +1,194 @@
+"""What the page says, against the vendors' layouts, the emulator and counts made by hand."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from explorer import subjects
+
+import tileroller as tr
+from tileroller.emulator import Program
+from tileroller.explorer import banks, history, listing
+from tileroller.explorer.lanes import holdings
+from tileroller.explorer.order import tile_order
+from tileroller.explorer.page import launch_values, page_data
+from tileroller.explorer.pressure import pressure
+from tileroller.passes.pipeline import PASSES
+from tileroller.targets import find_target
+
+every_kernel = pytest.mark.parametrize("make", subjects.ALL)
+
+
+def holding(subject, name):
+    return next(x for x in holdings(subject.graph) if name in x.tiles)
+
+
+def visits(subject):
+    return tile_order(subject.graph, launch_values(subject, occupancy=1)).visits
+
+
+def test_every_pass_is_there_and_the_last_graph_is_the_kernels():
+    subject = subjects.f16()
+    a, b = tr.Tensor((256, 256), tr.f16), tr.Tensor((256, 384), tr.f16)
+    compiled = subjects.product.compile(a, b, target="gfx950", schedule=subject.schedule)
+    assert [stage.name for stage in subject.stages] == ["traced", *(step.__name__ for step in PASSES)]
+    assert all(stage.purpose for stage in subject.stages[1:])
+    assert history.sections(subject.graph) == history.sections(compiled.graph)
+    assert subject.code.assembly == compiled.assembly
+
+
+def test_changes_are_told_apart():
+    Row = history.Row
+    old = [Row(1, "kept"), Row(2, "gone"), Row(3, "before"), Row(4, "here", place="in #0")]
+    new = [Row(1, "kept"), Row(5, "new"), Row(3, "after"), Row(4, "here", place="in #5")]
+    assert [(x.status, x.row.text, x.before) for x in history.compare(old, new)] == [
+        ("same", "kept", ""),
+        ("removed", "gone", ""),
+        ("added", "new", ""),
+        ("changed", "after", "before"),
+        ("moved", "here", ""),
+    ]
+
+
+def test_renumbering_is_not_a_change():
+    *_, before, after = (stage.graph for stage in subjects.f16().stages)
+    assert history.is_renumbered(before, after)
+    changes = history.compare(*(history.sections(graph)["Operations"] for graph in (before, after)), renumbered=True)
+    assert {change.status for change in changes} == {"same"}
+
+
+def test_an_mfma_operand_has_runs_of_eight_along_k():
+    operand = holding(subjects.f16(), "$a operand (f16)")
+    lane, place = np.indices((64, 8))
+    assert (operand.axes, operand.bits) == ((("m", 64), ("k0", 64)), 16)
+    np.testing.assert_array_equal(operand.elements[0, :, :8], lane % 16 * 64 + lane // 16 * 8 + place)
+
+
+def test_a_wgmma_accumulator_is_as_the_ptx_manual_draws_it():
+    wave, lane, register = np.indices((2, 128, 32))
+    row = 64 * wave + lane // 32 * 16 + register // 2 % 2 * 8 + lane % 32 // 4
+    column = register // 4 * 8 + lane % 4 * 2 + register % 2
+    np.testing.assert_array_equal(holding(subjects.hopper(), "product (f32)").elements, 64 * row + column)
+
+
+def test_a_scale_is_shown_once_for_its_block():
+    scales = holding(subjects.mx(), "$a.scales operand (e8m0)")
+    assert scales.axes == (("m", 64), ("k0 / 32", 8))
+    assert scales.elements.shape == (4, 64, 4)
+    np.testing.assert_array_equal(
+        scales.elements, holding(subjects.mx(), "$a operand (e2m1)").elements[..., ::32] // 32
+    )
+
+
+@every_kernel
+def test_every_element_is_held_and_stored_once(make):
+    for x in holdings(make().graph):
+        counts = np.bincount(x.elements.ravel())
+        assert len(counts) == x.axes[0][1] * x.axes[1][1] and counts.min() == counts.max(), x.tiles
+    for x in banks.placements(make().graph):
+        assert len(np.unique(x.offsets)) == x.offsets.size, x.name
+        assert 0 <= x.offsets.min() <= x.offsets.max() < 8 * make().code.launch.lds_bytes
+
+
+def test_tiles_are_visited_in_groups_of_rows():
+    rows_and_columns = [[2 * group + row, column] for group in range(2) for column in range(6) for row in range(2)]
+    assert visits(subjects.f16())[:, 3:5].tolist() == rows_and_columns
+
+
+def test_persistent_workgroups_take_turns():
+    order = visits(subjects.hopper())
+    assert len({(row, column) for row, column in order[:, 3:5].tolist()}) == len(order) == 12
+    assert order[:, :2].tolist() == [[turn, workgroup] for turn in range(3) for workgroup in range(4)]
+
+
+def test_stream_k_covers_each_step_along_k_once():
+    order = visits(subjects.stream_k()).tolist()
+    steps = Counter((row, column, k) for *_, row, column, first, stop in order for k in range(first, stop))
+    assert steps == Counter(np.ndindex(4, 6, 4))
+    assert len(order) > 24
+
+
+def test_too_many_tiles_leave_the_other_views():
+    data = page_data(subjects.multiplied(m=2**15, n=2**15, tile=(32, 32, 32)))
+    assert "1048576 tiles" in data["order"]["refusal"]
+    assert data["holdings"]
+
+
+@pytest.mark.parametrize(
+    ("target", "size", "pitch", "extra"),
+    [("gfx942", 4, 4, 0), ("gfx942", 4, 0, 0), ("gfx942", 4, 128, 62), ("gfx950", 16, 16, 0), ("gfx950", 16, 256, 60)],
+)
+def test_conflicts_of_a_strided_read(target, size, pitch, extra):
+    groups, count = banks.service(find_target(target), size, is_store=False)
+    assert banks.extra_cycles([pitch * lane for lane in range(64)], size, groups, count) == extra
+
+
+def test_a_targets_settings_do_not_change_its_banks():
+    plain, with_settings = (banks.service(find_target(x), 16, is_store=False) for x in ("gfx950", "gfx950:xnack-"))
+    assert plain == with_settings
+    assert plain[0][0] == [0, 1, 2, 3, 12, 13, 14, 15, *range(20, 28)]
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_conflicts_agree_with_the_emulators_count(target, monkeypatch):
+    """One wave, one turn of the loop and one stage, so that each instruction runs once."""
+    runs, run = [], Program.run
+    monkeypatch.setattr(Program, "run", lambda *args, **options: runs.append(run(*args, **options)) or runs[-1])
+    fields = {"tile": (32, 64, 32), "waves": (1, 1), "stages": 1}
+    a, b = np.ones((32, 32), np.float16), np.ones((32, 64), np.float16)
+    subjects.product(a, b, target=target, schedule=tr.Schedule(**fields))
+    subject = subjects.multiplied(target, 32, 64, 32, **fields)
+    accesses = banks.accesses(subject.graph, subject.code.target)
+    mapper = subject.graph.mapper
+    copies = [len(mapper.operations(mapper.one(x.operation, "dest" if x.is_store else "source"))) for x in accesses]
+    assert np.dot(copies, [x.instructions * x.extra_cycles for x in accesses]) == runs[0].lds_bank_conflicts > 0
+
+
+def test_pressure_in_a_loop():
+    text = """kernel:
+      v_mov_b32 v1, 0
+      v_mov_b32 v2, 1
+    .Lagain:
+      v_add_u32 v3, v2, v0
+      v_add_u32 v1, v1, v3
+      s_cbranch_scc1 .Lagain
+      global_store_dword v0, v1, s[0:1]
+      s_endpgm"""
+    found = pressure(listing.read(text, "amdgpu"))
+    assert found.live["vector"] == [1, 2, 3, 3, 4, 4, 3, 2, 0]
+    assert found.loops == [(3, 6)]
+
+
+def test_a_wide_ptx_register_counts_twice():
+    text = """.reg .b32 %r<2>;
+    .reg .b64 %d<1>;
+    ld.param.b64 %d0, [arguments];
+    mov.b32 %r0, 1;
+    st.global.b32 [%d0], %r0;
+    ret;"""
+    assert pressure(listing.read(text, "ptx")).live == {"vector": [0, 0, 2, 3, 3, 0]}
+
+
+@pytest.mark.parametrize("make", [subjects.f16, subjects.mx, subjects.no_product, subjects.stream_k])
+def test_pressure_stays_within_the_allocation(make):
+    code = make().code
+    peaks = {file: max(counts) for file, counts in pressure(listing.read(code.assembly, "amdgpu")).live.items()}
+    assert code.registers().vector / 2 < peaks["vector"] <= code.registers().vector
+    assert peaks["scalar"] <= code.registers().scalar
+    assert peaks.get("accumulator", 0) == code.registers().accumulator
+
+
+@every_kernel
+def test_every_instruction_is_linked_to_an_operation(make):
+    assembly = page_data(make())["assembly"]
+    operations = {tag: text for tag, text, *_ in assembly["operations"]}
+    lines = listing.read(make().code.assembly, assembly["language"])
+    linked = [(x.opcode, operations[tag]) for x, tag in zip(lines, assembly["origins"], strict=True) if x.opcode]
+    products = {text.split()[1].partition("(")[0] for x, text in linked if re.match("v_mfma|wgmma.mma", x)}
+    assert products == (set() if make is subjects.no_product else {"Multiply"})
+
+
+def test_an_added_wait_belongs_to_the_instruction_that_needs_it():
+    lines = listing.read("s_load_dword s3, s[0:1], 0\ns_waitcnt lgkmcnt(0)\n\nv_mov_b32 v1, s3", "amdgpu")
+    assert listing.owners(lines, [None, None, None, 7], kernel=0) == [0, 7, None, 7]
