@@ -58,6 +58,11 @@ def stream_k():
 
 
 @cache
+def waves_along_k():
+    return multiplied(tile=(32, 32, 128), waves=(1, 1, 2))
+
+
+@cache
 def oddly_named():
     """The function, its argument, its pass and what that adds are all called `MARKUP`."""
 

@@ -17,7 +17,7 @@ from tileroller.explorer.pressure import pressure
 from tileroller.passes.pipeline import PASSES
 from tileroller.targets import find_target
 
-every_kernel = pytest.mark.parametrize("make", subjects.ALL)
+every_kernel = pytest.mark.parametrize("make", [*subjects.ALL, subjects.waves_along_k])
 
 
 def holding(subject, name):

@@ -19,12 +19,13 @@ ABSENT = -1
 
 
 def axes(c: CoordinateGraph, tile: Tag, grain: Grain = (1, 1)) -> tuple[Extent, Extent]:
-    """Rows and columns. A vector is one row."""
-    named = [("", 1), ("", 1), *((axis, c.count([tag])) for axis, tag in c.along(tile).items())][-2:]
-    rows, columns = (
-        (name if run == 1 else f"{name} / {run}", size // run) for (name, size), run in zip(named, grain, strict=True)
-    )
-    return rows, columns
+    """Rows and columns. A vector is one row, and a stack of matrices is one tall matrix."""
+
+    def extent(tags: tuple[Tag, ...], run: int) -> Extent:
+        name = ", ".join(str(c.axis(tag)) for tag in tags)
+        return name if run == 1 else f"{name} / {run}", c.count(tags) // run
+
+    return extent(c.shape(tile)[:-1], grain[0]), extent(c.shape(tile)[-1:], grain[1])
 
 
 def element_number(c: CoordinateGraph, tile: Tag) -> Expr:
