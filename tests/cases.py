@@ -53,7 +53,7 @@ def random_case(seed, target):
     b = Padded.of(integers(rng, (*pick(batch, ()), k, n), dtype), **layout())
     c = Padded.of(integers(rng, pick((*batch, m, n), (1, n), (m, 1)), result), **layout())
     out = Padded.result((*batch, m, n), result, **layout())
-    for _ in range(50):
+    for _ in range(200):
         schedule = _random_schedule(pick, target, dtype)
         try:
             scaled_sum.compile(a.view, b.view, c.view, out=out.view, target=target, schedule=schedule)
@@ -67,12 +67,15 @@ def random_case(seed, target):
 
 def _random_schedule(pick, target, dtype):
     fields = {"stages": pick(None, 1, 2, 3, 4), "tile_order": pick(None, ("m", 1), ("m", 2), ("n", 3))}
-    fields |= pick({}, {"persistent": True}, {"persistent": False}, {"workgroups": 1}, {"workgroups": 3})
+    fields |= pick(
+        {}, {"persistent": True}, {"persistent": False}, {"workgroups": 1}, {"workgroups": 2}, {"workgroups": 3}
+    )
     if mode := pick(None, None, None, None, "standard", "two_tile", "two_tile_dp_first"):
         fields |= {"stream_k": mode, "workgroups": pick(2, 3, 7, 16)}
     if target == "sm_90a":
         m, n = pick((64, 8), (64, 24), (64, 64), (128, 128), (128, 152), (128, 256), (192, 64), (256, 96), (40, 128))
-        fields |= {"load_a": pick(None, None, "registers"), "store": pick(None, None, "registers")}
+        fields |= {"load_a": pick(None, None, "registers"), "store": pick(None, None, "registers", "lds")}
+        fields |= {"cluster": pick(None, None, 2), "ping_pong": pick(None, None, True)}
         tile = (
             (pick(16, 32, 64), pick(32, 64, 128), pick(4, 8, 16)) if dtype is F32 else (m, n, pick(16, 32, 48, 64, 128))
         )

@@ -32,11 +32,13 @@ def stages(kernel, arguments, out, target, schedule, passes=None):
         }
         for tensor in (graph.coordinates[tag] for tag in graph.coordinates.find(Tensor)):
             if tensor.scratch_bytes is not None:
-                size = evaluate(tensor.scratch_bytes, launch)
+                size, launch[tensor.name] = evaluate(tensor.scratch_bytes, launch), 0
                 memory[tensor.name] = Bytes(np.full(size, 0 if tensor.is_kept else 0xFF, np.uint8))
+        for copy in choice.copies:
+            interpret([*lower(copy.problem, copy.plan, {})][-1], launch, memory)
         interpret(graph, launch, memory)
 
-    return lower(signature.problem, choice.plan, passes or {}), run
+    return lower(choice.problem, choice.plan, passes or {}), run
 
 
 def interpret_stages(kernel, arguments, out, target, schedule, *, passes=None, only_last=False):

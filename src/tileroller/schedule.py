@@ -11,12 +11,12 @@ _CHOICES = {
     "load_b": ("registers", "direct", "tma", "tdm"),
     "scales": ("registers", "lds"),
     "accumulation": ("f32", "fast"),
-    "store": ("registers", "tma"),
+    "store": ("registers", "lds", "tma"),
     "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first"),
     "scheduler": ("priority", "sequential", "round_robin", "cooperative", "random"),
 }
 _LENGTHS = {"tile": (2, 3), "waves": (2, 3), "instruction": (3,)}
-_LARGEST = {"tile": 16384, "waves": 32, "instruction": 256, "stages": 16, "workgroups": 2**20, "xcc": 64, "cluster": 1}
+_LARGEST = {"tile": 16384, "waves": 32, "instruction": 256, "stages": 16, "workgroups": 2**20, "xcc": 64, "cluster": 2}
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +35,11 @@ class Schedule:
     persistent: bool | None = None
     workgroups: int | None = None
     stream_k: str | None = None
-    cluster: int | None = None
+    cluster: int | None = None  # workgroups that fetch an operand together
     scheduler: str | None = None
     scales: str | None = None  # how block scales reach the lanes
     accumulation: str | None = None  # "fast" lets the matrix unit keep an fp8 sum in fewer bits
+    ping_pong: bool | None = None  # two teams of `waves` take tiles in turn, to hide the epilogue
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -68,10 +69,10 @@ def _checked(name: str, value: object) -> object:
             case [str(axis), group] if axis.lower() in ("m", "n"):
                 return axis.lower(), _count(name, group, 2**20)
         raise Error(f"Schedule.tile_order is {value!r}; give an axis and a group size, such as ('m', 8)")
-    if name == "persistent":
+    if name in ("persistent", "ping_pong"):
         if isinstance(value, bool):
             return value
-        raise Error(f"Schedule.persistent is {value!r}; use True or False")
+        raise Error(f"Schedule.{name} is {value!r}; use True or False")
     return _count(name, value, _LARGEST[name])
 
 

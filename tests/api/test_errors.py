@@ -59,7 +59,7 @@ def test_bad_input(call, message):
             product,
             "gfx942",
             {"instruction": (16, 16, 32)},
-            r"no instruction \(16, 16, 32\) for f16; it has \(16, 16, 16\)",
+            r"no instruction \(16, 16, 32\) for f16 by f16; it has \(16, 16, 16\)",
         ),
         (product, "gfx950", {"waves": (8, 4)}, "2048 threads"),
         (product, "gfx950", {"load_a": "tma"}, "no copy engine"),
@@ -68,6 +68,11 @@ def test_bad_input(call, message):
         (product, "sm_90a", {"tile": (256, 256, 64)}, "accumulator registers"),
         (product, "sm_90a", {"tile": (128, 256, 64), "stages": 5}, "bytes of LDS"),
         (product, "sm_90a", {"load_a": "tma", "load_b": "registers"}, "one path"),
+        (product, "gfx950", {"cluster": 2}, "no clusters"),
+        (product, "gfx950", {"ping_pong": True}, "loaded by 'tma'"),
+        (product, "gfx950", {"store": "lds"}, "store their results themselves"),
+        (product, "sm_90a", {"cluster": 2, "workgroups": 3}, "no multiple of cluster"),
+        (product, "sm_90a", {"ping_pong": True, "stream_k": "standard"}, "do not go together"),
         (double, "gfx950", {"stages": 2}, "needs a product"),
         (double, "gfx950", {"tile": (4096, 4096)}, "more than 256 elements"),
     ],
@@ -77,9 +82,9 @@ def test_schedules_that_do_not_fit(kernel, target, fields, message):
         kernel.compile(*[X] * (2 if kernel is product else 1), target=target, schedule=tr.Schedule(**fields))
 
 
-def test_tma_is_refused_for_unaligned_rows():
+def test_a_tma_store_is_refused_for_unaligned_rows():
     with pytest.raises(tr.Error, match="no multiple of 16 bytes"):
-        product.compile(X[:, :63].copy(), X[:63], target="sm_90a", schedule=tr.Schedule(load_a="tma"))
+        product.compile(X, X[:, :63], target="sm_90a", schedule=tr.Schedule(store="tma"))
 
 
 def test_a_refusal_leaves_out_untouched():

@@ -37,3 +37,31 @@ def test_hoppers_ring_keeps_its_phase_from_tile_to_tile(stages):
     schedule = tr.Schedule(tile=(64, 96, 64), stages=stages, workgroups=1, load_a="tma", store="tma")
     for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", schedule, only_last=True):
         assert_same(out, 2 * exact(a) @ exact(b))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"ping_pong": True, "workgroups": 1},
+        {"ping_pong": True, "workgroups": 2, "cluster": 2, "stages": 3, "store": "lds"},
+        {"cluster": 2, "tile": (128, 64, 64), "stages": 2},
+        {"cluster": 2, "persistent": False},
+    ],
+)
+def test_teams_and_clusters_share_the_ring(fields):
+    a, b, out = integers(rng, (130, 320), F16), integers(rng, (320, 264), F16), np.zeros((130, 264), F32)
+    schedule = tr.Schedule(**{"tile": (64, 96, 64)} | fields)
+    for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", schedule, only_last=True):
+        assert_same(out, 2 * exact(a) @ exact(b))
+    assert scaled_sum.compile(a, b, 0.0, out=out, target="sm_90a", schedule=schedule).binary
+
+
+@pytest.mark.parametrize("dtype", [F16, np.int8])
+def test_operands_that_tma_cannot_take_are_copied_first(dtype):
+    a, b = integers(rng, (2, 70, 131), dtype), np.broadcast_to(integers(rng, (131, 75), dtype), (2, 131, 75))
+    out, product = Padded.result((2, 70, 75), F32, pad=1), tr.kernel(lambda a, b: a @ b)
+    for _ in interpret_stages(product, (a, b), [out.view], "sm_90a", tr.Schedule(), only_last=True):
+        assert_same(out, exact(a) @ exact(b))
+        assert out.padding_is_intact()
+    k = product.compile(a, b, out=out.view, target="sm_90a")
+    assert (k.report.aligning_copies, k.report.schedule.load_a, k.report.schedule.store) == (2, "tma", "lds")

@@ -1,19 +1,20 @@
 """From a problem to code, once for each plan."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from threading import RLock
 
-from tileroller.codegen import Code, generate
+from tileroller.codegen import Code, assembler, generate
 from tileroller.command.problem import Problem
 from tileroller.errors import Error, Unfit
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass, check_user_passes, lower
 from tileroller.passes.plan import Plan
+from tileroller.runtime import cache
 from tileroller.schedule import Schedule
 from tileroller.targets import Target, find_target
-from tileroller.tuning import choices
+from tileroller.tuning import Choice, choices
 
 # Expressions are compared by identity, so two threads must not both create the same one.
 COMPILING = RLock()
@@ -35,22 +36,71 @@ class Options:
 
 @dataclass(frozen=True)
 class Built:
-    graph: KernelGraph
+    choice: Choice
     code: Code
-    schedule: Schedule
+    own_graph: KernelGraph | None = None  # that a user's passes have had a hand in
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.choice.schedule
+
+    @property
+    def graph(self) -> KernelGraph:
+        """Code from the cache comes without one, so it is lowered when it is asked for."""
+        with COMPILING:
+            return self.own_graph or _lowered(self.choice.problem, self.choice.plan, {})
 
 
 def build(problem: Problem, sizes: Mapping[str, int], target: Target, options: Options) -> Built:
-    faults = []
-    for choice in choices(problem, sizes, target, options.schedule):
+    faults, given = [], options.schedule
+    if options.passes:  # one that moves tiles about would part those of a cluster
+        given = replace(given, cluster=given.cluster or 1)
+    for choice in choices(problem, sizes, target, given):
         try:
-            return Built(*_generate(problem, choice.plan, options.passes), choice.schedule)
+            return build_choice(choice, dict(options.passes))
         except Unfit as fault:
             faults.append(fault)
     raise faults[0]
 
 
+def build_choice(choice: Choice, passes: Mapping[str, UserPass]) -> Built:
+    if not passes:
+        return Built(choice, _with_copies(_code(choice.problem, choice.plan), choice))
+    # A user's pass may read anything at all, so it runs every time, and the key is what comes of it.
+    graph = _lowered(choice.problem, choice.plan, passes)
+    fresh = generate(graph, choice.plan.target, choice.plan.scheduler)
+    return Built(choice, _with_copies(_shared(fresh), choice), graph)
+
+
+def _with_copies(code: Code, choice: Choice) -> Code:
+    return code.after(tuple(_code(copy.problem, copy.plan) for copy in choice.copies))
+
+
+def _lowered(problem: Problem, plan: Plan, passes: Mapping[str, UserPass]) -> KernelGraph:
+    *_, graph = lower(problem, plan, passes)
+    return graph
+
+
 @lru_cache(maxsize=512)
-def _generate(problem: Problem, plan: Plan, passes: tuple[tuple[str, UserPass], ...]) -> tuple[KernelGraph, Code]:
-    *_, graph = lower(problem, plan, dict(passes))
-    return graph, generate(graph, plan.target, plan.scheduler)
+def _code(problem: Problem, plan: Plan) -> Code:
+    return _cached(
+        plan.target, (problem, plan), lambda: generate(_lowered(problem, plan, {}), plan.target, plan.scheduler)
+    )
+
+
+@lru_cache(maxsize=64)
+def _shared(code: Code) -> Code:
+    return _cached(code.target, (code.assembly, code.launch, code.origins), lambda: code)
+
+
+def _cached(target: Target, inputs: object, make: Callable[[], Code]) -> Code:
+    tool = assembler(target)
+    entry = cache.entry(inputs, tool) if tool else None
+    if entry and (found := cache.load(entry)):
+        return found
+    code = make()
+    if tool:
+        code.registers()  # ptxas may find it unfit, while another schedule can still be tried
+    if entry:
+        cache.save(entry, code)
+    return code

@@ -1,6 +1,7 @@
 """One way of calling a function: the arguments' types and layouts, and all that follows from them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from itertools import starmap
 from numbers import Integral, Real
 from typing import Any
@@ -27,23 +28,36 @@ def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any], l
     signature: list[Hashable] = []
     parts, values = [], []
     for argument in arguments:
-        if isinstance(argument, Composite):
+        if look := _look(argument.__class__):
+            key, value = look(argument)
+            parts.append(argument)
+            values.append(value)
+        else:
             inner, own, addresses = glance(argument.parts)
-            signature.append((inner, argument.is_transposed))
+            key = inner, argument.is_transposed
             parts += own
             values += addresses
-            continue
-        kind = array_kind(type(argument))  # type: ignore[arg-type]
-        key, value = kind.glance(argument) if kind else _other(argument)
         signature.append(key)
-        parts.append(argument)
-        values.append(value)
     return tuple(signature), parts, values
+
+
+@cache
+def _look(cls: type) -> Callable[[Any], tuple[Hashable, Any]] | None:
+    """How to glance at an argument of this class, unless it has parts."""
+    if issubclass(cls, Composite):
+        return None
+    if kind := array_kind(cls):  # type: ignore[arg-type]
+        return kind.glance
+    return _constant if issubclass(cls, _CONSTANTS) else _other
+
+
+def _constant(argument: object) -> tuple[Hashable, None]:
+    return (argument,), None
 
 
 def _other(argument: object) -> tuple[Hashable, Any]:
     if isinstance(argument, _CONSTANTS) or type(argument).__module__ == "torch":
-        return (argument,), None
+        return _constant(argument)
     if isinstance(argument, Integral | np.bool_):
         if not -(2**63) <= int(argument) < 2**64:
             raise Error(f"the integer {argument} does not fit 64 bits")
@@ -132,7 +146,7 @@ class Call:
         """Both lists are as for `glance`, with `out` last, and are used up."""
         for allocate in self._allocators:
             arguments.append(result := allocate())
-            values += glance([result])[2]
+            values.append(_look(result.__class__)(result)[1])  # type: ignore[misc]
         if self._launch:
             changing = dict(zip(self._names, values, strict=True))
             if self._check:

@@ -18,6 +18,7 @@ class Report:
     lds_bytes: int
     occupancy: int  # workgroups in a compute unit
     main_loop: dict[str, int]  # instructions by kind; empty for PTX, which is not what runs
+    aligning_copies: int = 0  # launched before the kernel
 
     def __str__(self) -> str:
         counts = {
@@ -26,16 +27,15 @@ class Report:
             "scalar": self.scalar_registers,
         }
         registers = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-        return (
-            f"target     {self.target}\n"
-            f"schedule   {self.schedule}\n"
-            f"registers  {registers}; {self.spilled_bytes} bytes spilled\n"
-            f"workgroup  {self.threads} threads, {self.lds_bytes} bytes of LDS, {self.occupancy} to a compute unit"
-        ) + (
-            f"\nmain loop  {', '.join(f'{count} {kind}' for kind, count in self.main_loop.items())}"
-            if self.main_loop
-            else ""
-        )
+        lines = {
+            "target": self.target,
+            "schedule": self.schedule,
+            "registers": f"{registers}; {self.spilled_bytes} bytes spilled",
+            "workgroup": f"{self.threads} threads, {self.lds_bytes} bytes of LDS, {self.occupancy} to a compute unit",
+            "main loop": ", ".join(f"{count} {kind}" for kind, count in self.main_loop.items()),
+            "copies": self.aligning_copies and f"{self.aligning_copies} launched first, to align operands",
+        }
+        return "\n".join(f"{label:10} {text}" for label, text in lines.items() if text)
 
 
 def report(built: Built) -> Report:
@@ -51,4 +51,5 @@ def report(built: Built) -> Report:
         code.launch.lds_bytes,
         code.occupancy(),
         dict(code.main_loop()),
+        len(code.copies),
     )

@@ -1,14 +1,24 @@
 """From a lowered kernel graph to text and binary."""
 
+from pathlib import Path
+
 from tileroller.codegen import amdgpu, ptx
+from tileroller.codegen.amdgpu.assemble import find_llvm
 from tileroller.codegen.code import Code, Launch, Registers
 from tileroller.codegen.lane import lane_program
+from tileroller.codegen.ptx.assemble import find_ptxas
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.targets import Target
 
-__all__ = ["Code", "Launch", "Registers", "generate"]
+__all__ = ["Code", "Launch", "Registers", "assembler", "generate"]
 
 
 def generate(graph: KernelGraph, target: Target, scheduler: str) -> Code:
     program = lane_program(graph, target)
     return amdgpu.generate(program, target, scheduler) if target.language == "amdgpu" else ptx.generate(program, target)
+
+
+def assembler(target: Target) -> tuple[str, int] | None:
+    """The program that makes the target's binaries, and when it was installed, if it is."""
+    path = find_llvm() if target.language == "amdgpu" else find_ptxas()
+    return (path, Path(path).stat().st_mtime_ns) if path else None

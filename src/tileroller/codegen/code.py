@@ -3,7 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 
 from tileroller.codegen.arguments import Argument, Arguments
 from tileroller.codegen.lane.statements import LaneProgram
@@ -50,6 +51,13 @@ class Code(ABC):
     launch: Launch
     assembly: str
     origins: tuple[int | None, ...]  # for each line, the operation of the graph that it comes from
+    copies: tuple["Code", ...] = field(default=(), kw_only=True)  # launched first, to fill its scratch tensors
+
+    def after(self, copies: tuple["Code", ...]) -> "Code":
+        """The same code with these `copies`, and with any binary that it has already."""
+        twin = copy(self)
+        object.__setattr__(twin, "copies", copies)
+        return twin
 
     @abstractmethod
     def binary(self) -> bytes:

@@ -32,6 +32,7 @@ _MOST_ARGUMENT_BYTES = 2**15
 class _Restored(Code):
     used: Registers
     assembled: bytes
+    loop: tuple[tuple[str, int], ...]
 
     @cached_property
     def _binary(self) -> bytes:
@@ -43,11 +44,15 @@ class _Restored(Code):
     def registers(self) -> Registers:
         return self.used
 
+    def main_loop(self) -> Mapping[str, int]:
+        return dict(self.loop)
+
 
 def store(code: Code, *, needs_binary: bool = True) -> tuple[dict[str, Json], bytes]:
-    """Unless it `needs_binary`, AMD code is stored without one, and assembled when it is asked for."""
+    """One launch, without its `copies`. Unless it `needs_binary`, AMD code is assembled when that is asked for."""
     writer = Writer()
-    data = {field.name: writer.write(getattr(code, field.name)) for field in fields(Code)}
+    data = {field.name: writer.write(getattr(code, field.name)) for field in fields(Code) if field.name != "copies"}
+    data["main_loop"] = writer.write(tuple(code.main_loop().items()))
     data |= {"registers": writer.write(code.registers()), "expressions": writer.expressions}
     return data, code.binary() if needs_binary or code.target.language != "amdgpu" else b""
 
@@ -56,7 +61,10 @@ def restore(data: Json, binary: bytes) -> Code:
     parts = dict(_expect(dict, data, "the code"))
     reader = Reader(parts.pop("expressions", None))
     used = reader.read(Registers, parts.pop("registers", None), "registers")
-    code = _Restored(**reader.members(Code, parts, "the code"), used=used, assembled=binary)
+    loop = reader.read(tuple[tuple[str, int], ...], parts.pop("main_loop", []), "main_loop")
+    if "copies" in parts:
+        raise Error("the code has 'copies', which are stored beside it")
+    code = _Restored(**reader.members(Code, parts, "the code"), used=used, assembled=binary, loop=loop)
     if not binary and code.target.language != "amdgpu":
         raise Error(f"the code for {code.target} has no binary")
     _check(code.launch)

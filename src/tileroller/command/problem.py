@@ -26,6 +26,8 @@ class Placement:
 
     address: Expr
     strides: tuple[Expr, ...]
+    scratch_bytes: Expr | None = None  # if the launcher provides it
+    has_room: bool = False  # each row may be written to the end of its last vector
 
 
 @dataclass(frozen=True)

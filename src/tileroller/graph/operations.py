@@ -24,10 +24,12 @@ class Kernel(Operation):
     """The root. Its body runs once for each point of the `grid`, with `wave` and `lane` bound by the hardware.
 
     `tiles` say which tile of the result is being computed along each axis, and `tile` which in the order of work.
+    A `cluster` of several workgroups runs each point together, and their `rank` tells them apart.
     """
 
     waves: int = 1
     lanes: int = 1
+    cluster: int = 1
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,10 @@ class SetCoordinate(Operation):
 
 @dataclass(frozen=True)
 class Waves(Operation):
-    """Only these waves run the body, numbered from 0 again, beside the waves of unordered siblings."""
+    """Only these waves run the body, numbered from 0 again, beside the waves of unordered siblings.
+
+    With a `team`, there are that many such groups, one after another.
+    """
 
     first: int
     count: int
@@ -165,11 +170,12 @@ class CopyTile(Operation):
     """The copy engine moves `tile` from view `source` to view `dest`, one box for each value of its steps.
 
     Or else the lanes move it, `by_lanes`, as they would load it. It pays its bytes to a `barrier` if it has one,
-    and is otherwise a group in the load or the store queue.
+    and is otherwise a group in the load or the store queue. `to_cluster` writes and pays in all its workgroups.
     """
 
     by_lanes: bool = False
     guard: Expr = TRUE
+    to_cluster: bool = False
 
 
 # Synchronisation
@@ -181,6 +187,7 @@ class Barrier(Operation):
 
     within_wave: bool = False
     publish: bool = False
+    whole_cluster: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,6 +219,7 @@ class Arrive(Operation):
 
     every: int
     expected_bytes: int = 0
+    to_cluster: bool = False  # at that barrier in each of its workgroups
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _ROLES: dict[type[ops.Operation], tuple[str, ...]] = {
     ops.Arrive: ("barrier",),
     ops.Await: ("barrier",),
 }
-_BINDING_ROLES = ("grid", "wave", "lane", "counter", "bound", "stage")
+_BINDING_ROLES = ("grid", "wave", "lane", "rank", "team", "counter", "bound", "stage")
 
 
 def verify(graph: KernelGraph) -> None:

@@ -22,9 +22,9 @@ def add_generators(graph: KernelGraph, plan: Plan) -> None:
         return
     tile, wave, lane = (mapper.one(graph.kernel, role) for role in ("tile", "wave", "lane"))
     thread = c.dimension(Kind.LINEAR, c.count([wave, lane]), "thread")
-    number = c.dimension(Kind.LINEAR, c.size(tile) * c.size(thread), "thread of all")
+    number = c.dimension(Kind.LINEAR, c.size(tile) * plan.cluster * c.size(thread), "thread of all")
     c.define(thread, Tile(), (wave, lane))
-    c.define(number, Tile(), (tile, thread))
+    c.define(number, Tile(), (tile, *mapper.all(graph.kernel, "rank"), thread))
 
     for tag in seeds:
         seed = control.get(tag, ops.SeedGenerator)

@@ -1,8 +1,13 @@
 """Let the copy engine fill LDS, with no registers in between.
 
 load tile; store tile to LDS     becomes     CopyTile, one box for each panel
+
+Of an operand that a cluster has in common, each workgroup fetches some rows for all.
 """
 
+from collections.abc import Sequence
+
+from tileroller.errors import Unfit
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import CoordinateGraph, Kind, Space
 from tileroller.graph.edges import Tile
@@ -17,7 +22,9 @@ MAX_BOX = 256
 def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
     for store, path in staging_stores(graph, plan).items():
         if path == "tma":
-            cut_into_boxes(graph.coordinates, *as_copy(graph, store, ops.CopyTile()))
+            is_shared = plan.cluster_axis not in graph.coordinates.along(graph.mapper.one(store, "source"))
+            rank = graph.mapper.all(graph.kernel, "rank") if is_shared else ()
+            cut_into_boxes(graph.coordinates, *as_copy(graph, store, ops.CopyTile(to_cluster=bool(rank))), rank)
 
 
 def add_queued_copies(graph: KernelGraph, plan: Plan) -> None:
@@ -44,15 +51,20 @@ def as_copy(graph: KernelGraph, store: Tag, copy: ops.CopyTile) -> tuple[Tag, Ta
     return tile, view
 
 
-def cut_into_boxes(c: CoordinateGraph, tile: Tag, lds_view: Tag) -> None:
-    """Make `tile` one that the engine moves to or from a swizzled view."""
+def cut_into_boxes(c: CoordinateGraph, tile: Tag, lds_view: Tag, sharers: Sequence[Tag] = ()) -> None:
+    """Make `tile` one that the engine moves to or from a swizzled view. `sharers` take a part of the rows each."""
     _, row, chunk, element = c.strides(lds_view)
-    rows, along = c.count([row]), c.along(tile)
+    rows, along = c.count([row]) // c.count(sharers), c.along(tile)
+    if rows % 8 and sharers:
+        raise Unfit(f"a cluster cannot share out {c.count([row])} rows; use a multiple of {8 * c.count(sharers)}")
     height = next(size for size in range(min(rows, MAX_BOX), 0, -8) if rows % size == 0)
     steps, insides = [], []
-    for axis, extent in ((str(c.axis(row)), height), (str(c.axis(chunk)), c.count([chunk, element]))):
-        steps.append(c.dimension(Kind.STEP, c.count([along[axis]]) // extent, "box", axis))
+    for axis, extent, parts in (
+        (str(c.axis(row)), height, sharers),
+        (str(c.axis(chunk)), c.count([chunk, element]), ()),
+    ):
+        steps.append(c.dimension(Kind.STEP, c.count([along[axis]]) // c.count(parts) // extent, "box", axis))
         insides.append(c.dimension(Kind.ELEMENT, extent, "in box", axis))
-        c.define(along[axis], Tile(), (steps[-1], insides[-1]))
+        c.define(along[axis], Tile(), (*parts, steps[-1], insides[-1]))
     c.update(tile, space=Space.MEMORY)
     c.set_registers(tile, (*steps, *insides))

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from tileroller.command.command import Access, Draw, Load, Operand, Product, extent, position
 from tileroller.command.indexing import stored_indices, stored_shape
-from tileroller.command.problem import Problem
-from tileroller.expr import ZERO, Expr, apply_scale, convert, substitute
+from tileroller.command.problem import VECTOR_BYTES, Problem
+from tileroller.expr import ZERO, Expr, apply_scale, ceil_div, convert, substitute
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind, MacroTile, Space, Tensor
 from tileroller.graph.edges import MakeOutput, PassThrough
@@ -74,14 +74,16 @@ class _Builder:
         return self.graph.coordinates.dimension(Kind.TILE_INDEX, self.problem.size(axis), axis, axis)
 
     def view(self, access: Access, positions: Mapping[str, Tag], edge: PassThrough) -> Tag:
-        c, strides = self.graph.coordinates, self.problem.strides(access)
+        c, strides, placement = self.graph.coordinates, self.problem.strides(access), self.problem.placement(access)
         if access.tensor not in self.tensors:
-            self.tensors[access.tensor] = c.add(
-                Tensor(access.tensor, access.dtype, self.problem.placement(access).address)
-            )
+            tensor = Tensor(placement.address.value, access.dtype, placement.address, placement.scratch_bytes)
+            self.tensors[access.tensor] = c.add(tensor)
         own = {}
         for axis in filter(None, access.axes if access.indexing else strides):
-            own[axis] = c.dimension(Kind.SUBDIMENSION, self.problem.size(axis), f"{access.tensor}.{axis}", axis)
+            size = self.problem.size(axis)
+            if placement.has_room and axis == self.problem.contiguous_axis(access):
+                size = ceil_div(size, run := 8 * VECTOR_BYTES // access.dtype.bits) * run
+            own[axis] = c.dimension(Kind.SUBDIMENSION, size, f"{access.tensor}.{axis}", axis)
             c.define(own[axis], edge, positions[axis])
         if access.indexing:
             self.store_elsewhere(access, own)

@@ -24,6 +24,7 @@ from tileroller.passes.queries import (
     result_tile,
     staging_stores,
     tensor_stores,
+    vector_length,
     widest_result,
 )
 
@@ -33,7 +34,7 @@ def distribute(graph: KernelGraph, plan: Plan) -> None:
     wave, lane = c.dimension(Kind.WAVE, plan.wave_count, "wave"), c.dimension(Kind.LANE, plan.lanes, "lane")
     thread = c.dimension(Kind.LINEAR, plan.wave_count * plan.lanes, "thread")
     c.define(thread, Tile(), (wave, lane))
-    graph.replace(graph.kernel, ops.Kernel(plan.wave_count, plan.lanes), wave=wave, lane=lane)
+    graph.replace(graph.kernel, ops.Kernel(plan.wave_count, plan.lanes, plan.cluster), wave=wave, lane=lane)
     named: dict[str, Tag] = {}
 
     def lay_out(tile: Tag, layout: Layout) -> None:
@@ -108,10 +109,17 @@ def _elementwise_layout(graph: KernelGraph, plan: Plan) -> Layout:
     order = "nm" if contiguous_axis(graph, stores[0]) == "m" else "mn"
     extents = {axis: plan.extent(axis) // plan.waves_along(axis) for axis in order}
     runs, least = _runs(graph, stores + matrices)
+    for view in stores:  # narrow stores are slow unless neighbouring lanes fill whole sectors
+        if (axis := contiguous_axis(graph, view)) and axis not in least and _is_ragged(graph, view):
+            runs[axis] = vector_length(graph, view)
     for tag in graph.control.find(ops.BlockMax):  # each block stays in one lane
         maximum = graph.control.get(tag, ops.BlockMax)
         runs[maximum.axis] = least[maximum.axis] = maximum.length
     return over_waves(plan, blocked(extents, runs, least, plan.lanes))
+
+
+def _is_ragged(graph: KernelGraph, view: Tag) -> bool:
+    return vector_length(graph, view) * graph.coordinates.memory(view).dtype.bits < VECTOR_BITS
 
 
 def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag) -> Layout:

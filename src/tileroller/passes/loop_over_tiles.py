@@ -18,7 +18,8 @@ def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
     if not plan.persistent:
         return
     c, tile = graph.coordinates, graph.mapper.one(graph.kernel, "grid")
-    count = WORKGROUPS if plan.fixed_grid else _balanced(c.size(tile))
+    most = maximum(WORKGROUPS // plan.cluster, 1)
+    count = most if plan.fixed_grid else _balanced(c.size(tile), most)
     workgroup = c.dimension(Kind.TILE_NUMBER, count, "first tile")
     graph.control.wrap(graph.add(ops.ForLoop(c.value(workgroup), c.size(tile), count), counter=tile), *work(graph))
     graph.connect(graph.kernel, grid=workgroup)
@@ -30,7 +31,7 @@ def work(graph: KernelGraph) -> list[Tag]:
     return [tag for tag, op in operations if not (isinstance(op, ops.Assert) and op.condition.stage <= Stage.LAUNCH)]
 
 
-def _balanced(tiles: Expr) -> Expr:
+def _balanced(tiles: Expr, most: Expr) -> Expr:
     """The fewest workgroups that need no more rounds. The rest of the chip idles, and leaves them its power."""
-    rounds = maximum(ceil_div(tiles, WORKGROUPS), 1)
+    rounds = maximum(ceil_div(tiles, most), 1)
     return assume(maximum(ceil_div(tiles, rounds), 1), 1, WORKGROUPS.hi)

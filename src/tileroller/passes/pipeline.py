@@ -18,10 +18,12 @@ from tileroller.passes.build import build
 from tileroller.passes.connect_workgroups import connect_workgroups
 from tileroller.passes.decode_operands import decode_fragments, decode_operands
 from tileroller.passes.distribute import distribute
+from tileroller.passes.form_clusters import form_clusters
 from tileroller.passes.loop_over_tiles import loop_over_tiles
 from tileroller.passes.lower_contraction import lower_contraction
 from tileroller.passes.order_epilogue import order_epilogue
 from tileroller.passes.pad_fp6 import pad_fp6
+from tileroller.passes.ping_pong import ping_pong
 from tileroller.passes.plan import Plan
 from tileroller.passes.prefetch import prefetch
 from tileroller.passes.promote_sums import promote_sums
@@ -41,6 +43,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     # Which workgroup computes what
     lower_contraction,
     tile_outputs,
+    form_clusters,
     remap_output_tiles,
     loop_over_tiles,
     connect_workgroups,
@@ -61,6 +64,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     promote_sums,
     prefetch,
     specialise_waves,
+    ping_pong,
     unroll_epilogue,
     order_epilogue,
     add_generators,

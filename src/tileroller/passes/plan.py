@@ -29,6 +29,8 @@ class Plan:
     fixed_grid: bool = False
     stream_k: str = "none"
     scheduler: str = "priority"
+    cluster: int = 1
+    teams: int = 1  # of `waves` each, which take tiles in turn
 
     @property
     def matrix(self) -> MatrixInstruction:
@@ -42,8 +44,18 @@ class Plan:
 
     @property
     def wave_count(self) -> int:
-        """Those that compute."""
+        """Those that compute a tile."""
         return prod(self.waves)
+
+    @property
+    def hardware_waves(self) -> int:
+        """The same, where one of ours is several of the hardware's."""
+        return self.wave_count * self.lanes // self.target.wave_size
+
+    @property
+    def cluster_axis(self) -> str:
+        """A cluster's tiles lie side by side along it, and so share the larger operand."""
+        return "m" if self.extent("n") >= self.extent("m") else "n"
 
     @property
     def has_scales(self) -> bool:

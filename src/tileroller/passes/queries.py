@@ -1,5 +1,7 @@
 """Finding things in a graph by what they do, never by their names."""
 
+from math import gcd
+
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Tensor
 from tileroller.graph.hypergraph import Tag
@@ -47,6 +49,14 @@ def contiguous_axis(graph: KernelGraph, view: Tag) -> str | None:
     c = graph.coordinates
     bits = c.memory(view).dtype.bits
     return next((c.axis(tag) for tag, stride in c.strides(view).items() if stride.lo == stride.hi == bits), None)
+
+
+def vector_length(graph: KernelGraph, view: Tag) -> int:
+    """How many elements of a tensor one access can take: always aligned, and all inside it or all outside."""
+    c, axis = graph.coordinates, contiguous_axis(graph, view)
+    tensor = c.get(c.storage(view), Tensor)
+    sizes = [c.size(tag).multiple for tag in c.strides(view) if c.axis(tag) == axis]
+    return gcd(8 * tensor.address.multiple // tensor.dtype.bits, *sizes) if axis else 1
 
 
 def origin(graph: KernelGraph, tile: Tag) -> Tag:

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from tileroller.expr import ZERO, equal, select
 from tileroller.graph import operations as ops
 from tileroller.graph.control import Link
-from tileroller.graph.coordinates import Buffer, Kind, MacroTile
+from tileroller.graph.coordinates import Kind, MacroTile
 from tileroller.graph.edges import Flatten
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.numerics.types import i64
+from tileroller.passes.barriers import add_barriers, barrier, initialise
 from tileroller.passes.loop_over_tiles import work
 from tileroller.passes.plan import Plan
 from tileroller.passes.queries import product_loops
@@ -54,23 +54,25 @@ def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
     for ring, copy_loop, loop in zip(rings, copy_loops, loops, strict=True):
         _produce(graph, copy_loop, ring)
         _consume(graph, plan, loop, ring)
+        if plan.cluster > 1:
+            control.append(producer, _drain(graph, plan, ring))
 
     # Every hardware wave reports for itself that it has finished reading.
-    readers = plan.wave_count * plan.lanes // plan.target.wave_size
-    setup = [_initialise(graph, plan, *pair) for ring in rings for pair in ((ring.full, 1), (ring.empty, readers))]
-    control.insert_before(consumers, *setup, graph.add(ops.Barrier(publish=True)))
+    readers = plan.hardware_waves * plan.cluster
+    setup = [initialise(graph, *pair) for ring in rings for pair in ((ring.full, 1), (ring.empty, readers))]
+    control.insert_before(consumers, *setup, graph.add(ops.Barrier(publish=True, whole_cluster=plan.cluster > 1)))
     control.insert_beside(consumers, producer)
-    graph.replace(graph.kernel, ops.Kernel(plan.wave_count + 1, plan.lanes))
+    graph.replace(graph.kernel, ops.Kernel(plan.wave_count + 1, plan.lanes, plan.cluster))
 
 
 def consumer_registers(plan: Plan) -> int | None:
     """What each consumer lane has after the producer has given up its own, if they need that."""
-    target, waves = plan.target, plan.wave_count + 1
+    target, waves = plan.target, plan.teams * plan.wave_count + 1
     even_share = target.unit_registers // (waves * plan.lanes) // 8 * 8
     accumulators = plan.extent("m") * plan.extent("n") * plan.waves_along("k") // (plan.wave_count * plan.lanes)
     if not target.has(Capability.REGISTER_TRADING) or even_share >= target.lane_registers or accumulators < 64:
         return None
-    return (even_share * waves - PRODUCER_REGISTERS) // plan.wave_count // 8 * 8
+    return (even_share * waves - PRODUCER_REGISTERS) // (waves - 1) // 8 * 8
 
 
 def _add_ring(graph: KernelGraph, plan: Plan, loop: Tag) -> _Ring:
@@ -80,19 +82,27 @@ def _add_ring(graph: KernelGraph, plan: Plan, loop: Tag) -> _Ring:
     c.define((phase, stage), Flatten(), turn)
     for copy in graph.control.descendants(loop, ops.CopyTile):
         make_ring(c, graph.writes(copy)[0], stage)
-    advance = ops.Assign(select(equal(c.value(turn), turns - 1), 0, c.value(turn) + 1))
-    graph.control.append(loop, graph.add(advance, dest=turn), link=Link.INCREMENT)
-    full, empty = (c.add(Buffer(name, i64, 8 * plan.stages, alignment=8)) for name in ("full", "empty"))
+    graph.control.append(loop, _advance(graph, turn), link=Link.INCREMENT)
+    full, empty = (add_barriers(graph, name, plan.stages) for name in ("full", "empty"))
     return _Ring(turn, phase, stage, full, empty)
 
 
-def _barrier(graph: KernelGraph, barriers: Tag, stage: Tag) -> Tag:
-    return graph.coordinates.view(barriers, [stage], [i64.bits])
+def _advance(graph: KernelGraph, turn: Tag) -> Tag:
+    now, turns = graph.coordinates.value(turn), graph.coordinates.size(turn)
+    return graph.add(ops.Assign(select(equal(now, turns - 1), 0, now + 1)), dest=turn)
 
 
-def _initialise(graph: KernelGraph, plan: Plan, barriers: Tag, arrivals: int) -> Tag:
-    stage = graph.coordinates.dimension(Kind.STEP, plan.stages, "stage")
-    return graph.add(ops.InitBarrier(arrivals), barrier=_barrier(graph, barriers, stage), stage=stage)
+def _await_empty(graph: KernelGraph, ring: _Ring) -> Tag:
+    """The first lap does not wait."""
+    parity = 1 - graph.coordinates.value(ring.phase)
+    return graph.add(ops.Await(parity), barrier=barrier(graph, ring.empty, ring.stage))
+
+
+def _drain(graph: KernelGraph, plan: Plan, ring: _Ring) -> Tag:
+    """A workgroup must not end while others in its cluster have yet to arrive at its barriers."""
+    counter = graph.coordinates.dimension(Kind.LOOP, plan.stages, "last lap")
+    lap = ops.ForLoop(ZERO, graph.coordinates.size(counter))
+    return graph.add(lap, _await_empty(graph, ring), _advance(graph, ring.turn), counter=counter)
 
 
 def _keep_copies(graph: KernelGraph, branch: Tag, counters: set[Tag]) -> None:
@@ -110,15 +120,11 @@ def _keep_copies(graph: KernelGraph, branch: Tag, counters: set[Tag]) -> None:
 
 def _produce(graph: KernelGraph, loop: Tag, ring: _Ring) -> None:
     c, copies = graph.coordinates, graph.body(loop)
-    full = _barrier(graph, ring.full, ring.stage)
+    full = barrier(graph, ring.full, ring.stage)
     tiles = [graph.mapper.one(copy, "tile") for copy in copies]
     size = sum(c.count(c.shape(tile)) * c.get(tile, MacroTile).dtype.bits // 8 for tile in tiles)
-    graph.control.insert_before(
-        copies[0],
-        # A new barrier counts as having left phase 1, so the first lap does not wait.
-        graph.add(ops.Await(1 - c.value(ring.phase)), barrier=_barrier(graph, ring.empty, ring.stage)),
-        graph.add(ops.Arrive(every=1, expected_bytes=size), barrier=full),
-    )
+    expect = graph.add(ops.Arrive(every=1, expected_bytes=size), barrier=full)
+    graph.control.insert_before(copies[0], _await_empty(graph, ring), expect)
     for copy in copies:
         graph.connect(copy, barrier=full)
 
@@ -127,13 +133,14 @@ def _consume(graph: KernelGraph, plan: Plan, loop: Tag, ring: _Ring) -> None:
     c, control = graph.coordinates, graph.control
     for copy in list(control.descendants(loop, ops.CopyTile)):
         graph.remove(copy)
-    ready = graph.add(ops.Await(c.value(ring.phase)), barrier=_barrier(graph, ring.full, ring.stage))
+    ready = graph.add(ops.Await(c.value(ring.phase)), barrier=barrier(graph, ring.full, ring.stage))
     # Loads for the next turn stay ahead of the wait, or else the assembler sinks them to the end of this one.
     first_use = next(tag for tag in graph.body(loop) if not isinstance(control[tag], ops.Assign | ops.SetCoordinate))
     control.insert_before(first_use, ready)
 
     def release(stage: Tag) -> Tag:
-        return graph.add(ops.Arrive(every=plan.target.wave_size), barrier=_barrier(graph, ring.empty, stage))
+        arrive = ops.Arrive(every=plan.target.wave_size, to_cluster=plan.cluster > 1)
+        return graph.add(arrive, barrier=barrier(graph, ring.empty, stage))
 
     # A multiply in flight holds on to a stage, and to any registers that it reads or that must be read next.
     halves = [graph.mapper.one(tag, "counter") for tag in control.descendants(loop, ops.Unroll)]

@@ -3,6 +3,7 @@
     store block     becomes     Wait until this buffer's last copy has left; Barrier
                                 store block to LDS; Barrier; CopyTile
 
+Where the engine cannot write the tensor, the lanes read the block back row by row, and store that.
 Each wave has two buffers for each result, and uses them in turn.
 """
 
@@ -15,8 +16,9 @@ from tileroller.graph.edges import Flatten, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.add_tensor_copies import cut_into_boxes
+from tileroller.passes.layouts import blocked
 from tileroller.passes.plan import Plan
-from tileroller.passes.queries import contiguous_axis, tensor_stores, widest_result
+from tileroller.passes.queries import contiguous_axis, tensor_stores, vector_length, widest_result
 from tileroller.passes.rings import make_ring
 from tileroller.passes.swizzle_lds import panel_width, swizzle
 
@@ -31,12 +33,14 @@ class _Staging:
 
 
 def stage_stores(graph: KernelGraph, plan: Plan) -> None:
-    if plan.store != "tma":
+    if plan.store == "registers":
         return
     c, control, stores = graph.coordinates, graph.control, tensor_stores(graph)
+    branch = control.enclosing(stores[0], ops.Waves) or graph.kernel
     extents = {axis: plan.block_extent(axis, widest_result(graph)) for axis in "mn"}
-    slot, own = c.dimension(Kind.STEP, SLOTS, "slot"), c.dimension(Kind.LINEAR, SLOTS * plan.wave_count, "wave's slot")
-    c.define(own, Tile(), (graph.mapper.one(graph.kernel, "wave"), slot))
+    slot = c.dimension(Kind.STEP, SLOTS, "slot")
+    owners = (*graph.mapper.all(branch, "team"), graph.mapper.one(graph.kernel, "wave"), slot)
+    c.define(own := c.dimension(Kind.LINEAR, c.count(owners), "wave's slot"), Tile(), owners)
     results = {graph.mapper.one(tag, "dest"): graph.mapper.one(tag, "source") for tag in stores}
     stagings = {view: _staging(graph, plan, tile, view, extents, own) for view, tile in results.items()}
     blocks = len(stores) // len(results)
@@ -44,15 +48,24 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
     for number, store in enumerate(stores):
         view, block = graph.mapper.one(store, "dest"), number // len(results)
         staging = stagings[view]
-        # After an odd number of blocks, the next tile starts in the slot that was used last.
-        pending = len(results) * (1 if block == 0 and blocks % SLOTS else SLOTS) - 1
         graph.connect(store, dest=staging.write)
         control.wrap(graph.add(ops.SetCoordinate((const(block % SLOTS),)), bound=slot), store)
-        control.insert_before(store, graph.add(ops.Wait("store", pending)), graph.add(ops.Barrier(within_wave=True)))
-        copy = graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)
-        control.insert_after(store, graph.add(ops.Barrier(within_wave=True, publish=True)), copy)
-    branch = control.enclosing(stores[0], ops.Waves, ops.Kernel)
-    control.append(graph.kernel if branch is None else branch, graph.add(ops.Wait("store")))  # LDS must outlive them
+        # After an odd number of blocks, the next tile starts in the slot that was used last.
+        is_reused = block == 0 and blocks % SLOTS > 0
+        if plan.store == "tma":
+            wait = graph.add(ops.Wait("store", len(results) * (1 if is_reused else SLOTS) - 1))
+            before = [wait, graph.add(ops.Barrier(within_wave=True))]
+            after = [graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)]
+        else:
+            before = [graph.add(ops.Barrier(within_wave=True))] if is_reused else []
+            after = [
+                graph.add(ops.LoadTile(), source=staging.read, dest=staging.tile),
+                graph.add(ops.StoreTile(), source=staging.tile, dest=view),
+            ]
+        control.insert_before(store, *before)
+        control.insert_after(store, graph.add(ops.Barrier(within_wave=True, publish=plan.store == "tma")), *after)
+    if plan.store == "tma":
+        control.append(branch, graph.add(ops.Wait("store")))  # LDS must outlive them
 
 
 def _staging(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict[str, int], slot: Tag) -> _Staging:
@@ -61,14 +74,14 @@ def _staging(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict
     (block, in block) --Flatten-> the lanes' position        the engine's position --Tile-> block, its own index
     """
     c = graph.coordinates
-    node, written, read = c.get(tile, MacroTile), {}, {}
+    node, written, read, moved = c.get(tile, MacroTile), {}, {}, {}
     for axis, position in c.along(tile).items():
         block = c.dimension(Kind.LINEAR, c.count([position]) // extents[axis], "block", axis)
         written[axis], read[axis] = (c.dimension(Kind.LINEAR, extents[axis], "in block", axis) for _ in range(2))
         c.define((block, written[axis]), Flatten(), position)
-        moved = c.add(c[position])
-        c.define(moved, Tile(), (block, read[axis]))
-        c.redirect(view, {position: moved})
+        moved[axis] = c.add(c[position])
+        c.define(moved[axis], Tile(), (block, read[axis]))
+        c.redirect(view, {position: moved[axis]})
 
     outer, inner = sorted(extents, key=lambda axis: axis == contiguous_axis(graph, view))
     buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, extents["m"] * extents["n"] * node.dtype.bits // 8))
@@ -76,6 +89,13 @@ def _staging(graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict
     width = panel_width(extents[inner], node.dtype.bits)
     for lds_view, positions in ((staging.write, written), (staging.read, read)):
         swizzle(c, lds_view, positions[outer], positions[inner], width, plan.target.bank_row_bytes)
-    cut_into_boxes(c, staging.tile, staging.read)
+    if plan.store == "tma":
+        cut_into_boxes(c, staging.tile, staging.read)
+    else:
+        rows = blocked(
+            {axis: extents[axis] for axis in (outer, inner)}, {inner: vector_length(graph, view)}, {}, plan.lanes
+        )
+        c.reshape(staging.tile, moved.values())
+        c.set_registers(staging.tile, rows.attach(c, read, graph.mapper.one(graph.kernel, "lane"), {})[1])
     make_ring(c, buffer, slot)
     return staging

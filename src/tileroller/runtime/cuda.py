@@ -7,7 +7,7 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-from tileroller.codegen import Code
+from tileroller.codegen import Code, Launch
 from tileroller.codegen.lane.statements import TensorMap
 from tileroller.errors import Error
 from tileroller.expr import evaluate
@@ -103,33 +103,60 @@ def _zeros(size: int) -> int:
 
 
 class CudaLaunch:
-    """A kernel with its sizes and strides filled in."""
+    """A kernel, and any copies that go before it, with their sizes and strides filled in."""
 
     def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
         self._borrow, self._counters = borrow, _counters(ordinal)
-        self._context, self._block, self._lock = _context(ordinal), ArgumentBlock(code.launch, fixed), Lock()
-        self._pointers = (ctypes.c_void_p * 1)(self._block.address)
-        self._maps: list[tuple[Any, str]] = []
+        self._context, self._lock = _context(ordinal), Lock()
         with _current(self._context):
-            function = _function(ordinal, code)
-            for argument in code.launch.arguments:
-                if isinstance(argument.value, TensorMap):
-                    place, encoded = self._block.address + argument.slot.offset, _encode(argument.value, fixed)
-                    ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
-                    self._maps.append((driver.CUtensorMap(_ptr=place), argument.value.address.value))
-        self._shape = (function, self._block.grid, 1, 1, code.launch.threads, 1, 1, code.launch.lds_bytes)
+            kernels = [_Kernel(ordinal, part, fixed) for part in (*code.copies, code)]
+        self._kernels, self._scratch = [kernel for kernel in kernels if kernel.block.grid], kernels[-1].block.scratch
 
     def __call__(self, changing: LaunchValues, stream: int) -> object:
         if driver.cuCtxGetCurrent()[1] != self._context:
             with _current(self._context):
                 return self(changing, stream)
-        changing, borrowed = with_workspace(changing, self._block.scratch, stream, self._counters, self._borrow)
+        borrowed = None
+        if self._scratch:
+            changing, borrowed = with_workspace(changing, self._scratch, stream, self._counters, self._borrow)
         with self._lock:  # the driver has copied the arguments when it returns
-            self._block.update(changing)
-            for tensor_map, name in self._maps:
-                checked(driver.cuTensorMapReplaceAddress(tensor_map, changing[name] or _NOWHERE))
-            checked(driver.cuLaunchKernel(*self._shape, stream, ctypes.addressof(self._pointers), 0))
+            for kernel in self._kernels:
+                kernel.launch(changing, stream)
         return borrowed
+
+
+class _Kernel:
+    def __init__(self, ordinal: int, code: Code, fixed: LaunchValues) -> None:
+        self.block, self._function = ArgumentBlock(code.launch, fixed), _function(ordinal, code)
+        self._pointers = (ctypes.c_void_p * 1)(self.block.address)
+        self._arguments = ctypes.addressof(self._pointers)
+        self._maps: list[tuple[Any, str]] = []
+        for argument in code.launch.arguments:
+            if isinstance(argument.value, TensorMap):
+                place, encoded = self.block.address + argument.slot.offset, _encode(argument.value, fixed)
+                ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
+                self._maps.append((driver.CUtensorMap(_ptr=place), argument.value.address.value))
+        self._config, self._stream = _configuration(self.block.grid, code.launch), 0
+
+    def launch(self, changing: LaunchValues, stream: int) -> None:
+        self.block.update(changing)
+        for tensor_map, name in self._maps:
+            checked(driver.cuTensorMapReplaceAddress(tensor_map, changing[name] or _NOWHERE))
+        if stream != self._stream:
+            self._config.hStream = self._stream = stream
+        checked(driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0))
+
+
+def _configuration(grid: int, launch: Launch) -> Any:
+    """A kernel may start while the one before it is ending: its code waits for that one before it touches memory."""
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = launch.lds_bytes, [early], 1
+    return config
 
 
 def _encode(tensor: TensorMap, fixed: LaunchValues) -> Any:

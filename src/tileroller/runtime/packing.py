@@ -1,6 +1,7 @@
 """Filling in a kernel's block of arguments."""
 
 from collections.abc import Iterable
+from struct import Struct
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tileroller.numerics.types import index
 from tileroller.runtime.device import LaunchValues
 
 _ALIGNMENT = 64
+_ADDRESS = Struct("<Q")
 
 
 class ArgumentBlock:
@@ -32,18 +34,26 @@ class ArgumentBlock:
         self.data = memory.data
         self._fixed = dict(fixed)
         scalars = [(argument.slot, argument.value) for argument in launch.arguments if isinstance(argument.value, Expr)]
-        self._changing = [(slot, x) for slot, x in scalars if any(var.value not in fixed for var in x.variables)]
-        self._write((pair for pair in scalars if pair not in self._changing), {})
+        changing = [(slot, x) for slot, x in scalars if any(var.value not in fixed for var in x.variables)]
+        self._addresses = [(slot.offset, x.value) for slot, x in changing if _is_address(slot, x)]
+        self._computed = [(slot, x) for slot, x in changing if not _is_address(slot, x)]
+        self._write((pair for pair in scalars if pair not in changing), {})
 
     def update(self, changing: LaunchValues) -> None:
-        self._write(self._changing, changing)
+        for offset, name in self._addresses:
+            _ADDRESS.pack_into(self.data, offset, changing[name])
+        if self._computed:
+            self._write(self._computed, changing)
 
     def _write(self, arguments: Iterable[tuple[Slot, Expr]], changing: LaunchValues) -> None:
+        values = {**self._fixed, **changing}
         for (offset, size), x in arguments:
-            value = (
-                changing[x.value] if x.op == "var" and x.value in changing else evaluate(x, {**self._fixed, **changing})
-            )
+            value = evaluate(x, values)
             if x.dtype is index:
                 self.data[offset : offset + size] = (int(value) % (1 << 8 * size)).to_bytes(size, "little")
             else:
                 self.data[offset : offset + size] = np.asarray(value, x.dtype.numpy).tobytes().ljust(size, b"\0")
+
+
+def _is_address(slot: Slot, x: Expr) -> bool:
+    return x.op == "var" and x.dtype is index and slot.size == _ADDRESS.size

@@ -57,6 +57,7 @@ SM_90A = Target(
     capabilities=frozenset(
         {
             Capability.TENSOR_COPY,
+            Capability.CLUSTERS,
             Capability.REGISTER_TRADING,
             Capability.SATURATION,
             Capability.PACKED_BF16,

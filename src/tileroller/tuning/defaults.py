@@ -1,6 +1,7 @@
 """Choosing what a schedule leaves out."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -9,7 +10,8 @@ from tileroller.command.problem import VECTOR_BYTES, Problem
 from tileroller.errors import Unfit
 from tileroller.passes.plan import PANEL_BYTES, Plan
 from tileroller.schedule import Schedule
-from tileroller.targets import Target
+from tileroller.targets import Capability, Target
+from tileroller.tuning.aligning import aligned
 from tileroller.tuning.operands import families
 from tileroller.tuning.plans import instruction_shape, make_plan
 
@@ -20,12 +22,28 @@ _EDGE_COST = 96  # loading one more row or column of a tile takes as long as com
 
 @dataclass(frozen=True)
 class Choice:
+    problem: Problem  # that is left after the copies
     plan: Plan
     schedule: Schedule  # the same, as a user would write it
+    copies: tuple["Choice", ...] = ()
 
 
 def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     """Those that agree with `given`, best first. Code generation may yet find that one does not fit."""
+    if target.has(Capability.TENSOR_COPY) and "registers" not in (given.load_a, given.load_b):
+        rest, copies = aligned(problem)
+        with suppress(Unfit):
+            for choice in _choices(rest, sizes, target, given) if copies else ():
+                if choice.plan.uses_engine:
+                    yield replace(choice, copies=tuple(_copying(copy, sizes, target) for copy in copies))
+    yield from _choices(problem, sizes, target, given)
+
+
+def _copying(copy: Problem, sizes: Mapping[str, int], target: Target) -> Choice:
+    return next(_choices(copy, {axis: sizes[size.value] for axis, size in copy.sizes}, target, Schedule()))
+
+
+def _choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     faults = []
     tiles = [given] if given.tile else list(_skinny(problem, sizes, target, given))
     tiles += [] if given.tile else [replace(given, tile=tile) for tile in _tiles(problem, sizes, target, given)]
@@ -35,7 +53,7 @@ def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: S
         except Unfit as fault:
             faults.append(fault)
         else:
-            yield Choice(plan, _as_schedule(plan, given))
+            yield Choice(problem, plan, _as_schedule(plan, given))
     if len(faults) == len(tiles):
         raise faults[0]
 

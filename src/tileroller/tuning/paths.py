@@ -36,7 +36,7 @@ def with_paths(problem: Problem, plan: Plan, schedule: Schedule, *, has_two_stag
             loads.append(_path("load", "direct", wish or (None if is_worthwhile else "registers"), obstacle))
     if plan.matrix.decodes_late and "tma" not in loads:
         raise Unfit("an operand that is decoded on its way out of LDS needs TMA")
-    store = _path("store", "tma", schedule.store, _store_obstacle(problem, plan))
+    store = _store(problem, plan, schedule.store)
     return replace(plan, loads=(loads[0], loads[1]), store=store, scales=_scales(plan, operands, schedule.scales))
 
 
@@ -44,6 +44,15 @@ def _path(what: str, fast: str, given: str | None, obstacle: str | None) -> str:
     if given == fast and obstacle:
         raise Unfit(f"this {what} cannot be {fast!r}: {obstacle}; use 'registers'")
     return given or ("registers" if obstacle else fast)
+
+
+def _store(problem: Problem, plan: Plan, given: str | None) -> str:
+    if not given:
+        obstacles = {"tma": _store_obstacle(problem, plan), "lds": _staging_obstacle(problem, plan)}
+        return next((path for path, obstacle in obstacles.items() if not obstacle), "registers")
+    if given == "tma" and (obstacle := _store_obstacle(problem, plan)):
+        return _path("store", given, given, obstacle)
+    return _path("store", "lds", given, _staging_obstacle(problem, plan))
 
 
 def _scales(plan: Plan, operands: Sequence[Side], given: str | None) -> str | None:
@@ -63,7 +72,7 @@ def _copy_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
         return f"{access.tensor} must be converted on the way"
     if problem.contiguous_axis(access) == side.axis and not plan.reads_transposed(access.dtype.bits):
         return f"{access.tensor} must be transposed on the way"
-    return _tensor_obstacle(problem, access, (side.axis, side.product.depth))
+    return tensor_obstacle(problem, access, (side.axis, side.product.depth))
 
 
 def _engine_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
@@ -100,14 +109,23 @@ def _direct_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     return None
 
 
-def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
-    obstacles = [_no_engine(plan), "the waves share out K" if plan.waves_along("k") > 1 else None]
+def _staging_obstacle(problem: Problem, plan: Plan) -> str | None:
+    if not plan.matrix.reads_lds:
+        return f"the lanes of {plan.matrix.opcode} store their results themselves"
     for access in (output.access for output in problem.command.outputs):
-        obstacles.append(_tensor_obstacle(problem, access, ("m", "n")))
+        if not {"m", "n"} <= problem.strides(access).keys() or problem.contiguous_axis(access) not in ("m", "n"):
+            return f"{access.tensor} has no contiguous rows or columns"
+        if plan.block_extent(plan.axes["col"], access.dtype) * access.dtype.bits < 8 * VECTOR_BYTES:
+            return f"a block of {access.tensor} is less than {VECTOR_BYTES} bytes wide"
+    return "the waves share out K" if plan.waves_along("k") > 1 else None
+
+
+def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
+    obstacles = [_no_engine(plan), _staging_obstacle(problem, plan)]
+    for access in (output.access for output in problem.command.outputs):
+        obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
             obstacles.append(f"the rows of {access.tensor} are no multiple of {VECTOR_BYTES} bytes long")
-        if plan.block_extent(plan.axes["col"], access.dtype) * access.dtype.bits < 8 * VECTOR_BYTES:
-            obstacles.append(f"a block of {access.tensor} is less than {VECTOR_BYTES} bytes wide")
     return next(filter(None, obstacles), None)
 
 
@@ -117,7 +135,7 @@ def _no_engine(plan: Plan) -> str | None:
     return None if plan.matrix.reads_lds else f"it does not serve products of {plan.matrix.inputs[0]}"
 
 
-def _tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> str | None:
+def tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> str | None:
     strides = problem.strides(access)
     if not set(axes) <= strides.keys() or problem.contiguous_axis(access) not in axes:
         return f"{access.tensor} has no contiguous rows or columns"

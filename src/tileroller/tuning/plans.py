@@ -36,8 +36,10 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         raise Unfit(f"ptxas orders the instructions for {target}; leave scheduler out")
     if (schedule.xcc or 1) > 1 and target.chiplets == 1:
         raise Unfit(f"xcc={schedule.xcc} needs a GPU made of chiplets, and {target} is one piece")
+    _check_sharing(plan, schedule)
     return replace(
         plan,
+        cluster=schedule.cluster or 1,
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
         persistent=fixed_grid or (plan.uses_engine if schedule.persistent is None else schedule.persistent),
@@ -45,6 +47,22 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         stream_k=stream_k,
         scheduler=schedule.scheduler or "priority",
     )
+
+
+def _check_sharing(plan: Plan, schedule: Schedule) -> None:
+    """Both clusters and ping-pong share out the copy engine's work."""
+    cluster = schedule.cluster or 1
+    if cluster > 1 and not plan.target.has(Capability.CLUSTERS):
+        raise Unfit(f"{plan.target} has no clusters; leave cluster out")
+    for name in ["cluster"] * (cluster > 1) + ["ping_pong"] * bool(schedule.ping_pong):
+        if not plan.uses_engine:
+            raise Unfit(f"{name} needs a product whose operands are loaded by 'tma'")
+        if schedule.stream_k not in (None, "none"):
+            raise Unfit(f"{name} and Stream-K do not go together; leave one out")
+    if (schedule.workgroups or cluster) % cluster:
+        raise Unfit(f"workgroups={schedule.workgroups} is no multiple of cluster={cluster}")
+    if schedule.ping_pong and (schedule.persistent is False or plan.waves_along("k") > 1):
+        raise Unfit("ping_pong needs a persistent grid, and waves that do not share out K")
 
 
 def _elementwise_plan(target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
@@ -56,7 +74,7 @@ def _elementwise_plan(target: Target, schedule: Schedule, tile: tuple[int, ...])
         "load_b",
         "scales",
         "accumulation",
-        *["store"] * (schedule.store == "tma"),
+        *["store"] * (schedule.store != "registers"),
     ):
         if name in given:
             raise Unfit(f"{name}={given[name]!r} needs a product, and the kernel has none")
@@ -85,7 +103,8 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
         try:
             if schedule.accumulation == "fast" and not plan.matrix.sums_narrowly:
                 raise Unfit(f"{target} has no faster way to sum this product; leave accumulation out")
-            plan = replace(plan, promotes=plan.matrix.sums_narrowly and schedule.accumulation != "fast")
+            promotes = plan.matrix.sums_narrowly and schedule.accumulation != "fast"
+            plan = replace(plan, promotes=promotes, teams=2 if schedule.ping_pong else 1)
             has_two_stages = (schedule.stages or _default_stages(problem, plan)) > 1
             plan = with_paths(problem, plan, schedule, has_two_stages=has_two_stages)
             _check_waves(plan, plan.uses_engine)
@@ -102,7 +121,7 @@ def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tu
     offered, misfits = list(families(problem, target)), []
     for family, swapped in offered:
         grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if family[0].reads_lds else _WAVE_GRIDS
-        for waves in [schedule.waves] if schedule.waves else grids:
+        for waves in [schedule.waves] if schedule.waves else [(1, 1)] * bool(schedule.ping_pong) + list(grids):
             plans = [Plan(target, tile, waves, instruction, swapped) for instruction in family]
             plans = [plan for plan in plans if schedule.instruction in (None, instruction_shape(plan))]
             misfits += plans[-1:]
@@ -135,7 +154,7 @@ def _divides(plan: Plan) -> bool:
 def _check_waves(plan: Plan, extra_waves: int) -> None:
     if plan.instruction is None and (plan.tile[0] % plan.waves[0] or plan.tile[1] % plan.waves[1]):
         raise Unfit(f"tile {plan.tile} is no multiple of waves {plan.waves}")
-    if (threads := (plan.wave_count + extra_waves) * plan.lanes) > plan.target.max_threads:
+    if (threads := (plan.teams * plan.wave_count + extra_waves) * plan.lanes) > plan.target.max_threads:
         raise Unfit(f"waves {plan.waves} need {threads} threads, and {plan.target} allows {plan.target.max_threads}")
 
 
@@ -152,7 +171,7 @@ def _check_instruction(problem: Problem, plan: Plan) -> None:
     target, threads = plan.target, plan.wave_count * plan.lanes
     needed = _accumulator_words(problem, plan) * plan.waves_along("k") // threads
     needed += plan.matrix.result.per_thread * plan.promotes
-    available = min(min(target.unit_registers // threads, target.lane_registers) - _SPARE_REGISTERS, 256)
+    available = min(min(target.unit_registers // (plan.teams * threads), target.lane_registers) - _SPARE_REGISTERS, 256)
     if needed > available:
         raise Unfit(
             f"tile {plan.tile} on waves {plan.waves} needs {needed} accumulator registers in each lane, and there is "
@@ -181,8 +200,8 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         room -= plan.waves_along("k") * _accumulator_words(problem, plan) * 4
     if plan.target.has(Capability.TENSOR_COPY):
         room -= 1024  # for barriers
-    if plan.store == "tma":
+    if plan.store != "registers":
         types = [output.access.dtype for output in problem.command.outputs]
         block = prod(plan.block_extent(axis, max(types, key=lambda dtype: dtype.bits)) for axis in "mn")
-        room -= SLOTS * plan.wave_count * block * sum(dtype.bits for dtype in types) // 8
+        room -= SLOTS * plan.teams * plan.wave_count * block * sum(dtype.bits for dtype in types) // 8
     return max(min(room // _stage_bytes(problem, plan), 8 if plan.uses_engine else 2), 1)

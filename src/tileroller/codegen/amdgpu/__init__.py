@@ -25,7 +25,7 @@ __all__ = ["generate"]
 _SIMDS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Assembly(Code):
     used: Registers
     loop: Mapping[str, int]

@@ -1,6 +1,7 @@
 """Assembly to a code object, by LLVM's assembler and linker."""
 
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -19,6 +20,12 @@ def assemble(assembly: str, target: str) -> bytes:
         )
         _run("ld.lld", "-shared", unlinked, "-o", linked)
         return linked.read_bytes()
+
+
+def find_llvm() -> str | None:
+    if folder := os.environ.get("TILEROLLER_LLVM"):
+        return shutil.which("clang", path=folder)
+    return package.origin if (package := find_spec("ziglang")) else None
 
 
 def _run(tool: str, *arguments: str | Path) -> None:

@@ -122,6 +122,7 @@ class TensorCopy(Statement):
     into_lds: bool
     barrier: Expr | None
     guard: Expr
+    receivers: int = 1  # more than one: the whole cluster, which is that large
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,11 @@ class Barrier(Statement):
 
 
 @dataclass(frozen=True)
+class ClusterBarrier(Statement):
+    """It orders nothing but the setting up of barriers."""
+
+
+@dataclass(frozen=True)
 class Meet(Statement):
     """Release, add one at `address` from one of the barrier's lanes, acquire. All get the parity of what was there."""
 
@@ -187,6 +193,7 @@ class Arrive(Statement):
     offset: Expr
     expected_bytes: int
     guard: Expr
+    rank: Expr | None = None  # of the workgroup whose barrier it is, if that may be another
 
 
 @dataclass(frozen=True)
@@ -209,6 +216,7 @@ class LaneProgram:
     lds_bytes: int
     checks: tuple[tuple[Expr, str], ...]  # for the host, before each launch
     scratch: tuple[Tensor, ...]
+    cluster: int = 1
 
 
 def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:

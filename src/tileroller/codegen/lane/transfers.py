@@ -11,6 +11,7 @@ from tileroller.codegen.lane.vectors import Transfer, Vector, vectors
 from tileroller.codegen.lane.words import pack, shifted, unpack
 from tileroller.errors import GraphError
 from tileroller.expr import ZERO, Expr, Stage, substitute
+from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer, Kind
 from tileroller.graph.hypergraph import Tag
 from tileroller.targets import Capability
@@ -68,7 +69,9 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
         start = substitute(offset, {rows: ZERO, columns: ZERO}) // 8
         boxes.append((start, tuple(substitute(x, known) for x in starts)))
     barrier = next((tiles.offset(view, place) // 8 for view in tiles.mapper.all(tag, "barrier")), None)
-    return lane.TensorCopy(tensor, tuple(boxes), in_lds == tiles.mapper.one(tag, "dest"), barrier, guard)
+    control = tiles.graph.control
+    receivers = control.get(tiles.graph.kernel, ops.Kernel).cluster if control.get(tag, ops.CopyTile).to_cluster else 1
+    return lane.TensorCopy(tensor, tuple(boxes), in_lds == tiles.mapper.one(tag, "dest"), barrier, guard, receivers)
 
 
 def _shares(words: lane.Words, vector: Vector) -> list[lane.Words]:

@@ -27,7 +27,8 @@ def lane_program(graph: KernelGraph, target: Target) -> LaneProgram:
     c, walk, kernel = graph.coordinates, _Walk(graph, target), graph.control.get(graph.kernel, ops.Kernel)
     grid, threads = graph.mapper.one(graph.kernel, "grid"), kernel.waves * kernel.lanes
     start = (
-        lane.Set(c.value(grid), WORKGROUP),
+        lane.Set(c.value(grid), WORKGROUP // kernel.cluster),
+        *(lane.Set(c.value(rank), WORKGROUP % kernel.cluster) for rank in graph.mapper.all(graph.kernel, "rank")),
         lane.Set(walk.tiles.lane, THREAD % kernel.lanes),
         lane.Set(walk.wave_in_workgroup, apply("uniform", THREAD // kernel.lanes)),
         lane.Set(walk.wave, walk.wave_in_workgroup),
@@ -36,7 +37,8 @@ def lane_program(graph: KernelGraph, target: Target) -> LaneProgram:
     buffers = [c.get(tag, Buffer) for tag in c.find(Buffer)]
     lds_bytes = max(((buffer.offset or 0) + buffer.size for buffer in buffers), default=0)
     scratch = tuple(tensor for tag in c.find(Tensor) if (tensor := c.get(tag, Tensor)).scratch_bytes is not None)
-    return LaneProgram(graph.name, start + body, c.size(grid), threads, lds_bytes, tuple(walk.checks), scratch)
+    workgroups, checks = c.size(grid) * kernel.cluster, tuple(walk.checks)
+    return LaneProgram(graph.name, start + body, workgroups, threads, lds_bytes, checks, scratch, kernel.cluster)
 
 
 class _Walk:
@@ -102,14 +104,19 @@ class _Walk:
     def waves(self, tag: Tag, waves: ops.Waves, place: Place) -> Statement:
         number = self.wave_in_workgroup - waves.first
         inner = replace(place, threads=1 if waves.single_lane else waves.count * self.kernel.lanes, barrier=1)
-        body = (lane.Set(self.wave, number), *self.body(tag, inner))
+        c, teams = self.graph.coordinates, self.graph.mapper.all(tag, "team")
+        body: Turn = (
+            *(lane.Set(c.value(team), number // waves.count) for team in teams),
+            lane.Set(self.wave, number % waves.count if teams else number),
+            *self.body(tag, inner),
+        )
         if waves.single_lane:
             body = (lane.Branch(equal(THREAD, waves.first * self.kernel.lanes), body),)
         if waves.registers is not None:
             body = (lane.SetRegisters(waves.registers), *body)
         if self.graph.control.ancestors(tag) == [self.graph.kernel] and not self.graph.control.successors(tag):
             body += (lane.Exit(),)
-        return lane.Branch((number >= 0) & (number < waves.count), body)
+        return lane.Branch((number >= 0) & (number < waves.count * c.count(teams)), body)
 
     def wave_barrier(self, *, publish: bool) -> lane.Barrier:
         return lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)
@@ -149,6 +156,8 @@ class _Walk:
                 yield transfers.copy_by_engine(
                     tiles, tag, self.scalar(guard, place) & one_lane_in(self.kernel.lanes), place
                 )
+            case ops.Barrier(whole_cluster=True):
+                yield lane.ClusterBarrier()
             case ops.Barrier(True, publish):
                 yield self.wave_barrier(publish=publish)
             case ops.Meet():
@@ -164,6 +173,13 @@ class _Walk:
                 stages = tiles.registers.combinations(mapper.all(tag, "stage"), {})
                 offsets = (barrier(place.binding(tiles.registers.constants(stage))) for stage in stages)
                 yield lane.InitBarriers(tuple(offsets), arrivals, equal(THREAD, 0))
+            case ops.Arrive(every, expected_bytes, True):
+                yield lane.Arrive(
+                    barrier(),
+                    expected_bytes,
+                    tiles.lane % every < self.kernel.cluster,
+                    tiles.lane % self.kernel.cluster,
+                )
             case ops.Arrive(every, expected_bytes):
                 yield lane.Arrive(barrier(), expected_bytes, one_lane_in(every))
             case ops.Await(parity):

@@ -6,7 +6,7 @@ from functools import cached_property
 from tileroller.codegen.code import Code, Launch, Registers
 from tileroller.codegen.lane.statements import LaneProgram
 from tileroller.codegen.ptx.assemble import assemble
-from tileroller.codegen.ptx.statements import Printer
+from tileroller.codegen.ptx.statements import Printer, with_early_start
 from tileroller.targets import Target
 
 __all__ = ["generate"]
@@ -29,7 +29,7 @@ class _Ptx(Code):
 
 def generate(program: LaneProgram, target: Target) -> Code:
     printer = Printer(target, program.threads)
-    printer.run(program.body)
+    printer.run(with_early_start(program.body))
     launch = Launch.of(program, printer.lower.arguments)
     lines = [
         ".version 8.4",
@@ -39,6 +39,7 @@ def generate(program: LaneProgram, target: Target) -> Code:
         f".visible .entry {launch.symbol}(.param .align 64 .b8 arguments[{launch.argument_bytes}])",
         f".maxntid {program.threads}, 1, 1",
         ".minnctapersm 1",  # without both limits ptxas ignores setmaxnreg
+        *[".explicitcluster", f".reqnctapercluster {program.cluster}, 1, 1"] * (program.cluster > 1),
         "{",
         *(f"  {line}" for line in printer.declarations()),
     ]

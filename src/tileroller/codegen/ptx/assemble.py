@@ -16,10 +16,12 @@ _DAMAGE = re.compile(r"\(C75(08|1[0-5])\).*")
 
 
 def assemble(ptx: str, target: str, starting_registers: int | None) -> tuple[bytes, Registers]:
+    if not (ptxas := find_ptxas()):
+        raise Error("a cubin needs ptxas; install tileroller[cuda], or put the CUDA toolkit on PATH")
     with TemporaryDirectory() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx)
-        done = subprocess.run([_ptxas(), "-v", f"-arch={target}", source, "-o", cubin], capture_output=True, text=True)
+        done = subprocess.run([ptxas, "-v", f"-arch={target}", source, "-o", cubin], capture_output=True, text=True)
         if done.returncode or _DAMAGE.search(done.stderr):
             raise Unfit(f"ptxas cannot make a good kernel of this schedule; try a smaller tile:\n{done.stderr.strip()}")
         used, spilled = (
@@ -30,8 +32,6 @@ def assemble(ptx: str, target: str, starting_registers: int | None) -> tuple[byt
         return cubin.read_bytes(), Registers(used, spilled_bytes=spilled)
 
 
-def _ptxas() -> str:
+def find_ptxas() -> str | None:
     wheels = [str(Path(folder, "nvidia", "cu13", "bin")) for folder in site.getsitepackages()]
-    if found := shutil.which("ptxas", path=os.pathsep.join([*wheels, *os.get_exec_path()])):
-        return found
-    raise Error("a cubin needs ptxas; install tileroller[cuda], or put the CUDA toolkit on PATH")
+    return shutil.which("ptxas", path=os.pathsep.join([*wheels, *os.get_exec_path()]))

@@ -1,10 +1,11 @@
 """PTX for the statements of a lane program."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import count
 
 from tileroller.codegen.lane import statements as lane
-from tileroller.codegen.lane.statements import Access, Statement
+from tileroller.codegen.lane.statements import THREAD, Access, Statement
 from tileroller.codegen.lane.words import join
 from tileroller.codegen.ptx.values import LDS, Values
 from tileroller.errors import GraphError
@@ -14,6 +15,24 @@ from tileroller.targets import Target
 
 _WARP = 32
 _SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
+
+
+@dataclass(frozen=True)
+class _AwaitPreviousKernel(Statement):
+    tensors: tuple[lane.TensorMap, ...]  # whose descriptions can be fetched meanwhile
+
+
+def with_early_start(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+    """What comes before the first use of memory overlaps with the end of the kernel before."""
+
+    def uses_memory(statement: Statement) -> bool:
+        if isinstance(statement, lane.Load | lane.Store):
+            return statement.access.base is not None
+        return isinstance(statement, lane.TensorCopy | lane.Meet)
+
+    first = next((i for i, statement in enumerate(body) if any(map(uses_memory, lane.flatten((statement,))))), 0)
+    tensors = dict.fromkeys(copy.tensor for copy in lane.flatten(body) if isinstance(copy, lane.TensorCopy))
+    return (*body[:first], _AwaitPreviousKernel(tuple(tensors)), *body[first:])
 
 
 class Printer(Values):
@@ -69,6 +88,11 @@ class Printer(Values):
                     self.line("bar.warp.sync", -1)
                 else:
                     self.line("bar.sync", self.operand(self.lower(number)), threads)
+            case _AwaitPreviousKernel(tensors):
+                for tensor in tensors:
+                    self.line(f"{self._if(THREAD < 1)}prefetch.tensormap", f"[{self._place_of(tensor)}]")
+                self.line("griddepcontrol.launch_dependents")
+                self.line("griddepcontrol.wait")
             case lane.Meet():
                 self._meet(statement)
             case lane.Wait("multiply", pending):
@@ -79,6 +103,13 @@ class Printer(Values):
                 for offset in offsets:
                     self.line(f"{self._if(guard)}mbarrier.init.shared::cta.b64", self._in_lds(offset), arrivals)
                 self.line("fence.mbarrier_init.release.cluster")
+            case lane.ClusterBarrier():
+                self.line("barrier.cluster.arrive.relaxed.aligned")
+                self.line("barrier.cluster.wait.aligned")
+            case lane.Arrive(offset, 0, guard, Expr() as rank):  # asking for a release would flush the caches
+                own = self.value(self.lower(offset + LDS))
+                remote = self.result(u32, "mapa.shared::cluster.u32", own, self.value(self.lower(rank)))
+                self.line(f"{self._if(guard)}mbarrier.arrive.shared::cluster.b64", "_", f"[{remote}]")
             case lane.Arrive(offset, 0, guard):
                 self.line(f"{self._if(guard)}mbarrier.arrive.shared::cta.b64", "_", self._in_lds(offset))
             case lane.Arrive(offset, size, guard):
@@ -157,8 +188,11 @@ class Printer(Values):
         low = (LDS + matrix.offset) // 16 + (leading >> 4 << 16)
         return self.value(join(self.lower(low), const(stride >> 4 | _SWIZZLE_MODES[matrix.width] << 30, u32)))
 
+    def _place_of(self, tensor: lane.TensorMap) -> str:
+        return self.result(i64, "cvta.param.u64", f"arguments+{self.lower.arguments.tensor_map(tensor)}")
+
     def _copy(self, copy: lane.TensorCopy) -> None:
-        place = self.result(i64, "cvta.param.u64", f"arguments+{self.lower.arguments.tensor_map(copy.tensor)}")
+        place = self._place_of(copy.tensor)
         opcode = f"{self._if(copy.guard)}cp.async.bulk.tensor.{len(copy.tensor.box)}d"
         for offset, coordinates in copy.boxes:
             box = f"[{place}, {{{', '.join(self.value(self.lower(x)) for x in coordinates)}}}]"
@@ -166,7 +200,11 @@ class Printer(Values):
                 self.line(f"{opcode}.global.shared::cta.bulk_group", box, self._in_lds(offset))
             else:
                 direction = "shared::cluster.global.mbarrier::complete_tx::bytes"
-                self.line(f"{opcode}.{direction}", self._in_lds(offset), box, self._in_lds(copy.barrier))
+                operands = [self._in_lds(offset), box, self._in_lds(copy.barrier)]
+                if copy.receivers > 1:
+                    direction += ".multicast::cluster"
+                    operands.append(str(2**copy.receivers - 1))
+                self.line(f"{opcode}.{direction}", *operands)
         if copy.barrier is None:
             self.line("cp.async.bulk.commit_group")
 

@@ -5,6 +5,7 @@ leaves at once, so the same code runs a whole tensor before tiling and lanes and
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from string import ascii_letters
 from typing import Any
 
@@ -35,6 +36,12 @@ class Tiles:
         self.graph, self.coordinates, self.indexer, self.tensors = graph, graph.coordinates, indexer, tensors
         self._arrays: dict[Tag, NDArray[Any]] = {}
         self._lds: dict[Tag | None, NDArray[np.uint8]] = {}
+
+    def with_own_registers(self) -> "Tiles":
+        """For some of the waves. LDS stays shared."""
+        twin = copy(self)
+        twin._arrays = {tile: array.copy() for tile, array in self._arrays.items()}
+        return twin
 
     def evaluate(self, values: Sequence[Expr], bound: Bindings) -> list[NDArray[Any]]:
         """Each value at every combination of the unbound leaves that any of them needs, all in one shape."""

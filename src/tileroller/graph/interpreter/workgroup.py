@@ -30,14 +30,30 @@ def interpret(graph: KernelGraph, launch: Mapping[str, Any], tensors: Mapping[st
     indexer, grid = Indexer(graph.coordinates), graph.mapper.all(graph.kernel, "grid")
     kernel = graph.control.get(graph.kernel, ops.Kernel)
     for point in product(*(range(evaluate(graph.coordinates.size(tag), launch)) for tag in grid)):
-        workgroup, branch = _Workgroup(graph, Tiles(graph, indexer, tensors)), _Branch(kernel.waves * kernel.lanes)
-        if any(workgroup.children(graph.kernel, branch, {**launch, **dict(zip(grid, point, strict=True))})):
+        cluster: list[_Workgroup] = []
+        runs = []
+        for rank in range(kernel.cluster):
+            cluster.append(workgroup := _Workgroup(graph, Tiles(graph, indexer, tensors), cluster))
+            bound: Bindings = dict(launch)
+            bound |= zip(grid, point, strict=True)
+            bound |= dict.fromkeys(graph.mapper.all(graph.kernel, "rank"), rank)
+            runs.append(workgroup.children(graph.kernel, _Branch(kernel.waves * kernel.lanes, workgroup.tiles), bound))
+        if any(_side_by_side(runs)):
             raise GraphError(f"workgroup {point} waits at a barrier for ever")
+
+
+def _side_by_side(running: list[Turns]) -> Turns:
+    while running:
+        turns = [next(turn, None) for turn in running]
+        running = [turn for turn, stuck in zip(running, turns, strict=True) if stuck is not None]
+        if running:
+            yield all(turns)
 
 
 @dataclass
 class _Branch:
     threads: int
+    tiles: Tiles
     counters: Bindings = field(default_factory=dict)
     queues: dict[ops.Queue, deque[Callable[[], object]]] = field(default_factory=dict)
 
@@ -49,23 +65,18 @@ class _Branch:
 
 
 class _Workgroup:
-    def __init__(self, graph: KernelGraph, tiles: Tiles) -> None:
-        self.graph, self.tiles = graph, tiles
+    def __init__(self, graph: KernelGraph, tiles: Tiles, cluster: list["_Workgroup"]) -> None:
+        self.graph, self.tiles, self.cluster = graph, tiles, cluster
         self.waits_for_loads = any(getattr(op, "queue", None) == "load" for op in graph.control.nodes.values())
         self.barriers: dict[tuple[Tag, int], PhaseBarrier] = {}
 
     def children(self, parent: Tag, branch: _Branch, bound: Bindings, link: Link = Link.BODY) -> Turns:
         for layer in self.graph.control.layers(parent, link):
-            running = [self.run(tag, branch, bound) for tag in layer]
-            while running:
-                turns = [next(turn, None) for turn in running]
-                running = [turn for turn, stuck in zip(running, turns, strict=True) if stuck is not None]
-                if running:
-                    yield all(turns)
+            yield from _side_by_side([self.run(tag, branch, bound) for tag in layer])
 
     def run(self, tag: Tag, branch: _Branch, bound: Bindings) -> Turns:
         def scalar(value: Expr) -> int:
-            return self.scalar(value, branch.counters | bound)
+            return self.scalar(value, branch, branch.counters | bound)
 
         mapper = self.graph.mapper
         match self.graph.control[tag]:
@@ -91,8 +102,11 @@ class _Workgroup:
                 yield from self.children(tag, branch, bound | given)
             case ops.Waves(_, count, single_lane):
                 lanes = self.graph.control.get(self.graph.kernel, ops.Kernel).lanes
-                own = _Branch(1 if single_lane else count * lanes, dict(branch.counters))
-                yield from self.children(tag, own, bound)
+                threads, team, runs = 1 if single_lane else count * lanes, mapper.all(tag, "team"), []
+                for number in range(self.graph.coordinates.count(team)):
+                    own = _Branch(threads, branch.tiles.with_own_registers(), dict(branch.counters))
+                    runs.append(self.children(tag, own, bound | dict.fromkeys(team, number)))
+                yield from _side_by_side(runs)
             case ops.Await(parity):
                 yield False
                 while self.barrier(tag, branch.counters | bound).parity == scalar(parity):
@@ -102,15 +116,15 @@ class _Workgroup:
                     self.step(tag, branch, branch.counters | bound)
                 except GraphError as error:
                     raise GraphError(f"{show_operation(self.graph, tag)}: {error}") from None
-                if isinstance(operation, ops.Arrive):
+                if isinstance(operation, ops.Arrive) or getattr(operation, "whole_cluster", False):
                     yield False
 
     def step(self, tag: Tag, branch: _Branch, bound: Bindings) -> None:
         """Run an operation that has no children and cannot get stuck."""
-        tiles, mapper = self.tiles, self.graph.mapper
+        tiles, mapper = branch.tiles, self.graph.mapper
         match self.graph.control[tag]:
             case ops.Assign(value) if isinstance(self.graph.coordinates[mapper.one(tag, "dest")], Dimension):
-                branch.counters[mapper.one(tag, "dest")] = self.scalar(value, bound)
+                branch.counters[mapper.one(tag, "dest")] = self.scalar(value, branch, bound)
             case ops.Assign(value):
                 tiles.assign(mapper.one(tag, "dest"), value, bound)
             case ops.SeedGenerator(seed):  # there are no threads yet, so there is one state
@@ -136,8 +150,9 @@ class _Workgroup:
                 )
             case ops.BlockMax(axis, length):
                 tiles.block_max(mapper.one(tag, "source"), mapper.one(tag, "dest"), axis, length, bound)
-            case ops.CopyTile(_, guard) if mapper.all(tag, "barrier"):
-                self.barrier(tag, bound).update(0, -tiles.copy(tag, guard, bound))
+            case ops.CopyTile(_, guard, to_cluster) if mapper.all(tag, "barrier"):
+                for each in self.cluster if to_cluster else [self]:
+                    each.barrier(tag, bound).update(0, -each.tiles.copy(tag, guard, bound))
             case ops.CopyTile(_, guard) if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
                 branch.start("store", lambda: tiles.copy(tag, guard, bound))
             case ops.CopyTile(_, guard):  # until a pass has added the wait for it, it happens at once
@@ -149,22 +164,24 @@ class _Workgroup:
                 stage = mapper.one(tag, "stage")
                 for number in range(self.graph.coordinates.count([stage])):
                     self.barriers[self.address(tag, bound | {stage: number})] = PhaseBarrier(arrivals)
-            case ops.Arrive(every, expected_bytes):
-                self.barrier(tag, bound).update(-(-branch.threads // every), expected_bytes)
+            case ops.Arrive(every, expected_bytes, to_cluster):
+                for each in self.cluster if to_cluster else [self]:
+                    each.barrier(tag, bound).update(-(-branch.threads // every), expected_bytes)
             case ops.Barrier():
                 pass  # the waves of a branch are in step already
             case _:
                 raise GraphError("the interpreter does not know this operation")
 
-    def scalar(self, value: Expr, bound: Bindings) -> int:
-        (values,) = self.tiles.evaluate([value], bound)
+    def scalar(self, value: Expr, branch: _Branch, bound: Bindings) -> int:
+        (values,) = branch.tiles.evaluate([value], bound)
         if (values != values.flat[0]).any():
             raise GraphError(f"lanes disagree on {value}")
         return int(values.flat[0])
 
     def address(self, tag: Tag, bound: Bindings) -> tuple[Tag, int]:
         view = self.graph.mapper.one(tag, "barrier")
-        return self.graph.coordinates.storage(view), self.scalar(self.graph.coordinates.value(view), bound)
+        (offset,) = self.tiles.evaluate([self.graph.coordinates.value(view)], bound)
+        return self.graph.coordinates.storage(view), int(offset)
 
     def barrier(self, tag: Tag, bound: Bindings) -> PhaseBarrier:
         if (address := self.address(tag, bound)) not in self.barriers:
