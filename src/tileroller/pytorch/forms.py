@@ -1,5 +1,6 @@
 """The part of a call that a compiled graph holds fixed, and the shapes of its results."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,15 +79,10 @@ FORMS: dict[str, Form] = {}
 
 
 def register(
-    kernel: Any,
-    identity: int,
-    items: tuple[Item, ...],
-    keywords: tuple[str, ...],
-    target: Any,
-    fields: Any,
-    passes: Any,
+    identity: int, items: tuple[Item, ...], keywords: tuple[str, ...], target: Any, fields: Any, passes: Any
 ) -> str:
     """The name is part of the key of PyTorch's disk cache, so only our own kernels keep theirs between processes."""
+    kernel = ctypes.cast(identity, ctypes.py_object).value  # TorchDynamo holds it, but passes on only constants
     name = kernel.__name__ if kernel in (gemm, dequantizer) else f"{_PROCESS}.{identity}"
     name += repr((items, keywords, target, fields, passes))
     schedule = Schedule(**dict(fields)) if isinstance(fields, tuple) else fields

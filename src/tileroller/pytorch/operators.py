@@ -1,20 +1,19 @@
 """Kernels as operators in the graphs of `torch.compile`.
 
 An operator takes only tensors, numbers and text. The rest of a call is a `Form`, which the text names.
-TorchDynamo traces `call_operator` and `_describe`, so they keep to plain Python.
+TorchDynamo traces the functions from `call_operator` on, so they keep to plain Python. They raise nothing: a call that
+is wrong, or that no graph can hold, goes `outside_graph`, where it runs or is refused as it would be anywhere.
 """
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from tileroller.api.quantized import Quantized
-from tileroller.errors import Error
 from tileroller.numerics.types import DType
 from tileroller.pytorch.forms import FORMS, Item, register
-from tileroller.runtime.device import NeedsGradient
 from tileroller.schedule import Schedule
 
 
@@ -27,14 +26,28 @@ def _run_into(form: str, tensors: Sequence[Any], integers: Sequence[int], floats
     FORMS[form].run(tensors, integers, floats, out)
 
 
+def _check(form: str, tensors: Sequence[Any], *rest: Any) -> None:
+    FORMS[form].empty_results(tensors)
+
+
+def _define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    """`torch.library.custom_op` would add more host time to each call than the launch takes."""
+    torch.library.define(f"tileroller::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"tileroller::{name}", "default", torch.compiler.disable(run))
+    torch.library.register_fake(f"tileroller::{name}", fake)
+
+
 _PARAMETERS = "str form, Tensor[] tensors, SymInt[] integers, float[] floats"
-_kernel = torch.library.custom_op("tileroller::kernel", _run, mutates_args=(), schema=f"({_PARAMETERS}) -> Tensor[]")
-_kernel.register_fake(lambda form, tensors, integers, floats: FORMS[form].empty_results(tensors))
-_kernel_into = torch.library.custom_op(
-    "tileroller::kernel_into", _run_into, mutates_args=("out",), schema=f"({_PARAMETERS}, Tensor(a!)[] out) -> ()"
-)
+_define("kernel", f"({_PARAMETERS}) -> Tensor[]", _run, lambda form, tensors, *_: FORMS[form].empty_results(tensors))
+_define("kernel_into", f"({_PARAMETERS}, Tensor(a!)[] out) -> ()", _run_into, _check)
 _register = torch.compiler.assume_constant_result(register)
 _returns_tuple = torch.compiler.assume_constant_result(lambda form: FORMS[form].returns_tuple)
+
+outside_graph = torch.compiler.disable(
+    lambda function, /, *args, **kwargs: function(*args, **kwargs),
+    reason="this call of tileroller has an argument that is no PyTorch tensor, Quantized or Python number, needs a "
+    "gradient that it does not have, or is wrong; make it without torch.compile to see which",
+)
 
 
 def call_operator(
@@ -51,24 +64,30 @@ def call_operator(
     floats: list[float] = []
     items = tuple([_describe(argument, tensors, integers, floats) for argument in (*args, *kwargs.values())])
     results = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
-    if not all(isinstance(result, torch.Tensor) for result in results):
-        raise Error("inside torch.compile, out= takes PyTorch tensors")
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors + results):
-        raise NeedsGradient("a tensor requires a gradient, which this kernel does not have; detach it")
+    arrays = tensors + results
+    is_plain = tensors and all(isinstance(array, torch.Tensor) for array in arrays) and all(items)
+    if not is_plain or needs_gradient(arrays):
+        options = {"target": target, "schedule": schedule, "passes": passes}
+        given = {name: value for name, value in options.items() if value is not None}
+        return outside_graph(kernel, *args, **kwargs, **given, out=out)
     if isinstance(schedule, Schedule):
         schedule = tuple([(name, _fixed(value)) for name, value in schedule.given().items()])
     passes = None if passes is None else tuple(passes.items())
     # Taking the id makes TorchDynamo check that it is still this kernel.
-    form = _register(kernel, id(kernel), items, tuple(kwargs), target, schedule, passes)
-    if out is not None:
-        _kernel_into(form, tensors, integers, floats, results)
-        return tuple(results) if isinstance(out, tuple | list) else out
-    results = _kernel(form, tensors, integers, floats)
+    form = _register(id(kernel), items, tuple(kwargs), target, schedule, passes)
+    if results:
+        torch.ops.tileroller.kernel_into(form, tensors, integers, floats, results)
+    else:
+        results = torch.ops.tileroller.kernel(form, tensors, integers, floats)
     return tuple(results) if _returns_tuple(form) else results[0]
 
 
+def needs_gradient(arguments: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, torch.Tensor) and x.requires_grad for x in arguments)
+
+
 def _describe(argument: Any, tensors: list[Any], integers: list[int], floats: list[float]) -> Item:
-    """Adds the parts that can change from call to call to the lists, and returns the rest."""
+    """Adds the parts that can change from call to call to the lists, and returns the rest: () if it is of no kind."""
     if isinstance(argument, torch.Tensor):
         tensors.append(argument)
         return ("tensor",)
@@ -80,13 +99,13 @@ def _describe(argument: Any, tensors: list[Any], integers: list[int], floats: li
         return "dtype", argument.name
     if argument is None or isinstance(argument, bool | str | type | torch.dtype):
         return "constant", argument
-    if isinstance(argument, int):
-        integers.append(argument - 2**64 if 2**63 <= argument < 2**64 else argument)
+    if isinstance(argument, int) and -(2**63) <= argument < 2**64:
+        integers.append(argument - 2**64 if argument >= 2**63 else argument)
         return ("integer",)
     if isinstance(argument, float):
         floats.append(argument)
         return ("float",)
-    raise Error("inside torch.compile, a kernel takes PyTorch tensors, Quantized ones, and Python's own numbers")
+    return ()
 
 
 def _fixed(value: Any) -> Any:

@@ -1,0 +1,178 @@
+"""The MX `Linear`, its stored state, and `convert`."""
+
+import copy
+import io
+import json
+
+import pytest
+
+import tileroller as tr
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from tileroller.pytorch import Linear, convert  # noqa: E402
+
+
+@pytest.fixture
+def dense(tensor):
+    """Every MX format holds these weights exactly."""
+    layer = nn.Linear(32, 16)
+    layer.weight, layer.bias = (nn.Parameter(tensor(*shape, dtype=torch.bfloat16)) for shape in [(16, 32), (16,)])
+    return layer
+
+
+@pytest.fixture
+def x(tensor):
+    return tensor(2, 4, 32, dtype=torch.bfloat16)
+
+
+def converted(model, format="mxfp4"):
+    convert(model := copy.deepcopy(model), format)
+    return model
+
+
+def text(saved):
+    return torch.tensor(list(json.dumps(saved).encode()), dtype=torch.uint8)
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "mxfp6_e2m3", "MXFP8_E4M3"])
+def test_it_computes_what_the_dense_layer_does(dense, x, format):
+    layer = converted(dense, format)
+    assert type(layer) is Linear
+    assert torch.equal(layer(x), dense(x))
+
+
+def test_inputs_of_any_rank(dense, x):
+    layer = converted(dense)
+    for part in (x[0], x[0, 0], x[:0], x.transpose(0, 1)):
+        assert torch.equal(layer(part), dense(part))
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_the_input_and_bias_have_gradients(dense, x, compiled, in_graph):
+    layer, _ = converted(dense), x.requires_grad_()
+    got = torch.autograd.grad((compiled(layer) if in_graph else layer)(x).sum(), [x, layer.bias])
+    torch.testing.assert_close(got, torch.autograd.grad(dense(x).sum(), [x, dense.bias]), rtol=0, atol=0)
+
+
+def test_a_graph_follows_sizes_and_new_weights(dense, x, compiled, tensor):
+    layer = converted(dense)
+    run = compiled(layer)
+    with torch.inference_mode():
+        for rows in (x, x[:, :3], x[:, :2]):
+            assert torch.equal(run(rows), dense(rows))
+    dense.weight.data = -dense.weight.data
+    layer.load_state_dict(dense.state_dict())
+    with torch.inference_mode():
+        assert torch.equal(run(x), dense(x))
+
+
+@pytest.mark.parametrize("made_on", ["here", "cpu", "meta"])
+def test_the_state_survives_a_file(dense, x, device, made_on):
+    torch.save(converted(dense).state_dict(), file := io.BytesIO())
+    layer = Linear(32, 16, device=device if made_on == "here" else made_on, dtype=torch.bfloat16)
+    layer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu"), assign=made_on == "meta")
+    assert torch.equal(layer.to(device)(x), dense(x))
+
+
+def test_the_state_survives_safetensors(dense, x, device, tmp_path):
+    files = pytest.importorskip("safetensors.torch")
+    files.save_file(converted(dense, "mxfp6_e2m3").state_dict(), tmp_path / "layer")
+    layer = Linear(32, 16, device=device, dtype=torch.bfloat16, format="mxfp6_e2m3")
+    layer.load_state_dict(files.load_file(tmp_path / "layer"))
+    assert torch.equal(layer(x), dense(x))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "sm_90a"])
+def test_a_state_from_another_gpu(dense, x, device, target):
+    q = tr.quantize(dense.weight.detach().float().cpu().numpy(), "mxfp4").relayout(target)
+    state = {"weight_data": torch.from_numpy(q.data), "weight_scales": torch.from_numpy(q.scales), "bias": dense.bias}
+    layer = Linear(32, 16, device=device, dtype=torch.bfloat16)
+    layer.load_state_dict(state | {"weight_format": text({"version": 1, "format": "mxfp4", "layout": q.layout})})
+    assert torch.equal(layer(x), dense(x))
+
+
+def test_version_1_is_read_for_good():
+    layer = Linear(32, 1, bias=False)
+    data = torch.tensor([[0x21, 0xF7] + [0] * 14], dtype=torch.uint8)
+    state = {"weight_data": data, "weight_scales": torch.tensor([[128]], dtype=torch.uint8)}
+    layer.load_state_dict(state | {"weight_format": text({"version": 1, "format": "mxfp4", "layout": "checkpoint"})})
+    q = tr.Quantized(layer.weight.data.numpy(), layer.weight.scales.numpy(), layer.format, layout=layer.weight.layout)
+    assert q.dequantize().tolist() == [[1, 2, 12, -12] + [0] * 28]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weight_format": text({"version": 2})}, "version 2"),
+        ({"weight_format": text({"version": 1, "format": "mxfp8_e4m3"})}, "says mxfp8_e4m3"),
+        ({"weight_format": text({"version": 1, "format": "mxfp4", "layout": "other"})}, "no layout 'other'"),
+        ({"weight_format": torch.ones(128)}, "does not describe a weight"),
+        ({"weight_format": None}, "has no weight_format"),
+        ({"weight_data": torch.zeros(16, 16)}, "give bytes"),
+        (Linear(64, 16).state_dict(), r"shape \(16, 64\)"),
+    ],
+)
+def test_a_wrong_state_changes_nothing(dense, change, message):
+    layer = converted(dense)
+    before = copy.deepcopy(layer.state_dict())
+    state = {key: value for key, value in (Linear(32, 16).state_dict() | change).items() if value is not None}
+    with pytest.raises(tr.Error, match=message):
+        layer.load_state_dict(state)
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+
+
+def test_absent_weights_are_listed():
+    missing = Linear(32, 16, bias=False).load_state_dict({}, strict=False).missing_keys
+    assert sorted(missing) == ["weight_data", "weight_format", "weight_scales"]
+
+
+def test_copies_and_casts(dense, x):
+    layer = converted(dense)
+    assert layer.weight.dtype == torch.bfloat16
+    torch.save(layer, file := io.BytesIO())
+    for twin in (copy.deepcopy(layer), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
+        assert torch.equal(twin(x), dense(x))
+    assert (layer.float().weight.dtype, layer.weight.device) == (torch.float32, x.device)
+    with pytest.raises(tr.Error, match="linear cannot read an MX weight"):
+        nn.functional.linear(x, layer.weight)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, pytest.param(torch.float32, marks=pytest.mark.xfail(raises=tr.Error, strict=False))]
+)
+def test_activations_of_other_types(dense, x, dtype):
+    assert torch.equal(converted(dense).to(dtype)(x.to(dtype)), dense(x).to(dtype))
+
+
+def test_what_convert_leaves_alone():
+    shared, embedding, head = nn.Linear(32, 32), nn.Embedding(8, 32), nn.Linear(32, 8)
+    head.weight = embedding.weight
+    parts = {"first": shared, "again": shared, "odd": nn.Linear(33, 8), "embedding": embedding, "head": head}
+    model = nn.ModuleDict(parts | {"kept": nn.Sequential(nn.Linear(32, 8)), "attention": nn.MultiheadAttention(32, 2)})
+    for wrong in ({"skip": "kept"}, {"skip": ["absent"]}, {"format": "int4"}):
+        with pytest.raises(tr.Error, match=r"skip is|unknown format"):
+            convert(model, **wrong)
+    assert convert(model, skip=["kept"]) == ["first"]
+    assert [name for name, module in model.items() if isinstance(module, Linear)] == ["first", "again"]
+    with pytest.raises(tr.Error, match="holds no"):
+        convert(model, skip=["kept"])
+    with pytest.raises(tr.Error, match="multiple of 32"):
+        Linear(33, 8)
+
+
+def test_convert_keeps_hooks(dense, x):
+    dense.register_forward_hook(lambda layer, inputs, result: -result)
+    assert torch.equal(converted(dense)(x), dense(x))
+
+
+def test_pytorchs_own_transformer(device, tensor):
+    """In inference it would read the weights itself, and pass nested tensors."""
+    dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 32, batch_first=True), 1).to(device, torch.bfloat16)
+    for layer in (dense.layers[0].linear1, dense.layers[0].linear2):
+        layer.weight.data = tensor(32, 32, dtype=torch.bfloat16) / 8
+    x, padding = tensor(2, 4, 32, dtype=torch.bfloat16), torch.arange(4, device=device).expand(2, 4) > 2
+    wanted = dense.eval()(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        torch.testing.assert_close(converted(dense)(x, src_key_padding_mask=padding), wanted, rtol=0.03, atol=0.05)
