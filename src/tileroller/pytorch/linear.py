@@ -34,18 +34,13 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def weight(self) -> "_Weight":
-        data, scales = self._buffers["weight_data"], self._buffers["weight_scales"]
-        if torch.compiler.is_dynamo_compiling():
-            return _Weight(data, scales, self.format, self._layout, self._dtype)
-        if self._weight is None or self._weight.data is not data or self._weight.scales is not scales:
-            self._weight: _Weight | None = _Weight(data, scales, self.format, self._layout, self._dtype)
-        return self._weight
+        return _Weight(self, is_transposed=False)
 
     def forward(self, input: Any) -> Any:
         if input.is_cuda and torch.is_autocast_enabled("cuda"):
             input = input.to(torch.get_autocast_dtype("cuda"))
         rows = input.flatten(0, -2) if input.ndim > 2 else input  # one product, so that the weight is read once
-        result = matmul(rows, self.weight.T, self.bias, out_dtype=input.dtype)
+        result = matmul(rows, self._operand(), self.bias, out_dtype=input.dtype)
         return result.view(*input.shape[:-1], self.out_features) if input.ndim > 2 else result
 
     def extra_repr(self) -> str:
@@ -53,13 +48,23 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
         return f"{sizes}, bias={self.bias is not None}, format={self.format}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_weight": None}
+        return {**super().__getstate__(), "_kept": None}
 
     def _hold(self, q: Quantized) -> None:
         q = _laid_out(q)
         self.register_buffer("weight_data", q.data)
         self.register_buffer("weight_scales", q.scales)
-        self.format, self._layout, self._weight = q.format, q.layout, None
+        self.format, self._layout = q.format, q.layout
+        self._kept: Quantized | None = None
+
+    def _operand(self) -> Quantized:
+        """The transposed weight. It is kept while the buffers stay, since checking one takes longer than a launch."""
+        if torch.compiler.is_dynamo_compiling():
+            return _Weight(self, is_transposed=True)
+        kept, buffers = self._kept, self._buffers
+        if kept is None or kept.data is not buffers["weight_data"] or kept.scales is not buffers["weight_scales"]:
+            kept = self._kept = _Weight(self, is_transposed=True)
+        return kept
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Behind `to`, `cuda` and `half`."""
@@ -94,19 +99,20 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
         state = {key: value for key, value in state.items() if key not in keys}
         state |= {f"{prefix}weight_data": q.data, f"{prefix}weight_scales": q.scales}
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
-        self._weight = None
+        self._kept = None
 
 
 class _Weight(Quantized):
     """With what models ask of a layer's weight: its `device`, and the `dtype` to give their activations."""
 
-    def __init__(self, data: Any, scales: Any, format: str, layout: str, dtype: Any) -> None:
-        self.device, self.dtype = data.device, dtype
+    def __init__(self, layer: Linear, *, is_transposed: bool) -> None:
+        data, scales = layer.weight_data, layer.weight_scales
         if torch.compiler.is_dynamo_compiling():  # it cannot trace the checks, so the operator makes them
-            self.data, self.scales, self.format, self.layout = data, scales, format, layout
-            self.axis, self.is_transposed = -1, False
+            self.data, self.scales, self.format, self.axis, self.layout = data, scales, layer.format, -1, layer._layout
+            self.parts = ()
         else:
-            super().__init__(data, scales, format, layout=layout)
+            super().__init__(data, scales, layer.format, layout=layer._layout)
+        self.device, self.dtype, self.is_transposed = data.device, layer._dtype, is_transposed
 
     @classmethod
     def __torch_function__(cls, function: Any, *call: Any, **options: Any) -> NoReturn:
