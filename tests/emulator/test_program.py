@@ -86,7 +86,8 @@ def test_instructions_of_the_other_target_are_refused(target, line):
     ("old", "new", "objection"),
     [
         ("gfx950", "gfx803", "not emulated"),
-        ("gfx950", "gfx950:xnack+", "not emulated"),
+        ("gfx950", "gfx950:xnack+:xnack-", "wrong or repeated setting"),
+        ("gfx950", "gfx1030:sramecc+", "wrong or repeated setting"),
         (".amdgcn_target", ";", "one .amdgcn_target"),
         (".end_amdhsa_kernel", "", "one .end_amdhsa_kernel"),
         (".amdhsa_accum_offset 64", "", "lacks"),

@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tileroller.emulator.instruction import Objection
-from tileroller.emulator.registers import LANES, Array, unpack_lanes
+from tileroller.emulator.registers import Array
 from tileroller.emulator.scalar import scalar_reader
 from tileroller.emulator.statement import Statement
+from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.vector_operands import check_scalar_sources, reader, splat
 from tileroller.emulator.wave import Wave
 
-_DATA_FORMAT = 0xF << 15
+_DATA_FORMAT = {9: 0xF << 15, 10: 0x7F << 12, 12: 0x3F << 12}  # by generation
+_RESOURCE_LEVEL = 1 << 24
+_RAW_RANGE_CHECK = 3 << 28
 _ADD_THREAD_ID_AND_TYPE = 1 << 23 | 3 << 30
 
 
@@ -29,10 +32,10 @@ class Pieces(NamedTuple):
             return data
         lanes = np.zeros((*self.chosen.shape, self.size), np.uint8)
         lanes[self.chosen] = data
-        return lanes.reshape(LANES, -1)
+        return lanes.reshape(len(lanes), -1)
 
     def select(self, data: Array) -> Array:
-        return data if self.chosen is None else data.reshape(LANES, -1, self.size)[self.chosen]
+        return data if self.chosen is None else data.reshape(len(data), -1, self.size)[self.chosen]
 
 
 Locator = Callable[[Wave], Pieces]
@@ -49,39 +52,60 @@ def global_locator(statement: Statement, vector_at: int, scalar_at: int, size: i
     if base.file == "o":
         read = reader(statement.source(vector_at, "v", 2), "i64")
         return lambda wave: _active(wave, read(wave) + offset, size)
-    read, read_base = reader(statement.source(vector_at, "v"), "u32"), scalar_reader(base, "i64")
-    return lambda wave: _active(wave, read(wave).astype(np.int64) + read_base(wave) + offset, size)
+    kind = "i32" if statement.mode.target.family is Family.CDNA5 else "u32"
+    scale = size if kind == "i32" and statement.flag("scale_offset") else 1
+    read, read_base = reader(statement.source(vector_at, "v"), kind), scalar_reader(base, "i64")
+    return lambda wave: _active(wave, read(wave).astype(np.int64) * scale + (read_base(wave) + offset), size)
+
+
+def _raw_buffer(target: Target, words: list[int], first: int) -> tuple[int, int]:
+    """The base and the size of the buffer that a descriptor names."""
+    low, high, records, flags = words
+    wide = target.family is Family.CDNA5
+    if flags >> 12 if wide else high >> 16 or flags & _ADD_THREAD_ID_AND_TYPE:
+        raise Objection(f"the descriptor in s{first} has a stride, swizzle or type; only raw ones are emulated")
+    if wide:
+        return (high & 0x1FFFFFF) << 32 | low, (flags & 0x3F) << 39 | records << 7 | high >> 25
+    if not flags & _DATA_FORMAT[target.generation]:
+        raise Objection(f"the descriptor in s{first} has a data format of zero")
+    if target.generation > 9 and ~flags & _RAW_RANGE_CHECK:
+        raise Objection(f"the descriptor in s{first} needs an OOB_SELECT of 3; no other range check is emulated")
+    if target.generation == 10 and not flags & _RESOURCE_LEVEL:
+        raise Objection(f"the descriptor in s{first} needs a RESOURCE_LEVEL of 1")
+    return high << 32 | low, records
 
 
 def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Locator:
     """For the operands voffset, descriptor and soffset, from index `at` on."""
     vector = statement.source(at, "v" if statement.flag("offen") else "o")
-    descriptor, scalar = statement.source(at + 1, "s", 4).first, statement.source(at + 2, "sc")
+    target = statement.mode.target
+    descriptor = statement.source(at + 1, "s", 4).first
+    scalar = statement.source(at + 2, "s" if target.generation == 12 else "sc")
     check_scalar_sources([(scalar, "u32")], literal_allowed=False)
+    wide = target.family is Family.CDNA5
     read_soffset, piece = scalar_reader(scalar, "u32"), min(size, 4)
     steps = np.arange(0, size, piece)
 
     def locate(wave: Wave) -> Pieces:
-        low, high, records, flags = wave.s[descriptor : descriptor + 4]
-        if high >> 16 or flags & _ADD_THREAD_ID_AND_TYPE:
-            raise Objection(
-                f"the descriptor in s{descriptor} has a stride, swizzle or type; only raw ones are emulated"
-            )
-        if not flags & _DATA_FORMAT:
-            raise Objection(f"the descriptor in s{descriptor} has a data format of zero")
+        base, records = _raw_buffer(target, wave.s[descriptor : descriptor + 4], descriptor)
         soffset = read_soffset(wave)
-        base = (high << 32 | low) + soffset
-        voffset = wave.v[vector.first] if vector.file == "v" else splat(0, "u32")
-        offsets = (voffset + offset).astype(np.int64)  # wraps at 32 bits
+        base += soffset
+        voffset = wave.v[vector.first] if vector.file == "v" else splat(0, "u32", wave.lanes)
+        offsets = voffset.astype(np.int64) + offset if wide else (voffset + offset).astype(np.int64)  # wraps at 32 bits
         if offsets.item(offsets.argmax()) + size + soffset <= records:
             return _active(wave, offsets + base, size)
 
         starts = offsets[:, None] + steps
-        inside = (starts + piece <= records) & unpack_lanes(wave.exec)[:, None]
+        inside = (starts + piece <= records) & wave.flags(wave.exec)[:, None]
         if soffset and (disputed := inside & (starts + piece + soffset > records)).any():
             raise Objection(
                 f"offset {starts[disputed][0]} is within num_records {records} only if soffset {soffset} "
                 "is left out of the range check, and sources disagree on that"
+            )
+        if wide and (cut := inside[:, 0] & ~inside[:, -1]).any():
+            raise Objection(
+                f"num_records {records} ends within the access at offset {offsets[cut][0]}, "
+                f"and {target.name} has been seen to drop dwords that are in range then"
             )
         return Pieces(starts[inside] + base, piece, inside)
 

@@ -1,44 +1,65 @@
-"""Branches, waits, barriers and the end of a wave."""
+"""Branches, barriers, hints and the end of a wave."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 
 from tileroller.emulator.instruction import Flow, Instruction, Objection, Unit
-from tileroller.emulator.registers import SCC, SCC_SET, VCC, VCC_SET
-from tileroller.emulator.statement import Decoder, Statement, integer
+from tileroller.emulator.registers import EXEC, SCC, SCC_SET, VCC, scalars
+from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.wave import Wave
 
-_BRANCHES: dict[str, tuple[int, Callable[[Wave], bool]]] = {
-    "s_branch": (0, lambda wave: True),
-    "s_cbranch_scc0": (SCC_SET, lambda wave: wave.s[SCC] == 0),
-    "s_cbranch_scc1": (SCC_SET, lambda wave: wave.s[SCC] != 0),
-    "s_cbranch_vccz": (VCC_SET, lambda wave: wave.pair(VCC) == 0),
-    "s_cbranch_vccnz": (VCC_SET, lambda wave: wave.pair(VCC) != 0),
-    "s_cbranch_execz": (0, lambda wave: wave.exec == 0),
-    "s_cbranch_execnz": (0, lambda wave: wave.exec != 0),
+_BRANCHES: dict[str, tuple[int | None, Callable[[Wave], bool]]] = {
+    "s_branch": (None, lambda wave: True),
+    "s_cbranch_scc0": (SCC, lambda wave: wave.s[SCC] == 0),
+    "s_cbranch_scc1": (SCC, lambda wave: wave.s[SCC] != 0),
+    "s_cbranch_vccz": (VCC, lambda wave: wave.mask(VCC) == 0),
+    "s_cbranch_vccnz": (VCC, lambda wave: wave.mask(VCC) != 0),
+    "s_cbranch_execz": (EXEC, lambda wave: wave.exec == 0),
+    "s_cbranch_execnz": (EXEC, lambda wave: wave.exec != 0),
 }
+_DELAY = r"(instid[01]|instskip)\(\w+\)"
 
 
 def _nothing(wave: Wave) -> None:
     pass
 
 
-def _branch(reads: int, taken: Callable[[Wave], bool], statement: Statement) -> Instruction:
+def _branch(tested: int | None, taken: Callable[[Wave], bool], statement: Statement) -> Instruction:
     if not statement.rest:
         raise Objection("a branch needs a label")
-    statement.reads = reads
+    if tested is not None:
+        statement.reads = SCC_SET if tested == SCC else scalars(tested, statement.width("mask"))
     return statement.finish(Unit.CONTROL, taken, flow=Flow.BRANCH, label=statement.rest)
 
 
-def _bare(flow: Flow, statement: Statement) -> Instruction:
+def _bare(unit: Unit, flow: Flow, run: Callable[[Wave], None], statement: Statement) -> Instruction:
     statement.expect(0)
-    return statement.finish(Unit.CONTROL, _nothing, flow=flow)
+    return statement.finish(unit, run, flow=flow)
+
+
+def _half_barrier(flow: Flow, run: Callable[[Wave], None], statement: Statement) -> Instruction:
+    if statement.rest != "-1":
+        raise Objection("only the workgroup's barrier, -1, is emulated")
+    return statement.finish(Unit.CONTROL, run, flow=flow)
+
+
+def _require_signal(wave: Wave) -> None:
+    if not wave.signalled:
+        raise Objection("barrier deadlock: the wave waits for a barrier that it has not signalled")
 
 
 def _timing_hint(highest: int, statement: Statement) -> Instruction:
     statement.expect(1)
     statement.immediate(0, 0, highest)
+    return statement.finish(Unit.CONTROL, _nothing)
+
+
+def _fixed_form(pattern: str, statement: Statement) -> Instruction:
+    """An instruction that changes nothing here, as long as its operands are of one form."""
+    if not re.fullmatch(pattern, statement.rest.replace(" ", "")):
+        raise Objection(f"{statement.mnemonic} is not emulated with these operands")
     return statement.finish(Unit.CONTROL, _nothing)
 
 
@@ -57,35 +78,27 @@ def _trap(statement: Statement) -> Instruction:
     return statement.finish(Unit.CONTROL, run, flow=Flow.END)
 
 
-def _waitcnt(statement: Statement) -> Instruction:
-    target = statement.mode.target
-    limits = {"vmcnt": target.max_vmcnt, "lgkmcnt": target.max_lgkmcnt, "expcnt": 7}  # nothing here raises expcnt
-    counts: dict[str, int] = {}
-    if statement.rest[:1].isdigit():
-        word = integer(statement.rest)
-        fields = {"vmcnt": word & 15 | word >> 10 & 48, "lgkmcnt": word >> 8 & 15}
-        counts = {name: count for name, count in fields.items() if count < limits[name]}
-    else:
-        for part in re.split(r"(?<=\))[\s&,]*(?=\w)", statement.rest):
-            found = re.fullmatch(r"(\w+)\(\s*(\w+)\s*\)", part)
-            if not found or found[1] not in limits:
-                raise Objection(f"`{part}` is no counter")
-            counts[found[1]] = integer(found[2])
-            if counts[found[1]] > limits[found[1]]:
-                raise Objection(f"{found[1]} counts only to {limits[found[1]]}")
-    vmcnt, lgkmcnt = counts.get("vmcnt"), counts.get("lgkmcnt")
-    return statement.finish(Unit.CONTROL, lambda wave: wave.wait(vmcnt, lgkmcnt))
-
-
-def decoders() -> dict[str, Decoder]:
-    return {
+def decoders(target: Target) -> dict[str, Decoder]:
+    table: dict[str, Decoder] = {
         **{name: partial(_branch, *branch) for name, branch in _BRANCHES.items()},
-        "s_barrier": partial(_bare, Flow.BARRIER),
-        "s_endpgm": partial(_bare, Flow.END),
-        "v_nop": partial(_bare, Flow.NEXT),
+        "s_endpgm": partial(_bare, Unit.CONTROL, Flow.END, _nothing),
+        "v_nop": partial(_bare, Unit.VALU, Flow.NEXT, _nothing),
         "s_setprio": partial(_timing_hint, 3),
         "s_sleep": partial(_timing_hint, 127),
         "s_nop": _nop,
         "s_trap": _trap,
-        "s_waitcnt": _waitcnt,
     }
+    if target.generation >= 10:
+        table["s_clause"] = partial(_timing_hint, 63)
+    if target.generation == 10:
+        table["s_inst_prefetch"] = partial(_timing_hint, 3)
+    if target.generation < 12:
+        table["s_barrier"] = partial(_bare, Unit.CONTROL, Flow.BARRIER, Wave.signal)
+    else:
+        table["s_barrier_signal"] = partial(_half_barrier, Flow.NEXT, Wave.signal)
+        table["s_barrier_wait"] = partial(_half_barrier, Flow.BARRIER, _require_signal)
+        table["s_delay_alu"] = partial(_fixed_form, rf"\d+|0x[0-9a-f]+|{_DELAY}(\|{_DELAY}){{0,2}}")
+        table["s_sendmsg"] = partial(_fixed_form, r"sendmsg\(MSG_DEALLOC_VGPRS\)")
+    if target.family is Family.CDNA5:  # chooses the replay mode whose rules are always checked
+        table["s_setreg_imm32_b32"] = partial(_fixed_form, r"hwreg\(HW_REG_WAVE_MODE,25,1\),1")
+    return table

@@ -3,29 +3,40 @@
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
-from tileroller.emulator import control, global_access, lanes, lds_access, matrix, packed, scalar, vector
+from tileroller.emulator import (
+    caches,
+    control,
+    dual,
+    global_access,
+    lanes,
+    lds_access,
+    mfma,
+    packed,
+    scalar,
+    tensor,
+    vector,
+    waits,
+    wmma,
+)
 from tileroller.emulator.descriptor import Descriptor
-from tileroller.emulator.hazards import History, Step, check_hazards
-from tileroller.emulator.instruction import Flow, Instruction, Mode, Objection
+from tileroller.emulator.hazards import History, check_hazards
+from tileroller.emulator.instruction import Flow, Instruction, Mode, Objection, Step
 from tileroller.emulator.registers import lowest, name_of
 from tileroller.emulator.source import Source
+from tileroller.emulator.spelling import respelled
 from tileroller.emulator.statement import Decoder, Statement
-from tileroller.emulator.targets import Target
+from tileroller.emulator.targets import TARGETS, Target
 from tileroller.errors import EmulatorError
 
 
 @cache
 def decoders(target: Target) -> dict[str, Decoder]:
-    return (
-        control.decoders()
-        | scalar.decoders()
-        | vector.decoders(target)
-        | packed.decoders()
-        | lanes.decoders()
-        | matrix.decoders(target)
-        | lds_access.decoders()
-        | global_access.decoders()
-    )
+    table = vector.decoders(target) | dual.decoders(target, decode)
+    for group in (control, waits, caches, lanes, mfma, wmma, tensor):
+        table |= group.decoders(target)
+    for group in (scalar, packed, lds_access, global_access):
+        table |= respelled(group.decoders(target), target)
+    return table
 
 
 @lru_cache(maxsize=1 << 15)  # lines repeat within a kernel and between kernels
@@ -33,7 +44,8 @@ def decode(text: str, mode: Mode) -> Instruction:
     mnemonic, *rest = text.split(None, 1)
     decoder = decoders(mode.target).get(mnemonic)
     if decoder is None:
-        raise Objection(f"unknown opcode {mnemonic}")
+        elsewhere = any(mnemonic in decoders(target) for target in TARGETS.values())
+        raise Objection(f"{mode.target.name} has no {mnemonic} here" if elsewhere else f"unknown opcode {mnemonic}")
     return decoder(Statement(mnemonic, "".join(rest), mode))
 
 
@@ -49,6 +61,7 @@ class Block:
 class Code:
     def __init__(self, source: Source, descriptor: Descriptor) -> None:
         self.source = source
+        self._mode = descriptor.mode
         self._steps: list[Step] = []
         self._blocks: dict[int, Block] = {}
         forbidden = ~descriptor.registers
@@ -66,11 +79,11 @@ class Code:
             raise EmulatorError(f"the kernel {source.name} has no instructions")
 
     def enter(self, start: int, history: History) -> tuple[Block, History]:
-        """The block at `start` and the history after it. Wait states are checked once for each way into a block."""
+        """The block at `start` and the history after it. Hazards are checked once for each way into a block."""
         block = self._blocks.get(start) or self._cut_block(start)
         after = block.checked.get(history)
         if after is None:
-            after = block.checked[history] = check_hazards(history, block.steps, self.source.target)
+            after = block.checked[history] = check_hazards(history, block.steps, self._mode)
         return block, after
 
     def _cut_block(self, start: int) -> Block:

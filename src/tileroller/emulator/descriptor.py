@@ -4,13 +4,22 @@ from dataclasses import dataclass
 from math import prod
 
 from tileroller.emulator.instruction import Mode, Objection
-from tileroller.emulator.registers import EXEC_SET, FIRST_AGPR, M0_SET, SCC_SET, VCC_SET, scalars, span
+from tileroller.emulator.registers import EXEC_SET, FIRST_AGPR, M0_SET, SCC_SET, TTMP_SET, VCC_SET, scalars, span
 from tileroller.emulator.source import Source
 from tileroller.emulator.statement import integer
+from tileroller.emulator.targets import Family, Feature, Target
 from tileroller.errors import EmulatorError
 
 # User SGPRs in the order in which hardware loads them, with their widths.
-_USER_SGPRS = {"dispatch_ptr": 2, "queue_ptr": 2, "kernarg_segment_ptr": 2, "dispatch_id": 2, "private_segment_size": 1}
+_USER_SGPRS = {
+    "private_segment_buffer": 4,
+    "dispatch_ptr": 2,
+    "queue_ptr": 2,
+    "kernarg_segment_ptr": 2,
+    "dispatch_id": 2,
+    "flat_scratch_init": 2,
+    "private_segment_size": 1,
+}
 
 # Fields that are emulated at one value only.
 _FIXED = {
@@ -23,7 +32,12 @@ _FIXED = {
     "private_segment_fixed_size": 0,
     "uses_dynamic_stack": 0,
     "enable_private_segment": 0,
+    "system_sgpr_private_segment_wavefront_offset": 0,
     "system_sgpr_workgroup_info": 0,
+    "wavefront_size32": 1,
+    "memory_ordered": 1,
+    "shared_vgpr_count": 0,
+    "named_barrier_count": 0,
     "exception_fp_ieee_invalid_op": 0,
     "exception_fp_denorm_src": 0,
     "exception_fp_ieee_div_zero": 0,
@@ -32,6 +46,33 @@ _FIXED = {
     "exception_fp_ieee_inexact": 0,
     "exception_int_div_zero": 0,
 }
+
+# Fields that change nothing that an emulated instruction can see, with their highest values.
+_IGNORED = {
+    "reserve_xnack_mask": 1,
+    "reserve_flat_scratch": 1,
+    "forward_progress": 1,
+    "round_robin_scheduling": 1,
+    "inst_pref_size": 255,
+}
+
+
+def _absent_fields(target: Target) -> set[str]:
+    scratch = target.has(Feature.SCRATCH_REGISTERS)
+    present = {
+        "accum_offset tg_split": target.has(Feature.UNIFIED_REGISTERS),
+        "user_sgpr_kernarg_preload_length user_sgpr_kernarg_preload_offset": target.has(Feature.PRELOADED_ARGUMENTS),
+        "user_sgpr_private_segment_buffer user_sgpr_flat_scratch_init reserve_flat_scratch": scratch,
+        "system_sgpr_private_segment_wavefront_offset": scratch,
+        "enable_private_segment": not scratch,
+        "dx10_clamp ieee_mode": target.generation < 12,
+        "wavefront_size32 memory_ordered forward_progress": target.generation > 9,
+        "workgroup_processor_mode": target.generation > 9 and target.family is not Family.CDNA5,
+        "shared_vgpr_count": target.generation == 10,
+        "inst_pref_size round_robin_scheduling": target.generation == 12,
+        "named_barrier_count": target.family is Family.CDNA5,
+    }
+    return {name for names, has in present.items() if not has for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -45,6 +86,7 @@ class Descriptor:
     preloaded: dict[int, int]  # SGPR to dword of the arguments
     workgroup_id_sgprs: dict[int, int]  # SGPR to axis
     workitem_axes: int
+    shares_cache: bool  # all waves of a workgroup run on one CU
     workgroup_shape: tuple[int, int, int]
 
 
@@ -54,9 +96,10 @@ class _Fields:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.left = dict(source.descriptor)
+        self.absent = _absent_fields(source.target)
 
     def take(self, name: str, default: int | None, low: int, high: int) -> int:
-        if name not in self.left:
+        if name not in self.left or name in self.absent:
             if default is None:
                 raise EmulatorError(f"the descriptor lacks .amdhsa_{name}")
             return default
@@ -77,14 +120,11 @@ def read_descriptor(source: Source) -> Descriptor:
     fields, target = _Fields(source), source.target
     for name, value in _FIXED.items():
         fields.take(name, value, value, value)
-    fields.take("reserve_xnack_mask", 0, 0, 1)  # only adds SGPRs that no emulated instruction can name
+    for name, highest in _IGNORED.items():
+        fields.take(name, 0, 0, highest)
 
-    vector_registers = fields.take("next_free_vgpr", None, 0, target.vector_registers)
-    accum_offset = fields.take("accum_offset", None, 4, FIRST_AGPR)
-    if accum_offset % 4 or accum_offset > max(vector_registers, 1) + 3:
-        raise EmulatorError(f".amdhsa_accum_offset {accum_offset} must be a multiple of 4 within the vector registers")
-    agprs = min(max(vector_registers - accum_offset, 0), FIRST_AGPR)
-    registers = span(0, min(vector_registers, accum_offset)) | span(FIRST_AGPR, agprs) | M0_SET | EXEC_SET | SCC_SET
+    vgprs, agprs = _vector_registers(fields, target)
+    registers = span(0, vgprs) | span(FIRST_AGPR, agprs) | M0_SET | EXEC_SET | SCC_SET | TTMP_SET
     registers |= scalars(0, fields.take("next_free_sgpr", None, 0, target.sgprs))
     registers |= VCC_SET * fields.take("reserve_vcc", 1, 0, 1)
 
@@ -100,9 +140,14 @@ def read_descriptor(source: Source) -> Descriptor:
     axes = [axis for axis in range(3) if fields.take(f"system_sgpr_workgroup_id_{'xyz'[axis]}", int(axis == 0), 0, 1)]
 
     stated_bytes = _stated(source, ".kernarg_segment_size")
+    two_cus = fields.take("workgroup_processor_mode", int("workgroup_processor_mode" not in fields.absent), 0, 1)
     descriptor = Descriptor(
         mode=Mode(
-            target, fields.take("float_denorm_mode_32", 0, 0, 3), fields.take("float_denorm_mode_16_64", 3, 0, 3)
+            target,
+            fields.take("float_denorm_mode_32", 0, 0, 3),
+            fields.take("float_denorm_mode_16_64", 3, 0, 3),
+            replays=source.settings.get(Feature.XNACK, False),
+            ecc=source.settings.get(Feature.SRAMECC, target.has(Feature.SRAMECC)),
         ),
         registers=registers,
         agprs=agprs,
@@ -112,6 +157,7 @@ def read_descriptor(source: Source) -> Descriptor:
         preloaded=preloaded,
         workgroup_id_sgprs=dict(enumerate(axes, sgpr)),
         workitem_axes=fields.take("system_vgpr_workitem_id", 0, 0, 2) + 1,
+        shares_cache=not two_cus,
         workgroup_shape=_workgroup_shape(source),
     )
     for line, _ in fields.left.values():
@@ -121,11 +167,22 @@ def read_descriptor(source: Source) -> Descriptor:
     for key, value in (
         (".kernarg_segment_size", descriptor.kernarg_bytes),
         (".group_segment_fixed_size", descriptor.lds_bytes),
-        (".wavefront_size", 64),
+        (".wavefront_size", target.lanes),
     ):
         if _stated(source, key) != value:
             raise EmulatorError(f"the metadata has {key} {source.metadata[key]}, but the descriptor implies {value}")
     return descriptor
+
+
+def _vector_registers(fields: _Fields, target: Target) -> tuple[int, int]:
+    """How many VGPRs and AGPRs the kernel may name."""
+    total = fields.take("next_free_vgpr", None, 0, target.vector_registers)
+    if not target.has(Feature.UNIFIED_REGISTERS):
+        return min(total, FIRST_AGPR), total * target.has(Feature.MFMA)
+    accum_offset = fields.take("accum_offset", None, 4, FIRST_AGPR)
+    if accum_offset % 4 or accum_offset > max(total, 1) + 3:
+        raise EmulatorError(f".amdhsa_accum_offset {accum_offset} must be a multiple of 4 within the vector registers")
+    return min(total, accum_offset), min(max(total - accum_offset, 0), FIRST_AGPR)
 
 
 def _stated(source: Source, key: str) -> int:

@@ -1,6 +1,7 @@
 """The vector ALU's floating-point operations and conversions, on arrays with one element a lane."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -63,6 +64,10 @@ def _propagating(choose: Function, a: Array, b: Array, c: Array) -> Array:
     return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), np.nan, choose(choose(a, b), c))
 
 
+def _unfused(a: Array, b: Array, c: Array) -> Any:
+    return floats.flush(a * b) + c
+
+
 def _exponent(x: Array) -> Array:
     return np.where(np.isfinite(x), np.frexp(x)[1], 0)
 
@@ -93,10 +98,11 @@ def _byte_to_f32(byte: int, x: Array) -> Any:
     return (x >> 8 * byte & 0xFF).astype(np.float32)
 
 
-def _arithmetic(kind: str) -> dict[str, Operation]:
+def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
     unary, binary, ternary = (uniform(kind, count) for count in (1, 2, 3))
     half, double = kind == "f16", kind == "f64"
     fused = Trait.FMA_F64 if double else Trait.NONE
+    fmac = Feature.FMAC_F64 if double else None
     exponent = "i16" if half else "i32"
     table = {
         "add": Operation(binary, np.add, short=not double),
@@ -126,18 +132,29 @@ def _arithmetic(kind: str) -> dict[str, Operation]:
         }
     if not half:
         table |= {
-            "fmac": Operation(ternary, fma, short=True, accumulates=True, trait=fused),
+            "fmac": Operation(ternary, fma, short=True, accumulates=True, trait=fused, feature=fmac),
             "div_scale": Operation(f"{kind} mask = {kind} {kind} {kind}", floats.division_scale),
             "div_fmas": Operation(f"{ternary} mask", floats.division_fma, trait=Trait.DIV_FMAS),
         }
+    if double:
+        table["fmamk"] = Operation(ternary, fma, short=True, literal_at=1, feature=Feature.WIDE_VOP2)
+        table["fmaak"] = Operation(ternary, fma, short=True, literal_at=2, feature=Feature.WIDE_VOP2)
     if kind == "f32":
+        unfused = partial(Operation, ternary, _unfused, flushes=True, feature=Feature.MAD_F32)
         table |= {
+            "mad": unfused(),
+            "mac": unfused(short=True, accumulates=True),
+            "madmk": unfused(short=True, literal_at=1),
+            "madak": unfused(short=True, literal_at=2),
             "rcp_iflag": table["rcp"],
-            "fmamk": Operation(ternary, fma, short=True, literal_at=1),
-            "fmaak": Operation(ternary, fma, short=True, literal_at=2),
+            "fmamk": Operation(ternary, fma, short=True, literal_at=1, feature=Feature.FMA_LITERAL),
+            "fmaak": Operation(ternary, fma, short=True, literal_at=2, feature=Feature.FMA_LITERAL),
             "minimum3": Operation(ternary, partial(_propagating, minimum), feature=Feature.MINIMUM3),
             "maximum3": Operation(ternary, partial(_propagating, maximum), feature=Feature.MINIMUM3),
         }
+    if target.generation == 12:
+        for name in table.keys() & {"min", "max", "min3", "max3", "med3"}:
+            table[name] = replace(table[name], compute=partial(floats.ignoring_signals, table[name].compute))
     return {f"v_{name}_{kind}": operation for name, operation in table.items()}
 
 
@@ -157,20 +174,23 @@ def _conversions(target: Target) -> dict[str, Operation]:
     for byte in range(4):
         table[f"v_cvt_f32_ubyte{byte}"] = Operation("f32 = u32", partial(_byte_to_f32, byte), short=True)
     for name in ("f16", "bf16"):
-        operation = partial(Operation, feature=Feature.CONVERSIONS_16)
-        table[f"v_cvt_pk_{name}_f32"] = operation("u32 = f32 f32", partial(_encode_pair, name))
-        table[f"v_cvt_sr_{name}_f32"] = operation(
-            "u16 = f32 u32", partial(encode_stochastic, name), selects_halves=True
+        table[f"v_cvt_pk_{name}_f32"] = Operation(
+            "u32 = f32 f32", partial(_encode_pair, name), feature=Feature.CONVERSIONS_16
         )
+        table[f"v_cvt_sr_{name}_f32"] = Operation(
+            "u16 = f32 u32", partial(encode_stochastic, name), selects_halves=True, feature=Feature.STOCHASTIC_16
+        )
+    widening = partial(Operation, short=True, selects_halves=target.generation == 12, feature=Feature.FP8)
+    narrowing = partial(Operation, selects_halves=True, feature=Feature.FP8)
     for alias, name in (("fp8", target.fp8), ("bf8", target.bf8)):
         table |= {
-            f"v_cvt_f32_{alias}": Operation("f32 = u8", partial(_decode, name), short=True),
-            f"v_cvt_pk_f32_{alias}": Operation("u64 = u16", partial(_decode_pair, name), short=True),
-            f"v_cvt_pk_{alias}_f32": Operation("u16 = f32 f32", partial(_encode_pair, name), selects_halves=True),
-            f"v_cvt_sr_{alias}_f32": Operation("u8 = f32 u32", partial(encode_stochastic, name), selects_halves=True),
+            f"v_cvt_f32_{alias}": widening("f32 = u8", partial(_decode, name)),
+            f"v_cvt_pk_f32_{alias}": widening("u64 = u16", partial(_decode_pair, name)),
+            f"v_cvt_pk_{alias}_f32": narrowing("u16 = f32 f32", partial(_encode_pair, name)),
+            f"v_cvt_sr_{alias}_f32": narrowing("u8 = f32 u32", partial(encode_stochastic, name)),
         }
     return table
 
 
 def float_operations(target: Target) -> dict[str, Operation]:
-    return _arithmetic("f16") | _arithmetic("f32") | _arithmetic("f64") | _conversions(target)
+    return _arithmetic("f16", target) | _arithmetic("f32", target) | _arithmetic("f64", target) | _conversions(target)

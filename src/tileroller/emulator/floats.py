@@ -1,5 +1,6 @@
 """Floating-point formats, and the arithmetic that NumPy lacks."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -85,6 +86,11 @@ def maximum(a: Array, b: Array) -> Array:
 
 def minimum(a: Array, b: Array) -> Array:
     return -maximum(-a, -b)
+
+
+def ignoring_signals(choose: Callable[..., Array], *sources: Array) -> Array:
+    """gfx12's minimum and maximum, in which a signalling NaN loses to a number too."""
+    return choose(*(np.where(np.isnan(x), np.nan, x) for x in sources))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

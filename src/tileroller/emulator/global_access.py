@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from tileroller.emulator.addressing import Locator, buffer_locator, global_locator
-from tileroller.emulator.instruction import Flow, Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import EXEC_SET, LANE, LANES, M0, M0_SET, Array
+from tileroller.emulator.caches import atomic_policy, load_is_coherent, store_is_coherent
+from tileroller.emulator.instruction import Counter, Flow, Instruction, Objection, Trait, Unit
+from tileroller.emulator.registers import EXEC_SET, LANE, M0, M0_SET, Array
 from tileroller.emulator.scalar import signed
 from tileroller.emulator.statement import Decoder, Statement
-from tileroller.emulator.targets import Feature
+from tileroller.emulator.targets import Family, Feature, Target
 from tileroller.emulator.transfer import Transfer
 from tileroller.emulator.visibility import Finish, Path
 from tileroller.emulator.wave import Wave
@@ -57,7 +58,7 @@ def _scalar_load(count: int, statement: Statement) -> Instruction:
     result, base = statement.result(0, "s", count), statement.source(1, "s", 2).first
     if result.registers & (M0_SET | EXEC_SET):
         raise Objection(f"a scalar load cannot write {result.text}")
-    index, limit = statement.source(2, "sc"), 1 << 20
+    index, limit = statement.source(2, "sc"), 1 << (23 if statement.mode.target.generation == 12 else 20)
     from_register = index.file == "s"
     offset = (
         statement.number("offset", -limit, limit - 1) if from_register else statement.immediate(2, -limit, limit - 1)
@@ -67,21 +68,15 @@ def _scalar_load(count: int, statement: Statement) -> Instruction:
         address = wave.pair(base) + offset + (wave.s[index.first] if from_register else 0)
         data, _ = wave.port.load(np.array([signed(address % 2**64, 64)]), 4 * count, Path.SCALAR)
         wave.s[result.first : result.first + count] = data.view(np.uint32)[0].tolist()
-        wave.issue(wave.scalar_loads, result.registers)
+        wave.issue(Counter.SCALAR, result.registers)
 
-    return statement.finish(Unit.SMEM, run)
-
-
-def _coherent(statement: Statement) -> bool:
-    """Claims the cache modifiers. Of them only sc1 changes what another workgroup can see."""
-    statement.flag("sc0")
-    statement.flag("nt")
-    return statement.flag("sc1")
+    return statement.finish(Unit.SMEM, run, counter=Counter.SCALAR)
 
 
 def _locator(statement: Statement, buffer: bool, at: int, size: int) -> tuple[Locator, int]:
     """The addressing operands start at index `at`, and end with the last operand. Also returns the offset."""
-    offset = statement.number("offset", 0 if buffer else -4096, 4095)
+    limit = {9: 4096, 10: 4096 if buffer else 2048, 12: 1 << 23}[statement.mode.target.generation]
+    offset = statement.number("offset", 0 if buffer else -limit, limit - 1)
     if buffer:
         return buffer_locator(statement, at, size, offset), offset
     return global_locator(statement, at, len(statement.operands) - 1, size, offset), offset
@@ -95,102 +90,105 @@ def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | Non
 
 def _load(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
     statement.split()
-    if buffer and statement.flag("lds"):
+    target = statement.mode.target
+    if target.generation < 12 and (buffer or target.family is not Family.CDNA3) and statement.flag("lds"):
         return _load_to_lds(buffer, transfer, statement)
     statement.expect(3 + buffer)
-    result = statement.result(0, "va", transfer.registers)
+    result = statement.result(0, statement.data_files, transfer.registers)
     locate, _ = _locator(statement, buffer, 1, transfer.size)
-    path = Path.COHERENT if _coherent(statement) else Path.VECTOR
+    path = Path.COHERENT if load_is_coherent(statement) else Path.VECTOR
 
     def run(wave: Wave) -> None:
         data, finish = _fetch(wave, locate, path)
-        wave.write(result.first, transfer.to_registers(data))
-        wave.issue(wave.vector_memory, result.registers, finish)
+        transfer.load(wave, result.first, data, ecc)
+        wave.issue(Counter.LOAD, result.registers, finish)
 
-    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD if path is Path.COHERENT else Flow.NEXT)
+    flow, ecc = Flow.YIELD if path is Path.COHERENT else Flow.NEXT, statement.mode.ecc
+    return statement.finish(Unit.VMEM, run, flow=flow, counter=Counter.LOAD, uses_descriptor=buffer)
 
 
 def _load_to_lds(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
     if transfer.size == 8 or transfer.half is not None:
         raise Objection(f"{statement.mnemonic} cannot load into LDS")
-    statement.require(Feature.WIDE_DIRECT_LOADS if transfer.size > 4 else None)
+    target = statement.mode.target
+    if transfer.size > 4 and not target.has(Feature.WIDE_DIRECT_LOADS):
+        raise Objection(f"{target.name} has no loads into LDS of more than a dword")
     statement.expect(2 + buffer)
     statement.reads |= M0_SET
     locate, offset = _locator(statement, buffer, 0, transfer.size)
-    path = Path.COHERENT if _coherent(statement) else Path.VECTOR
-    places = (LANE * (16 if transfer.size > 4 else 4)).astype(np.uint32)
+    path = Path.COHERENT if load_is_coherent(statement) else Path.VECTOR
+    places = (LANE[: target.lanes] * (16 if transfer.size > 4 else 4)).astype(np.uint32)
 
     def run(wave: Wave) -> None:
         data, _ = _fetch(wave, locate, path)
         if transfer.size < 4:
-            data = transfer.to_registers(data).reshape(LANES, 1).view(np.uint8)
-        wave.lds.issue(wave, 0, direct=True)
+            data = transfer.to_registers(data).reshape(-1, 1).view(np.uint8)
+        wave.lds.issue(wave, 0, Counter.LOAD)
         wave.lds.write(wave, places, wave.s[M0] + offset, data, direct=True)
 
-    return statement.finish(Unit.VMEM, run, trait=Trait.DIRECT_LOAD)
+    return statement.finish(Unit.VMEM, run, trait=Trait.DIRECT_LOAD, counter=Counter.LOAD, stores=True)
 
 
 def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
     statement.expect(3 + buffer)
-    data = statement.source(0 if buffer else 1, "va", transfer.registers)
+    data = statement.source(0 if buffer else 1, statement.data_files, transfer.registers)
     locate, _ = _locator(statement, buffer, 1 if buffer else 0, transfer.size)
-    coherent = _coherent(statement)
+    coherent = store_is_coherent(statement)
 
     def run(wave: Wave) -> None:
         pieces = locate(wave)
         stored = pieces.select(transfer.from_registers(wave.v, data.first))
-        wave.issue(wave.vector_memory, 0, wave.port.store(pieces.addresses, stored, wave.line, coherent=coherent))
+        wave.issue(Counter.STORE, 0, wave.port.store(pieces.addresses, stored, wave.line, coherent=coherent))
 
-    wide_data = data.registers if transfer.size > 8 else 0
-    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD if coherent else Flow.NEXT, wide_store_data=wide_data)
+    return statement.finish(
+        Unit.VMEM,
+        run,
+        flow=Flow.YIELD if coherent else Flow.NEXT,
+        wide_store_data=data.registers if transfer.size > 8 else 0,
+        counter=Counter.STORE,
+        stores=True,
+        uses_descriptor=buffer,
+    )
 
 
 def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
     statement.split()
-    returns = statement.flag("sc0")
-    _coherent(statement)  # an atomic is coherent across the device in any case
+    returns, coherent = atomic_policy(statement)
+    counter = Counter.LOAD if returns else Counter.STORE
     statement.expect(4 if buffer else 3 + returns)
-    data = statement.source(0 if buffer else 1 + returns, "va", 2 if name == "cmpswap" else 1)
+    data = statement.source(0 if buffer else 1 + returns, statement.data_files, 2 if name == "cmpswap" else 1)
     locate, _ = _locator(statement, buffer, 1 if buffer else int(returns), 4)
     result = statement.result(0, data.file).first if returns and not buffer else data.first
     written = statement.writes = returns << result
 
     def run(wave: Wave) -> None:
         pieces = locate(wave)
-        lanes = LANE if pieces.chosen is None else np.flatnonzero(pieces.chosen)
-        old, finishes = np.zeros((1, LANES), np.uint32), []
+        lanes = LANE[: wave.lanes] if pieces.chosen is None else np.flatnonzero(pieces.chosen)
+        old, finishes = np.zeros((1, wave.lanes), np.uint32), []
         for lane, address in zip(lanes.tolist(), pieces.addresses.tolist(), strict=True):
             update = partial(_ATOMICS[name], *wave.v[data.first : data.first + data.count, lane].tolist())
-            old[0, lane], finish = wave.port.atomic(address, update, wave.line, returns=returns)
+            old[0, lane], finish = wave.port.atomic(address, update, wave.line, returns=returns, coherent=coherent)
             finishes.append(finish)
         if returns:
             wave.write(result, old)
-        wave.issue(wave.vector_memory, written, lambda: [finish() for finish in finishes])
+        wave.issue(counter, written, lambda: [finish() for finish in finishes])
 
-    return statement.finish(Unit.VMEM, run, flow=Flow.YIELD)
-
-
-def _write_back(statement: Statement) -> Instruction:
-    statement.expect(0)
-    statement.flag("sc0")
-    device_wide = statement.flag("sc1")
     return statement.finish(
-        Unit.VMEM, lambda wave: wave.issue(wave.vector_memory, 0, wave.port.write_back() if device_wide else None)
+        Unit.VMEM, run, flow=Flow.YIELD, trait=Trait.ATOMIC, counter=counter, stores=True, uses_descriptor=buffer
     )
 
 
-def _invalidate(statement: Statement) -> Instruction:
-    statement.expect(0)
-    statement.flag("sc0")
-    device_wide = statement.flag("sc1")
-    # LLVM does not count this instruction in vmcnt, and code that does not either is right both ways.
-    return statement.finish(Unit.VMEM, lambda wave: wave.port.invalidate() if device_wide else None)
-
-
-def decoders() -> dict[str, Decoder]:
-    table: dict[str, Decoder] = {"buffer_wbl2": _write_back, "buffer_inv": _invalidate}
-    table |= {"s_load_dword" + f"x{count}" * (count > 1): partial(_scalar_load, count) for count in (1, 2, 4, 8, 16)}
-    table |= {f"global_load_lds_{name}": partial(_load_to_lds, False, load) for name, load in _LOADS.items()}
+def decoders(target: Target) -> dict[str, Decoder]:
+    table: dict[str, Decoder] = {
+        "s_load_dword" + f"x{count}" * (count > 1): partial(_scalar_load, count) for count in (1, 2, 4, 8, 16)
+    }
+    if target.generation == 12:
+        table["s_load_b96"] = partial(_scalar_load, 3)
+    if target.family is Family.CDNA3:
+        sizes = (1, 2, 4, 12, 16) if target.has(Feature.WIDE_DIRECT_LOADS) else (1, 2, 4)
+        for name, load in _LOADS.items():
+            if load.size in sizes and load.half is None:
+                table[f"global_load_lds_{name}"] = partial(_load_to_lds, False, load)
     for family, buffer in (("global", False), ("buffer", True)):
         table |= {f"{family}_load_{name}": partial(_load, buffer, transfer) for name, transfer in _LOADS.items()}
         table |= {f"{family}_store_{name}": partial(_store, buffer, transfer) for name, transfer in _STORES.items()}

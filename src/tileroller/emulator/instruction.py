@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
 from tileroller.emulator.targets import Target
@@ -31,6 +31,22 @@ class Unit(Enum):
     VMEM = auto()
 
 
+class Counter(IntEnum):
+    """What a wave can wait for. Which of these share a counter in hardware depends on the generation."""
+
+    LOAD = auto()
+    STORE = auto()
+    LDS = auto()
+    SCALAR = auto()
+    TENSOR = auto()
+    # These matter only to hazards.
+    TRANSLATION = auto()
+    SALU_SGPR_WRITE = auto()
+    VALU_SGPR_WRITE = auto()
+    VALU_VCC_WRITE = auto()
+    MEMORY_SOURCE_READ = auto()
+
+
 class Flow(Enum):
     NEXT = auto()
     BRANCH = auto()  # taken when `run` returns true
@@ -40,7 +56,7 @@ class Flow(Enum):
 
 
 class Trait(Enum):
-    """What sets an instruction apart from its unit in the rules for wait states."""
+    """What sets an instruction apart from its unit in the rules for hazards."""
 
     NONE = auto()
     TRANSCENDENTAL = auto()
@@ -50,6 +66,10 @@ class Trait(Enum):
     DIRECT_LOAD = auto()
     DIV_FMAS = auto()
     FMA_F64 = auto()
+    ACCUMULATOR_READ = auto()
+    ACCUMULATOR_WRITE = auto()
+    SAVES_EXEC = auto()
+    ATOMIC = auto()
 
 
 class Pipe(Enum):
@@ -65,6 +85,7 @@ class MatrixUse:
     pipe: Pipe
     passes: int
     factors: int  # registers of A, B and the scales
+    multiplied: int  # registers of A and B
     accumulator: int  # registers of C
 
 
@@ -75,6 +96,8 @@ class Mode:
     target: Target
     denormals_32: int
     denormals_16_64: int
+    replays: bool  # xnack+
+    ecc: bool  # in the register file
 
 
 @dataclass(eq=False, slots=True)
@@ -97,3 +120,10 @@ class Instruction:
     lane_select: int = 0
     wide_store_data: int = 0
     matrix: MatrixUse | None = None
+    counter: Counter | None = None  # of an access to global memory
+    stores: bool = False
+    uses_descriptor: bool = False
+    waits: Mapping[Counter, int] = field(default_factory=dict)
+
+
+Step = tuple[int, Instruction]  # with its line number

@@ -71,12 +71,12 @@ def _extract(value: Array, offset: Array, width: Array) -> Any:
 
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Any:
-    choices = np.zeros((len(LANE), 14), np.uint8)
+    choices = np.zeros((len(low), 14), np.uint8)
     choices[:, :8] = np.stack([low, high], axis=1).view(np.uint8)
     choices[:, 8:12] = (choices[:, 1:8:2] >> 7) * 0xFF
     choices[:, 13] = 0xFF
     chosen = np.minimum(np.ascontiguousarray(selectors).view(np.uint8), 13).reshape(-1, 4)
-    return choices[LANE[:, None], chosen].view(np.uint32)[:, 0]
+    return choices[LANE[: len(low), None], chosen].view(np.uint32)[:, 0]
 
 
 def _leading_zeros(x: Array) -> Any:
@@ -120,7 +120,10 @@ def _arithmetic() -> dict[str, Operation]:
         "v_lshl_add_u32": Operation(_TERNARY, lambda a, amount, c: (a << (amount & 31)) + c),
         "v_add_lshl_u32": Operation(_TERNARY, lambda a, b, amount: a + b << (amount & 31)),
         "v_xad_u32": Operation(_TERNARY, lambda a, b, c: (a ^ b) + c),
-        "v_lshl_add_u64": Operation("u64 = u64 u32 u64", _shift_add_u64),
+        "v_lshl_add_u64": Operation("u64 = u64 u32 u64", _shift_add_u64, feature=Feature.MOVE_64),
+        "v_add_nc_u64": Operation(uniform("u64", 2), np.add, short=True, feature=Feature.WIDE_VOP2),
+        "v_sub_nc_u64": Operation(uniform("u64", 2), np.subtract, short=True, feature=Feature.WIDE_VOP2),
+        "v_mul_u64": Operation(uniform("u64", 2), np.multiply, short=True, feature=Feature.WIDE_VOP2),
     }
     sums = (("add", "addc", operator.add, 1), ("sub", "subb", operator.sub, -1))
     for name, chained, compute, sign in (*sums, ("subrev", "subbrev", _reverse_subtract, -1)):
@@ -157,7 +160,7 @@ def _arithmetic() -> dict[str, Operation]:
 def _bitwise() -> dict[str, Operation]:
     table = {
         "v_mov_b32": Operation(_UNARY, identity, short=True),
-        "v_mov_b64": Operation("u64 = u64", identity, short=True),
+        "v_mov_b64": Operation("u64 = u64", identity, short=True, feature=Feature.MOVE_64),
         "v_not_b32": Operation(_UNARY, np.invert, short=True),
         "v_and_b32": Operation(_BINARY, np.bitwise_and, short=True),
         "v_or_b32": Operation(_BINARY, np.bitwise_or, short=True),
@@ -180,15 +183,15 @@ def _bitwise() -> dict[str, Operation]:
         "v_ffbh_i32": Operation("u32 = i32", lambda a: _leading_zeros(a ^ a >> 31), short=True),
         "v_ffbl_b32": Operation(_UNARY, _trailing_zeros, short=True),
         "v_bcnt_u32_b32": Operation(_BINARY, lambda a, b: np.bitwise_count(a) + b),
-        "v_mbcnt_lo_u32_b32": Operation(_BINARY, lambda a, b: np.bitwise_count(a & _LOW_BELOW) + b),
-        "v_mbcnt_hi_u32_b32": Operation(_BINARY, lambda a, b: np.bitwise_count(a & _HIGH_BELOW) + b),
+        "v_mbcnt_lo_u32_b32": Operation(_BINARY, lambda a, b: np.bitwise_count(a & _LOW_BELOW[: len(a)]) + b),
+        "v_mbcnt_hi_u32_b32": Operation(_BINARY, lambda a, b: np.bitwise_count(a & _HIGH_BELOW[: len(a)]) + b),
         "v_prng_b32": Operation(_UNARY, lambda a: a << 1 ^ (a >> 31) * 197, short=True, feature=Feature.PRNG),
     }
     for bits in (16, 32, 64):
-        amount, short = f"u{min(bits, 32)}", bits < 64
-        table[f"v_lshlrev_b{bits}"] = Operation(f"u{bits} = {amount} u{bits}", shift_left, short)
-        table[f"v_lshrrev_b{bits}"] = Operation(f"u{bits} = {amount} u{bits}", shift_right, short)
-        table[f"v_ashrrev_i{bits}"] = Operation(f"i{bits} = {amount} i{bits}", shift_right, short)
+        amount, shift = f"u{min(bits, 32)}", partial(Operation, short=bits < 64, narrow_bus=bits == 64)
+        table[f"v_lshlrev_b{bits}"] = shift(f"u{bits} = {amount} u{bits}", shift_left)
+        table[f"v_lshrrev_b{bits}"] = shift(f"u{bits} = {amount} u{bits}", shift_right)
+        table[f"v_ashrrev_i{bits}"] = shift(f"i{bits} = {amount} i{bits}", shift_right)
     return table
 
 

@@ -2,21 +2,23 @@
 
 from functools import partial
 
+import numpy as np
+
 from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import ALL_LANES, EXEC, LANE, LANES, M0, VECTOR_SET, lowest
+from tileroller.emulator.registers import EXEC, LANE, M0, VECTOR_SET, lowest
 from tileroller.emulator.scalar import scalar_reader
 from tileroller.emulator.statement import Decoder, Statement
-from tileroller.emulator.targets import Feature
-from tileroller.emulator.vector_operands import check_scalar_sources, reader, writer
+from tileroller.emulator.targets import Feature, Target
+from tileroller.emulator.vector_operands import check_long_encoding, check_scalar_sources, reader, writer
 from tileroller.emulator.wave import Wave
 
 
-def _accumulator_move(result_files: str, source_files: str, statement: Statement) -> Instruction:
+def _accumulator_move(result_files: str, source_files: str, trait: Trait, statement: Statement) -> Instruction:
     statement.expect(2)
     write, source = writer(statement.result(0, result_files), "u32"), statement.source(1, source_files)
     check_scalar_sources([(source, "u32")], literal_allowed=False)
     read = reader(source, "u32")
-    return statement.finish(Unit.VALU, lambda wave: write(wave, read(wave)))
+    return statement.finish(Unit.VALU, lambda wave: write(wave, read(wave)), trait=trait)
 
 
 def _read_lane(selected: bool, statement: Statement) -> Instruction:
@@ -29,7 +31,7 @@ def _read_lane(selected: bool, statement: Statement) -> Instruction:
     read_select = scalar_reader(select, "u32") if select else lambda wave: max(lowest(wave.exec), 0)
 
     def run(wave: Wave) -> None:
-        lane = read_select(wave) % LANES
+        lane = read_select(wave) % wave.lanes
         wave.require(source.registers, 1 << lane)
         wave.s[result.first] = int(wave.v[source.first, lane])
         if result.first >= EXEC:
@@ -44,11 +46,11 @@ def _write_lane(statement: Statement) -> Instruction:
     result, value, select = statement.result(0, "v"), statement.source(1, "sc"), statement.source(2, "sc")
     statement.merges = result.registers
     on_bus = [value] if select.text == "m0" else [value, select]
-    check_scalar_sources([(operand, "u32") for operand in on_bus], literal_allowed=False)
+    check_long_encoding([(operand, "u32") for operand in on_bus], statement.mode)
     read_value, read_select = scalar_reader(value, "u32"), scalar_reader(select, "u32")
 
     def run(wave: Wave) -> None:
-        lane = read_select(wave) % LANES
+        lane = read_select(wave) % wave.lanes
         wave.v[result.first, lane] = read_value(wave)
         wave.define(result.registers, 1 << lane)
 
@@ -57,15 +59,14 @@ def _write_lane(statement: Statement) -> Instruction:
 
 def _swap_rows(row: int, statement: Statement) -> Instruction:
     """Trades the odd rows of lanes in the first register for the even rows of the second."""
-    statement.require(Feature.PERMLANE_SWAP)
     statement.expect(2)
     first, second = statement.result(0, "v").first, statement.result(1, "v").first
     statement.reads = statement.writes
-    odd = LANE[LANE & row != 0]
+    odd = np.flatnonzero(LANE[: statement.mode.target.lanes] & row)
     even = odd - row
 
     def run(wave: Wave) -> None:
-        if wave.exec != ALL_LANES:
+        if wave.active is not None:
             raise Objection("a lane swap is emulated only with every lane active")
         wave.v[first, odd], wave.v[second, even] = wave.v[second, even], wave.v[first, odd]
 
@@ -85,17 +86,22 @@ def _swap_registers(statement: Statement) -> Instruction:
     return statement.finish(Unit.VALU, run)
 
 
-def decoders() -> dict[str, Decoder]:
+def decoders(target: Target) -> dict[str, Decoder]:
     table: dict[str, Decoder] = {
-        "v_accvgpr_mov_b32": partial(_accumulator_move, "a", "a"),
         "v_readfirstlane_b32": partial(_read_lane, False),
         "v_readlane_b32": partial(_read_lane, True),
         "v_writelane_b32": _write_lane,
         "v_swap_b32": _swap_registers,
     }
-    for suffix in ("", "_b32"):
-        table[f"v_accvgpr_read{suffix}"] = partial(_accumulator_move, "v", "a")
-        table[f"v_accvgpr_write{suffix}"] = partial(_accumulator_move, "a", "vsc")
-    for suffix in ("", "_e32", "_e64"):
-        table |= {f"v_permlane{row}_swap_b32{suffix}": partial(_swap_rows, row) for row in (16, 32)}
+    unified = target.has(Feature.UNIFIED_REGISTERS)
+    if unified:
+        table["v_accvgpr_mov_b32"] = partial(_accumulator_move, "a", "a", Trait.NONE)
+    if target.has(Feature.MFMA):
+        read = partial(_accumulator_move, "v", "a", Trait.ACCUMULATOR_READ)
+        write = partial(_accumulator_move, "a", "vsc" if unified else "vc", Trait.ACCUMULATOR_WRITE)
+        for suffix in ("", "_b32"):
+            table |= {f"v_accvgpr_read{suffix}": read, f"v_accvgpr_write{suffix}": write}
+    if target.has(Feature.PERMLANE_SWAP):
+        for row in range(16, target.lanes // 2 + 1, 16):
+            table |= {f"v_permlane{row}_swap_b32{suffix}": partial(_swap_rows, row) for suffix in ("", "_e32", "_e64")}
     return table

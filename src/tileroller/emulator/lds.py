@@ -1,15 +1,15 @@
 """A workgroup's LDS, and the races on it. A set of bytes is one Python integer."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tileroller.emulator.banks import extra_cycles
-from tileroller.emulator.instruction import Objection
-from tileroller.emulator.registers import ALL_LANES, LANES, Array, lowest, pack_flags, unpack_lanes
+from tileroller.emulator.instruction import Counter, Objection
+from tileroller.emulator.registers import Array, lowest, pack_flags, unpack_lanes
 from tileroller.emulator.targets import Target
 from tileroller.emulator.transfer import gather, scatter, windows
 from tileroller.emulator.wave import Wave
@@ -28,21 +28,20 @@ class Pattern:
     conflicts: int
 
 
-@lru_cache(maxsize=2048)
-def _pattern(target: Target, offsets_raw: bytes, active: int, size: int, writing: bool, phase: int) -> Pattern:
-    offsets, lanes = np.frombuffer(offsets_raw, np.int64), np.flatnonzero(unpack_lanes(active))
+def tile_pattern(offsets: Array, size: int) -> Pattern:
+    """Of elements that no lanes move."""
     flags = np.zeros(offsets.max() + size, bool)
     flags[offsets[:, None] + np.arange(size)] = True
     covered = pack_flags(flags)
-    return Pattern(
-        lanes=lanes,
-        offsets=offsets,
-        extent=len(flags),
-        covered=covered,
-        common_bits=int(np.bitwise_or.reduce(offsets)),
-        repeats=covered.bit_count() < size * len(lanes),
-        conflicts=extra_cycles(target, lanes, offsets + phase, size, writing),
-    )
+    repeats = covered.bit_count() < size * len(offsets)
+    return Pattern(offsets[:0], offsets, len(flags), covered, int(np.bitwise_or.reduce(offsets)), repeats, conflicts=0)
+
+
+@lru_cache(maxsize=2048)
+def _pattern(target: Target, offsets_raw: bytes, active: int, size: int, writing: bool, phase: int) -> Pattern:
+    offsets, lanes = np.frombuffer(offsets_raw, np.int64), np.flatnonzero(unpack_lanes(active, target.lanes))
+    conflicts = extra_cycles(target, lanes, offsets + phase, size, writing)
+    return replace(tile_pattern(offsets, size), lanes=lanes, conflicts=conflicts)
 
 
 @lru_cache(maxsize=2048)
@@ -51,7 +50,7 @@ def _placed(
 ) -> tuple[Pattern, int]:
     """The pattern of an address register, and its lowest address."""
     # Signed, because the sum with the instruction's offset wraps.
-    addresses = np.frombuffer(addresses_raw, np.int32)[unpack_lanes(active)].astype(np.int64)
+    addresses = np.frombuffer(addresses_raw, np.int32)[unpack_lanes(active, target.lanes)].astype(np.int64)
     low, high = int(addresses.min()), int(addresses.max())
     if high - low > target.lds_bytes:
         raise Objection(f"LDS addresses from {low} to {high} are out of range")
@@ -84,76 +83,90 @@ class Lds:
         self._written = [0] * waves
         # Each wave's accesses that it has not waited for: DS instructions, then direct loads from memory.
         self._open: list[tuple[deque[list[Access]], deque[list[Access]]]] = [(deque(), deque()) for _ in range(waves)]
+        # For each wave that has arrived at a barrier, the accesses that this barrier will not order.
+        self._late: dict[int, list[Access]] = {}
 
-    def issue(self, wave: Wave, registers: int, *, direct: bool = False) -> None:
+    def issue(self, wave: Wave, registers: int, counter: Counter = Counter.LDS) -> None:
         """Opens an instruction, to which the following reads and writes belong."""
-        queue = self._open[wave.index][direct]
+        queue = self._open[wave.index][counter is not Counter.LDS]
         queue.append([])
-        wave.issue(wave.vector_memory if direct else wave.lds_accesses, registers, queue.popleft)
+        wave.issue(counter, registers, queue.popleft)
 
     def read(self, wave: Wave, addresses: Array, offset: int, size: int) -> Array:
         """Bytes at [lane, byte]."""
         if not wave.exec:
-            return np.zeros((LANES, size), np.uint8)
-        access, covered = self._admit(wave, addresses, offset, size, False, False)
+            return np.zeros((wave.lanes, size), np.uint8)
+        pattern, low = _placed(self.target, addresses.tobytes(), wave.exec, size, False, offset % 4)
+        access = Access(wave.index, wave.line, False, pattern, low + offset)
+        covered = self._admit(access, size, direct=False)
         if unwritten := covered & self._unwritten:
             raise Objection(f"LDS byte {lowest(unwritten)} is read but was never written")
         self._read[wave.index] |= covered
         data = gather(self._windows[size][access.start :], access.pattern.offsets)
-        if wave.exec == ALL_LANES:
+        if wave.active is None:
             return data
-        spread = np.zeros((LANES, size), np.uint8)
+        spread = np.zeros((wave.lanes, size), np.uint8)
         spread[access.pattern.lanes] = data
         return spread
 
     def write(self, wave: Wave, addresses: Array, offset: int, data: Array, *, direct: bool = False) -> None:
-        if not wave.exec:
-            return
+        if wave.exec:
+            pattern, low = _placed(self.target, addresses.tobytes(), wave.exec, data.shape[1], True, offset % 4)
+            access = Access(wave.index, wave.line, True, pattern, low + offset)
+            self._write(access, data if wave.active is None else data[pattern.lanes], direct)
+
+    def write_tile(self, wave: Wave, pattern: Pattern, start: int, data: Array) -> None:
+        self._write(Access(wave.index, wave.line, True, pattern, start), data, direct=True)
+
+    def _write(self, access: Access, data: Array, direct: bool) -> None:
         size = data.shape[1]
-        access, covered = self._admit(wave, addresses, offset, size, True, direct)
-        self._written[wave.index] |= covered
+        covered = self._admit(access, size, direct)
+        self._written[access.wave] |= covered
         if self._unwritten:
             self._unwritten ^= self._unwritten & covered
         pattern, view = access.pattern, self._windows[size][access.start :]
-        data = data if wave.exec == ALL_LANES else data[pattern.lanes]
         self.changes += view[pattern.offsets].tobytes() != data.tobytes()
         scatter(view, pattern.offsets, data)
         if pattern.repeats and (lost := (gather(view, pattern.offsets) != data).any(axis=1)).any():
             raise Objection(f"lanes write different values to LDS address {access.start + pattern.offsets[lost][0]}")
 
+    def arrive(self, wave: int) -> None:
+        self._late[wave] = [access for queue in self._open[wave] for group in queue for access in group]
+
     def barrier(self) -> None:
-        """Orders the accesses that were waited for before all later ones."""
-        self._unordered = [access for queues in self._open for queue in queues for group in queue for access in group]
+        """Orders the accesses that each wave had waited for when it arrived before all later ones."""
+        self._unordered = [access for late in self._late.values() for access in late]
+        self._late = {}
         self._read, self._written = [0] * len(self._open), [0] * len(self._open)
         for access in self._unordered:
             (self._written if access.writing else self._read)[access.wave] |= access.covered
 
-    def _admit(
-        self, wave: Wave, addresses: Array, offset: int, size: int, writing: bool, direct: bool
-    ) -> tuple[Access, int]:
-        pattern, low = _placed(self.target, addresses.tobytes(), wave.exec, size, writing, offset % 4)
-        start = low + offset
+    def _admit(self, access: Access, size: int, direct: bool) -> int:
+        """Checks and records an access, and returns the bytes that it covers."""
+        wave, _, writing, pattern, start = access
         if start < 0 or start + pattern.extent > len(self._data):
             address = start if start < 0 else start + pattern.extent - size
             raise Objection(f"LDS address {address} is out of range for {size} bytes; the kernel has {len(self._data)}")
-        alignment = 4 if direct else 16 if size == 12 else size
+        alignment = min(size, 4) if direct else 16 if size == 12 else size
         if (start | pattern.common_bits) % alignment:
             address = next(start + n for n in pattern.offsets.tolist() if (start + n) % alignment)
             raise Objection(f"LDS address {address} is misaligned; it must be a multiple of {alignment}")
         if not direct:
             self.conflicts += pattern.conflicts
 
-        access, covered = Access(wave.index, wave.line, writing, pattern, start), pattern.covered << start
-        other_path = self._open[wave.index][not direct]
+        covered = pattern.covered << start
+        other_path = self._open[wave][not direct]
         for index, written in enumerate(self._written):
-            own = index == wave.index
+            own = index == wave
             if (other_path or not own) and (covered & written or (writing and covered & self._read[index])):
                 # A wave's DS instructions keep their order, and so do its direct loads, but not with each other.
                 rivals = [a for group in other_path for a in group] if own else self._unordered
                 _check_race(access, [rival for rival in rivals if rival.wave == index])
         self._unordered.append(access)
-        self._open[wave.index][direct][-1].append(access)
-        return access, covered
+        self._open[wave][direct][-1].append(access)
+        if wave in self._late:
+            self._late[wave].append(access)
+        return covered
 
 
 def _check_race(access: Access, rivals: list[Access]) -> None:

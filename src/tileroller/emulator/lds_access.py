@@ -5,9 +5,9 @@ from functools import cache, partial
 import numpy as np
 
 from tileroller.emulator.instruction import Instruction, Objection, Unit
-from tileroller.emulator.registers import ALL_LANES, LANES, Array, pack_flags, unpack_lanes
+from tileroller.emulator.registers import Array, pack_flags
 from tileroller.emulator.statement import Decoder, Statement
-from tileroller.emulator.targets import Feature
+from tileroller.emulator.targets import Feature, Target
 from tileroller.emulator.transfer import Transfer
 from tileroller.emulator.wave import Wave
 
@@ -41,12 +41,13 @@ def _offsets(statement: Statement, stride: int | None) -> list[int]:
 def _read(transfer: Transfer, stride: int | None, statement: Statement) -> Instruction:
     statement.expect(2)
     offsets = _offsets(statement, stride)
-    result, address = statement.result(0, "va", transfer.registers * len(offsets)), statement.source(1, "v").first
+    result = statement.result(0, statement.data_files, transfer.registers * len(offsets))
+    address, ecc = statement.source(1, "v").first, statement.mode.ecc
 
     def run(wave: Wave) -> None:
         wave.lds.issue(wave, result.registers)
         parts = [wave.lds.read(wave, wave.v[address], offset, transfer.size) for offset in offsets]
-        wave.write(result.first, transfer.to_registers(np.hstack(parts) if stride else parts[0]))
+        transfer.load(wave, result.first, np.hstack(parts) if stride else parts[0], ecc)
 
     return statement.finish(Unit.LDS, run)
 
@@ -54,7 +55,7 @@ def _read(transfer: Transfer, stride: int | None, statement: Statement) -> Instr
 def _write(transfer: Transfer, stride: int | None, statement: Statement) -> Instruction:
     statement.expect(3 if stride else 2)
     address, offsets = statement.source(0, "v").first, _offsets(statement, stride)
-    file = statement.operand(1, "va", transfer.registers).file
+    file = statement.operand(1, statement.data_files, transfer.registers).file
     parts = [(statement.source(n, file, transfer.registers).first, offset) for n, offset in enumerate(offsets, 1)]
 
     def run(wave: Wave) -> None:
@@ -72,19 +73,18 @@ def _transposition(size: int, width: int) -> Array:
     Sixteen lanes fetch a matrix of sixteen columns row by row, and lane j of them receives column j.
     """
     elements, units = 8 * size // width, width if width < 8 else width // 8
-    lane, row, unit = np.indices((LANES, elements, units))
+    lane, row, unit = np.indices((64, elements, units))
     fetched: Array = ((lane // 16 * elements + row) * 16 + lane % 16) * units + unit
-    return fetched.reshape(LANES, -1)
+    return fetched.reshape(64, -1)
 
 
 def _read_transposed(size: int, width: int, statement: Statement) -> Instruction:
-    statement.require(Feature.TRANSPOSING_READS)
     statement.expect(2)
     result, address = statement.result(0, "va", size // 4, aligned=size == 8), statement.source(1, "v").first
     offset, order = statement.number("offset", 0, 0xFFFF), _transposition(size, width)
 
     def run(wave: Wave) -> None:
-        if wave.exec != ALL_LANES:
+        if wave.active is not None:
             raise Objection("a transposing read needs every lane active")
         wave.lds.issue(wave, result.registers)
         data = wave.lds.read(wave, wave.v[address], offset, size)
@@ -99,20 +99,20 @@ def _read_transposed(size: int, width: int, statement: Statement) -> Instruction
 
 def _backward_permute(statement: Statement) -> Instruction:
     statement.expect(3)
-    result, address = statement.result(0, "va"), statement.source(1, "v")
+    result, address = statement.result(0, statement.data_files), statement.source(1, "v")
     data, offset = statement.source(2, result.file), statement.number("offset", 0, 0xFFFF)
 
     def run(wave: Wave) -> None:
-        active, lanes = unpack_lanes(wave.exec), (wave.v[address.first] + offset) // 4 % LANES
+        active, lanes = wave.flags(wave.exec), (wave.v[address.first] + offset) // 4 % wave.lanes
         if data.registers & wave.undefined:
-            wave.require(data.registers, wave.exec & pack_flags(np.bincount(lanes[active], minlength=LANES) > 0))
+            wave.require(data.registers, wave.exec & pack_flags(np.bincount(lanes[active], minlength=wave.lanes) > 0))
         wave.lds.issue(wave, result.registers)
         wave.write(result.first, np.where(active, wave.v[data.first], 0)[None, lanes])
 
     return statement.finish(Unit.LDS, run, unchecked=data.registers & ~address.registers)
 
 
-def decoders() -> dict[str, Decoder]:
+def decoders(target: Target) -> dict[str, Decoder]:
     table: dict[str, Decoder] = {"ds_bpermute_b32": _backward_permute}
     table |= {f"ds_read_{name}": partial(_read, transfer, None) for name, transfer in _READS.items()}
     table |= {f"ds_write_{name}": partial(_write, transfer, None) for name, transfer in _WRITES.items()}
@@ -120,6 +120,7 @@ def decoders() -> dict[str, Decoder]:
         for form, stride in (("2", size), ("2st64", 64 * size)):
             table[f"ds_read{form}_b{8 * size}"] = partial(_read, Transfer(size), stride)
             table[f"ds_write{form}_b{8 * size}"] = partial(_write, Transfer(size), stride)
-    for size, width in ((8, 16), (8, 8), (8, 4), (12, 6)):
-        table[f"ds_read_b{8 * size}_tr_b{width}"] = partial(_read_transposed, size, width)
+    if target.has(Feature.TRANSPOSING_READS):
+        for size, width in ((8, 16), (8, 8), (8, 4), (12, 6)):
+            table[f"ds_read_b{8 * size}_tr_b{width}"] = partial(_read_transposed, size, width)
     return table

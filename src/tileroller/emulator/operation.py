@@ -22,6 +22,7 @@ class Operation:
     selects_halves: bool = False  # takes op_sel, and a narrow result keeps the rest of its register
     exact_bits: bool = False  # ignores the denormal mode
     flushes: bool = False  # flushes denormals in every mode
+    narrow_bus: bool = False  # reads one scalar even where others read two
     writes_exec: bool = False
     trait: Trait = Trait.NONE
     feature: Feature | None = None

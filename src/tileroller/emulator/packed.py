@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.emulator.floats import flush, fma, maximum, minimum, saturate
+from tileroller.emulator.floats import flush, fma, ignoring_signals, maximum, minimum, saturate
 from tileroller.emulator.instruction import Instruction, Objection, Unit
 from tileroller.emulator.integer_operations import saturating, shift_left, shift_right
 from tileroller.emulator.operation import Operation, uniform
 from tileroller.emulator.registers import Array
-from tileroller.emulator.statement import Decoder, Operand, Statement
+from tileroller.emulator.statement import Decoder, Operand, Statement, constant_bits
+from tileroller.emulator.targets import Feature, Target
 from tileroller.emulator.vector_operands import (
     BITS,
     Field,
     Reader,
-    check_scalar_sources,
+    check_long_encoding,
     field_reader,
     field_writer,
     flushes_results,
@@ -30,16 +31,17 @@ from tileroller.emulator.vector_operands import (
 from tileroller.emulator.wave import Wave
 
 
-def _operations() -> dict[str, Operation]:
+def _operations(target: Target) -> dict[str, Operation]:
+    least, most = (partial(ignoring_signals, f) if target.generation == 12 else f for f in (minimum, maximum))
     table = {
-        "v_pk_min_f16": Operation(uniform("f16", 2), minimum),
-        "v_pk_max_f16": Operation(uniform("f16", 2), maximum),
+        "v_pk_min_f16": Operation(uniform("f16", 2), least),
+        "v_pk_max_f16": Operation(uniform("f16", 2), most),
         "v_pk_mul_lo_u16": Operation(uniform("u16", 2), np.multiply),
         "v_pk_lshlrev_b16": Operation(uniform("u16", 2), shift_left),
         "v_pk_lshrrev_b16": Operation(uniform("u16", 2), shift_right),
         "v_pk_ashrrev_i16": Operation(uniform("i16", 2), shift_right),
     }
-    for kind in ("f16", "f32"):
+    for kind in ("f16", "f32") if target.has(Feature.PACKED_F32) else ("f16",):
         table[f"v_pk_add_{kind}"] = Operation(uniform(kind, 2), np.add)
         table[f"v_pk_mul_{kind}"] = Operation(uniform(kind, 2), np.multiply)
         table[f"v_pk_fma_{kind}"] = Operation(uniform(kind, 3), fma)
@@ -62,6 +64,8 @@ def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reade
         if high and operand.value != 0:
             raise Objection(f"the constant {operand.text} has no defined high half; clear its bit in op_sel_hi")
         return reader(operand, kind)
+    if operand.file == "s" and statement.mode.target.generation == 12:
+        raise Objection("a packed f32 operation is not emulated with an SGPR on this target")
     lower = operand.registers & -operand.registers
     statement.reads |= lower << high
     return reader(Operand(operand.text, operand.file, operand.first + high, 1, lower << high), kind)
@@ -70,7 +74,9 @@ def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reade
 def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
     statement.expect(1 + count)
     sources = [statement.operand(1 + n, "vsc", BITS[kind] // 16) for n in range(count)]
-    check_scalar_sources([(operand, kind) for operand in sources], literal_allowed=False)
+    if any(operand.file == "c" and constant_bits(operand, kind)[1] for operand in sources):
+        raise Objection("a packed operation is not emulated with a literal")
+    check_long_encoding([(operand, kind) for operand in sources], statement.mode)
     return sources
 
 
@@ -127,7 +133,7 @@ def _mixed(field: Field | None, statement: Statement) -> Instruction:
     sources = [statement.source(1 + n, "vsc", modified=True) for n in range(3)]
     select, narrow = statement.bits("op_sel", 3), statement.bits("op_sel_hi", 3)
     kinds = ["f16" if bit else "f32" for bit in narrow]
-    check_scalar_sources(zip(sources, kinds, strict=True), literal_allowed=False)
+    check_long_encoding(zip(sources, kinds, strict=True), mode)
     readers = []
     for operand, kind, high in zip(sources, kinds, select, strict=True):
         if operand.sign_extend or (high and kind == "f32"):
@@ -151,10 +157,10 @@ def _mixed(field: Field | None, statement: Statement) -> Instruction:
     )
 
 
-def decoders() -> dict[str, Decoder]:
+def decoders(target: Target) -> dict[str, Decoder]:
     return {
-        **{name: partial(_pairwise, operation) for name, operation in _operations().items()},
-        "v_pk_mov_b32": _move,
+        **{name: partial(_pairwise, operation) for name, operation in _operations(target).items()},
+        **({"v_pk_mov_b32": _move} if target.has(Feature.UNIFIED_REGISTERS) else {}),
         "v_fma_mix_f32": partial(_mixed, None),
         "v_fma_mixlo_f16": partial(_mixed, Field(0, 16)),
         "v_fma_mixhi_f16": partial(_mixed, Field(16, 16)),

@@ -9,16 +9,15 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
-LANES = 64
-ALL_LANES = (1 << LANES) - 1
-LANE = np.arange(LANES)
+LANE = np.arange(64)  # cut to the length of the wave where it is used
 WORD = 0xFFFFFFFF
 
 FIRST_AGPR = 256
 FIRST_SGPR = 512
 
 # Places in a wave's list of scalar registers.
-VCC, M0, EXEC, SCC = 106, 124, 126, 128
+VCC, TTMP, M0, EXEC, SCC = 106, 108, 124, 126, 128
+ZERO, DISCARDED, SCALAR_PLACES = 130, 146, 162  # what `null` reads from and writes to, each as wide as any operand
 
 SPECIAL = {
     "vcc": (VCC, 2),
@@ -28,6 +27,7 @@ SPECIAL = {
     "exec": (EXEC, 2),
     "exec_lo": (EXEC, 1),
     "exec_hi": (EXEC + 1, 1),
+    **{f"ttmp{n}": (TTMP + n, 1) for n in range(16)},
 }
 _SPECIAL_NAMES = {place: name for name, (place, count) in SPECIAL.items() if count == 1} | {SCC: "scc"}
 
@@ -43,6 +43,7 @@ def scalars(first: int, count: int = 1) -> int:
 VECTOR_SET = span(0, FIRST_SGPR)
 SCALAR_SET = scalars(0, SCC + 1)
 VCC_SET, M0_SET, EXEC_SET, SCC_SET = scalars(VCC, 2), scalars(M0), scalars(EXEC, 2), scalars(SCC)
+TTMP_SET = scalars(TTMP, 16)
 
 
 def lowest(bits: int) -> int:
@@ -64,8 +65,8 @@ def name_of(register: int) -> str:
 
 
 @lru_cache(maxsize=4096)
-def unpack_lanes(lanes: int) -> Array:
-    flags = np.unpackbits(np.frombuffer(lanes.to_bytes(8, "little"), np.uint8), bitorder="little").view(bool)
+def unpack_lanes(lanes: int, count: int) -> Array:
+    flags = np.unpackbits(np.frombuffer(lanes.to_bytes(count // 8, "little"), np.uint8), bitorder="little").view(bool)
     flags.flags.writeable = False
     return flags
 

@@ -7,9 +7,10 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from tileroller.emulator.instruction import Instruction, Objection, Unit
-from tileroller.emulator.registers import ALL_LANES, EXEC, EXEC_SET, SCC, SCC_SET, WORD, lowest
+from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
+from tileroller.emulator.registers import EXEC, SCC, SCC_SET, WORD, lowest, scalars
 from tileroller.emulator.statement import Decoder, Operand, Statement, constant_bits
+from tileroller.emulator.targets import Target
 from tileroller.emulator.wave import Wave
 
 Reader = Callable[[Wave], int]
@@ -195,7 +196,7 @@ def _decode(operation: Operation, statement: Statement) -> Instruction:
 
     wide = result[1:] == "64"
     first = statement.result(0, "s", 1 + wide).first
-    ones = ALL_LANES if wide else WORD
+    ones = (1 << int(result[1:])) - 1
 
     def run(wave: Wave) -> None:
         value = compute(*[read(wave) for read in readers])
@@ -222,22 +223,28 @@ def _decode(operation: Operation, statement: Statement) -> Instruction:
 
 def _save_exec(logic: Callable[[int, int], int], statement: Statement) -> Instruction:
     statement.expect(2)
-    saved = statement.result(0, "s", 2).first
-    read = scalar_reader(statement.source(1, "sc", 2), "u64")
-    statement.writes |= EXEC_SET | SCC_SET
+    count = statement.width("mask")
+    saved = statement.result(0, "s", count).first
+    read = scalar_reader(statement.source(1, "sc", count), f"u{32 * count}")
+    statement.reads |= scalars(EXEC, count)
+    statement.writes |= scalars(EXEC, count) | SCC_SET
 
     def run(wave: Wave) -> None:
-        lanes = logic(read(wave), wave.exec)
-        wave.set_pair(saved, wave.exec)
-        wave.set_pair(EXEC, lanes)
+        lanes = logic(read(wave), wave.exec) & wave.all_lanes
+        wave.set_mask(saved, wave.exec)
+        wave.set_mask(EXEC, lanes)
         wave.s[SCC] = int(wave.exec != 0)
 
-    return statement.finish(Unit.SALU, run)
+    return statement.finish(Unit.SALU, run, trait=Trait.SAVES_EXEC)
 
 
-def decoders() -> dict[str, Decoder]:
+def decoders(target: Target) -> dict[str, Decoder]:
+    operations = _operations()
+    if target.generation == 12:
+        for name, compute in (("add_nc", operator.add), ("sub_nc", operator.sub), ("mul", operator.mul)):
+            operations[f"s_{name}_u64"] = Operation("u64 u64 u64", compute)
     saving = _LOGIC | {"andn1": lambda a, b: ~a & b, "orn1": lambda a, b: ~a | b}
     return {
-        **{name: partial(_decode, operation) for name, operation in _operations().items()},
-        **{f"s_{name}_saveexec_b64": partial(_save_exec, logic) for name, logic in saving.items()},
+        **{name: partial(_decode, operation) for name, operation in operations.items()},
+        **{f"s_{name}_saveexec_b{target.lanes}": partial(_save_exec, logic) for name, logic in saving.items()},
     }

@@ -6,14 +6,14 @@ from typing import Any
 
 import yaml  # type: ignore[import-untyped, unused-ignore]
 
-from tileroller.emulator.targets import TARGETS, Target
+from tileroller.emulator.targets import TARGETS, Feature, Target
 from tileroller.errors import EmulatorError
 
 _COMMENT = re.compile(r";|//")
 _BLOCK_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _LABEL = re.compile(r"([\w.$]+):\s*")
 _METADATA = re.compile(r"^[ \t]*\.amdgpu_metadata\b[^\n]*(.*?)^[ \t]*\.end_amdgpu_metadata\b", re.DOTALL | re.MULTILINE)
-_TARGET = re.compile(r'"amdgcn-amd-amdhsa-\w*-(\w+)(:\w+[+-])*"')
+_TARGET = re.compile(r'"amdgcn-amd-amdhsa-\w*-(\w+)((?::\w+[+-])*)"')
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _ENDS_CODE = frozenset({".section", ".rodata", ".data", ".size", ".amdhsa_kernel"})
@@ -24,6 +24,7 @@ _EMITS_NO_CODE = frozenset({".text", ".p2align", ".globl", ".global", ".protecte
 class Source:
     lines: list[str]
     target: Target
+    settings: dict[Feature, bool]  # those that the target's name turns on or off
     name: str
     code: list[tuple[int, str]]  # line number and bare instruction
     labels: dict[str, int]  # to an index into `code`
@@ -48,10 +49,10 @@ def read_source(assembly: str) -> Source:
     bare = [(number, _COMMENT.split(line, 1)[0].strip()) for number, line in enumerate(text.split("\n"), 1)]
     bare = [(number, line) for number, line in bare if line]
     directives = [(number, line) for number, line in bare if line[0] == "."]
-    target = _read_target(directives)
+    target, settings = _read_target(directives)
     name, descriptor = _read_descriptor(directives, lines)
     code, labels = _read_code(bare, name, lines)
-    return Source(lines, target, name, code, labels, descriptor, _read_metadata(assembly, name))
+    return Source(lines, target, settings, name, code, labels, descriptor, _read_metadata(assembly, name))
 
 
 def _the_directive(directives: list[tuple[int, str]], name: str) -> tuple[int, str]:
@@ -64,14 +65,18 @@ def _the_directive(directives: list[tuple[int, str]], name: str) -> tuple[int, s
     return found[0]
 
 
-def _read_target(directives: list[tuple[int, str]]) -> Target:
+def _read_target(directives: list[tuple[int, str]]) -> tuple[Target, dict[Feature, bool]]:
     _, argument = _the_directive(directives, ".amdgcn_target")
     found = _TARGET.fullmatch(argument)
     if not found or found[1] not in TARGETS:
         raise EmulatorError(f"the target {argument} is not emulated; these are: {', '.join(TARGETS)}")
-    if "xnack+" in argument:
-        raise EmulatorError(f"the target {argument} replays faulting loads, which is not emulated")
-    return TARGETS[found[1]]
+    target, settings = TARGETS[found[1]], {}
+    for setting in found[2].split(":")[1:]:
+        feature = {"xnack": Feature.XNACK, "sramecc": Feature.SRAMECC}.get(setting[:-1])
+        if feature is None or feature in settings or not target.has(feature):
+            raise EmulatorError(f"the target {argument} has a wrong or repeated setting, {setting}")
+        settings[feature] = setting[-1] == "+"
+    return target, settings
 
 
 def _read_descriptor(directives: list[tuple[int, str]], lines: list[str]) -> tuple[str, dict[str, tuple[int, str]]]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tileroller.emulator.instruction import Instruction, Mode, Objection, Unit
-from tileroller.emulator.registers import FIRST_AGPR, FIRST_SGPR, SPECIAL, VCC, scalars, span
+from tileroller.emulator.registers import DISCARDED, FIRST_AGPR, FIRST_SGPR, SPECIAL, TTMP_SET, VCC, ZERO, scalars, span
 from tileroller.emulator.targets import Feature
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _MODIFIER = re.compile(r"(\w+):(.+)")
 _REGISTER = re.compile(r"([vas])(?:(\d+)|\[\s*(\d+)\s*(?::\s*(\d+)\s*)?\])")
 _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|0b[01]+|[1-9]\d*|0)")
 _FLOAT = re.compile(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)")
-_FLAGS = frozenset({"offen", "idxen", "lds", "gds", "sc0", "sc1", "nt", "glc", "slc", "clamp"})
+_FLAGS = frozenset({"offen", "idxen", "lds", "gds", "sc0", "sc1", "nt", "glc", "slc", "dlc", "clamp", "scale_offset"})
 _FILE_NAMES = {"v": "VGPR", "a": "AGPR", "s": "SGPR", "c": "constant", "o": "`off`"}
 
 _FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
@@ -75,6 +75,8 @@ def parse_operand(text: str) -> Operand:
         return Operand(text, file, first, count, span(first + (FIRST_SGPR if file == "s" else 0), count))
     if text in SPECIAL:
         return Operand(text, "s", *SPECIAL[text], scalars(*SPECIAL[text]))
+    if text == "null":
+        return Operand(text, "s", ZERO)
     if text == "off":
         return Operand(text, "o")
     if _INTEGER.fullmatch(text):
@@ -149,19 +151,27 @@ class Statement:
         if len(self.operands) != count:
             raise Objection(f"{self.mnemonic} takes {count} operands, not {len(self.operands)}")
 
-    def require(self, feature: Feature | None) -> None:
-        if feature is not None and feature not in self.mode.target.features:
-            raise Objection(f"{self.mode.target.name} has no {self.mnemonic}")
+    def width(self, kind: str) -> int:
+        """The registers that an operand of a kind such as "f32" takes. A mask has a bit for each lane."""
+        return max((self.mode.target.lanes if kind == "mask" else int(kind[1:])) // 32, 1)
+
+    @property
+    def data_files(self) -> str:
+        """The files that memory instructions load to and store from."""
+        return "va" if self.mode.target.has(Feature.UNIFIED_REGISTERS) else "v"
 
     def operand(self, index: int, files: str, count: int, *, modified: bool = False, aligned: bool = True) -> Operand:
-        operand = self.operands[index]
+        operand, target = self.operands[index], self.mode.target
+        if operand.text == "null" and target.generation == 9:
+            raise Objection(f"{target.name} has no null")
         if operand.file not in files:
             raise Objection(f"{operand.text} must be one of: {', '.join(_FILE_NAMES[file] for file in files)}")
         if not modified and operand.modified:
             raise Objection(f"{operand.text} can take no modifier here")
         if operand.count and operand.count != count:
             raise Objection(f"{operand.text} must be {count} registers wide")
-        alignment = 4 if operand.file == "s" and count > 2 else 2
+        paired = operand.file == "s" or target.has(Feature.ALIGNED_TUPLES)
+        alignment = 4 if operand.file == "s" and count > 2 else 1 + paired
         if aligned and operand.count > 1 and operand.first % alignment:
             raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
         return operand
@@ -173,8 +183,10 @@ class Statement:
 
     def result(self, index: int, files: str, count: int = 1, *, aligned: bool = True) -> Operand:
         operand = self.operand(index, files, count, aligned=aligned)
+        if operand.registers & TTMP_SET:
+            raise Objection(f"only a trap handler can write {operand.text}")
         self.writes |= operand.registers
-        return operand
+        return replace(operand, first=DISCARDED) if operand.text == "null" else operand
 
     def immediate(self, index: int, low: int, high: int) -> int:
         value = self.operand(index, "c", 1).value

@@ -5,8 +5,23 @@ from enum import Enum, auto
 
 
 class Feature(Enum):
-    """A group of instructions that only some targets have."""
+    """Instructions, or a property of the hardware, that only some targets have."""
 
+    MFMA = auto()  # and accumulation registers
+    UNIFIED_REGISTERS = auto()  # accumulation registers share the vector file, and serve memory instructions
+    ALIGNED_TUPLES = auto()
+    PACKED_THREAD_IDS = auto()
+    SCRATCH_REGISTERS = auto()  # the descriptor can ask for SGPRs that locate scratch memory
+    PRELOADED_ARGUMENTS = auto()
+    XNACK = auto()  # these two are settings in the target's name
+    SRAMECC = auto()
+    MAD_F32 = auto()
+    FMA_LITERAL = auto()
+    PACKED_F32 = auto()
+    FMAC_F64 = auto()
+    MOVE_64 = auto()
+    WIDE_VOP2 = auto()  # 64-bit integer arithmetic, and f64 FMAs with a literal
+    FP8 = auto()
     XF32 = auto()
     DOUBLE_RATE_MATRIX = auto()
     SCALED_MATRIX = auto()
@@ -16,7 +31,20 @@ class Feature(Enum):
     PRNG = auto()
     PERMLANE_SWAP = auto()
     CONVERSIONS_16 = auto()
+    STOCHASTIC_16 = auto()
     MINIMUM3 = auto()
+
+
+class Family(Enum):
+    """Targets of one family share their caches, counters and hazards. The value is the generation of the encoding."""
+
+    CDNA1 = 9.0
+    CDNA2 = 9.1
+    CDNA3 = 9.4  # and CDNA4
+    RDNA1 = 10.1
+    RDNA2 = 10.3
+    RDNA4 = 12.0
+    CDNA5 = 12.5
 
 
 @dataclass(frozen=True)
@@ -29,50 +57,83 @@ class MatrixWaits:
     overlapping_accumulator: int
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    name: str
-    features: frozenset[Feature]
-    fp8: str  # the formats that "fp8" and "bf8" stand for in a mnemonic
-    bf8: str
-    lds_bytes: int
-    wide_read_banks: int  # LDS banks seen by reads of 64 bits and more
-    read128_groups: tuple[tuple[int, ...], ...]  # lanes below 32 that are served together
-    xdl_extra_wait: int
-    f64_matrix_waits: MatrixWaits
-    max_vmcnt: int = 63
-    max_lgkmcnt: int = 15
-    sgprs: int = 102
-    vector_registers: int = 512
-
-
 def _lanes(*quads: int) -> tuple[int, ...]:
     return tuple(first + lane for first in quads for lane in range(4))
 
 
-GFX942 = Target(
-    name="gfx942",
-    features=frozenset({Feature.XF32}),
-    fp8="e4m3fnuz",
-    bf8="e5m2fnuz",
-    lds_bytes=64 * 1024,
-    wide_read_banks=32,
-    read128_groups=(_lanes(0, 20), _lanes(4, 16), _lanes(8, 28), _lanes(12, 24)),
-    xdl_extra_wait=0,
-    f64_matrix_waits=MatrixWaits(alu_read=11, memory_read=18, overwrite=11, overlapping_accumulator=9),
-)
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    family: Family
+    features: frozenset[Feature]
+    fp8: str = "e4m3"  # the formats that "fp8" and "bf8" stand for in a mnemonic
+    bf8: str = "e5m2"
+    lds_bytes: int = 64 * 1024
+    wide_read_banks: int = 32  # LDS banks seen by reads of 64 bits and more
+    # Lanes below 32 that are served together.
+    read128_groups: tuple[tuple[int, ...], ...] = (_lanes(0, 20), _lanes(4, 16), _lanes(8, 28), _lanes(12, 24))
+    xdl_extra_wait: int = 0
+    f64_matrix_waits: MatrixWaits = MatrixWaits(alu_read=11, memory_read=18, overwrite=11, overlapping_accumulator=9)
+    lanes: int = 64
+    sgprs: int = 102
+    vector_registers: int = 256
 
-GFX950 = replace(
-    GFX942,
-    name="gfx950",
-    features=frozenset(Feature) - {Feature.XF32},
-    fp8="e4m3",
-    bf8="e5m2",
+    @property
+    def generation(self) -> int:
+        return int(self.family.value)
+
+    def has(self, feature: Feature | None) -> bool:
+        return feature is None or feature in self.features
+
+
+def _features(names: str) -> frozenset[Feature]:
+    return frozenset(Feature[name] for name in names.split())
+
+
+_SINCE_CDNA2 = _features(
+    "MFMA XNACK SRAMECC UNIFIED_REGISTERS ALIGNED_TUPLES PACKED_THREAD_IDS PRELOADED_ARGUMENTS PACKED_F32 FMAC_F64"
+)
+_SINCE_CDNA3 = _SINCE_CDNA2 | _features("MOVE_64 FP8 FMA_LITERAL")
+_SINCE_CDNA4 = _features("SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3")
+
+GFX908 = Target("gfx908", Family.CDNA1, _features("MFMA XNACK SRAMECC MAD_F32 SCRATCH_REGISTERS"))
+GFX90A = Target("gfx90a", Family.CDNA2, GFX908.features | _SINCE_CDNA2, vector_registers=512)
+GFX942 = Target(
+    "gfx942", Family.CDNA3, _SINCE_CDNA3 | {Feature.XF32}, fp8="e4m3fnuz", bf8="e5m2fnuz", vector_registers=512
+)
+GFX950 = Target(
+    "gfx950",
+    Family.CDNA3,
+    _SINCE_CDNA3 | _SINCE_CDNA4 | _features("DOUBLE_RATE_MATRIX TRANSPOSING_READS WIDE_DIRECT_LOADS STOCHASTIC_16"),
     lds_bytes=160 * 1024,
     wide_read_banks=64,
     read128_groups=(_lanes(0, 12, 20, 24), _lanes(4, 8, 16, 28)),
     xdl_extra_wait=1,
     f64_matrix_waits=MatrixWaits(alu_read=19, memory_read=18, overwrite=11, overlapping_accumulator=17),
+    vector_registers=512,
+)
+GFX1012 = Target(
+    "gfx1012",
+    Family.RDNA1,
+    _features("XNACK MAD_F32 FMA_LITERAL SCRATCH_REGISTERS"),
+    read128_groups=tuple(_lanes(first, first + 4) for first in range(0, 32, 8)),
+    lanes=32,
+    sgprs=106,
+)
+GFX1030 = replace(GFX1012, name="gfx1030", family=Family.RDNA2, features=_features("FMA_LITERAL SCRATCH_REGISTERS"))
+GFX1200 = replace(
+    GFX1012, name="gfx1200", family=Family.RDNA4, features=_features("PACKED_THREAD_IDS FMA_LITERAL FP8 MINIMUM3")
+)
+GFX1201 = replace(GFX1200, name="gfx1201")
+GFX1250 = replace(
+    GFX1200,
+    name="gfx1250",
+    family=Family.CDNA5,
+    features=(_SINCE_CDNA3 | _SINCE_CDNA4 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
+    lds_bytes=320 * 1024,
+    vector_registers=1024,
 )
 
-TARGETS = {target.name: target for target in (GFX942, GFX950)}
+TARGETS = {
+    target.name: target for target in (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, GFX1200, GFX1201, GFX1250)
+}

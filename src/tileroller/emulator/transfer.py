@@ -1,10 +1,16 @@
 """How the bytes of a load or store sit in registers."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tileroller.emulator.registers import Array
+
+if TYPE_CHECKING:
+    from tileroller.emulator.wave import Wave
 
 
 @dataclass(frozen=True)
@@ -21,9 +27,16 @@ class Transfer:
         """From bytes at [lane, byte] to dwords at [register, lane]."""
         if self.size >= 4:
             return data.view(np.uint32).T
-        values = data.view(f"{'i' if self.signed else 'u'}{self.size}").T.astype(np.uint32)
-        # With ECC in the register file, a d16 load clears the other half where older GPUs keep it.
-        return values if self.half is None else (values & 0xFFFF) << 16 * self.half
+        return data.view(f"{'i' if self.signed else 'u'}{self.size}").T.astype(np.uint32)
+
+    def load(self, wave: Wave, first: int, data: Array, ecc: bool) -> None:
+        """With ECC in the register file, a d16 load clears the other half of its register. Without, it keeps it."""
+        rows = self.to_registers(data)
+        if self.half is not None:
+            rows = (rows & 0xFFFF) << 16 * self.half
+            if not ecc:
+                rows |= wave.v[first] & 0xFFFF0000 >> 16 * self.half
+        wave.write(first, rows)
 
     def from_registers(self, registers: Array, first: int) -> Array:
         data = registers[first : first + self.registers].T.copy().view(np.uint8)

@@ -1,5 +1,6 @@
 """Decodes the vector ALU's lane-by-lane instructions in their e32, e64 and SDWA encodings."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,11 +14,11 @@ from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
 from tileroller.emulator.integer_operations import bitop3, integer_operations
 from tileroller.emulator.operation import Operation, uniform
 from tileroller.emulator.registers import EXEC, EXEC_SET, VCC, VECTOR_SET, Array
+from tileroller.emulator.spelling import respelled
 from tileroller.emulator.statement import Decoder, Operand, Statement, parse_operand
 from tileroller.emulator.targets import Feature, Target
 from tileroller.emulator.vector_operands import (
     BITS,
-    REGISTERS,
     WHOLE,
     Field,
     Reader,
@@ -49,17 +50,20 @@ _SELECT = Operation("f32 = f32 f32 mask", lambda a, b, mask: np.where(mask, b, a
 def _operands(operation: Operation, statement: Statement) -> tuple[list[Operand], list[Operand]]:
     """The results and the sources, with those that the text leaves out."""
     reads_vcc = operation.trait is Trait.DIV_FMAS
-    statement.expect(len(operation.results) + len(operation.sources) - operation.accumulates - reads_vcc)
+    only_exec = operation.writes_exec and statement.mode.target.generation > 9
+    statement.expect(len(operation.results) + len(operation.sources) - operation.accumulates - reads_vcc - only_exec)
+    if only_exec:
+        statement.operands.insert(0, parse_operand("exec_lo"))
     if operation.accumulates:
         statement.operands.append(statement.operands[0])
     if reads_vcc:
-        statement.operands.append(parse_operand("vcc"))
+        statement.operands.append(parse_operand("vcc" if statement.width("mask") == 2 else "vcc_lo"))
     results = [
-        statement.result(index, "s" if kind == "mask" else "v", REGISTERS[kind])
+        statement.result(index, "s" if kind == "mask" else "v", statement.width(kind))
         for index, kind in enumerate(operation.results)
     ]
     sources = [
-        statement.source(index, "s" if kind == "mask" else "vsc", REGISTERS[kind], modified=True)
+        statement.source(index, "s" if kind == "mask" else "vsc", statement.width(kind), modified=True)
         for index, kind in enumerate(operation.sources, len(results))
     ]
     return results, sources
@@ -69,7 +73,9 @@ def _check_encoding(
     operation: Operation, suffix: str, statement: Statement, results: list[Operand], sources: list[Operand]
 ) -> None:
     kinds = operation.results + operation.sources
-    masks_in_vcc = all(o.first == VCC for o, kind in zip(results + sources, kinds, strict=True) if kind == "mask")
+    newer = statement.mode.target.generation > 9
+    implied = EXEC if operation.writes_exec and newer else VCC
+    masks_in_vcc = all(o.first == implied for o, kind in zip(results + sources, kinds, strict=True) if kind == "mask")
     later = [o for n, o in enumerate(sources) if n and n != operation.literal_at and operation.sources[n] != "mask"]
     fits_e32 = (
         operation.short
@@ -91,8 +97,9 @@ def _check_encoding(
             raise Objection("an instruction with two results has no room for abs")
         if operand.sign_extend and suffix != "_sdwa":
             raise Objection("sext() needs the SDWA encoding")
-    literal_allowed = fits_e32 and suffix in ("", "_e32")
-    check_scalar_sources(zip(sources, operation.sources, strict=True), literal_allowed=literal_allowed)
+    literal_allowed = suffix != "_sdwa" if newer else fits_e32 and suffix in ("", "_e32")
+    room = 2 if newer and not operation.narrow_bus else 1
+    check_scalar_sources(zip(sources, operation.sources, strict=True), literal_allowed=literal_allowed, room=room)
 
 
 def _sdwa_access(
@@ -118,7 +125,12 @@ def _op_sel_access(
     operation: Operation, statement: Statement, results: list[Operand], sources: list[Operand]
 ) -> tuple[list[Reader], Writer, bool]:
     kind, count = operation.results[0], len(sources)
-    result_bits = {32: 0, 16: 1, 8: 2}[BITS[kind]]
+    if statement.mode.target.generation == 12 and "u8" in (kind, operation.sources[0]):
+        byte = Field(8 * statement.number("byte_sel", 0, 3), 8)
+        if kind == "u8":
+            return list(map(reader, sources, operation.sources)), field_writer(results[0], kind, byte, keep=True), False
+        return [field_reader(sources[0], "u8", byte)], writer(results[0], kind), False
+    result_bits = {16: 1, 8: 2}.get(BITS[kind], 0)
     select = statement.bits("op_sel", count + result_bits)
     readers = []
     for operand, source_kind, high in zip(sources, operation.sources, select, strict=False):
@@ -152,7 +164,7 @@ def _runner(compute: Callable[..., Any], readers: list[Reader], writers: list[Wr
 def _also_to_exec(write: Writer, mask: Operand) -> Writer:
     def write_both(wave: Wave, flags: Array) -> None:
         write(wave, flags)
-        wave.set_pair(EXEC, wave.pair(mask.first))
+        wave.set_mask(EXEC, wave.mask(mask.first))
 
     return write_both
 
@@ -163,33 +175,34 @@ def _checking_chosen(run: Callable[[Wave], None], sources: list[Operand]) -> Cal
 
     def select(wave: Wave) -> None:
         if either & wave.undefined:
-            wave.require(if_clear.registers, wave.exec & ~wave.pair(mask.first))
-            wave.require(if_set.registers, wave.exec & wave.pair(mask.first))
+            wave.require(if_clear.registers, wave.exec & ~wave.mask(mask.first))
+            wave.require(if_set.registers, wave.exec & wave.mask(mask.first))
         run(wave)
 
     return select
 
 
-def _has_sdwa(operation: Operation) -> bool:
+def _has_sdwa(operation: Operation, target: Target) -> bool:
     narrow = all(BITS[kind] <= 32 or kind == "mask" for kind in operation.sources)
     plain = not operation.accumulates and operation.literal_at is None
-    return operation.short and plain and narrow and operation.results[0] != "f64"
+    return target.generation < 12 and operation.short and plain and narrow and operation.results[0] != "f64"
 
 
 def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruction:
-    statement.require(operation.feature)
+    kind, mode, compute = operation.results[0], statement.mode, operation.compute
     results, sources = _operands(operation, statement)
-    if not suffix and _has_sdwa(operation) and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers):
+    if not suffix and _has_sdwa(operation, mode.target) and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers):
         suffix = "_sdwa"
     _check_encoding(operation, suffix, statement, results, sources)
 
-    kind, mode, compute = operation.results[0], statement.mode, operation.compute
     if suffix == "_sdwa":
         readers, write, writes_part = _sdwa_access(operation, statement, results, sources)
     elif operation.selects_halves:
         readers, write, writes_part = _op_sel_access(operation, statement, results, sources)
     else:
         readers, write, writes_part = list(map(reader, sources, operation.sources)), writer(results[0], kind), False
+        if BITS[kind] == 16 and mode.target.generation > 9:  # gfx9 clears the high half
+            write = field_writer(results[0], kind, Field(0, 16), keep=True)
 
     for n, (operand, source_kind) in enumerate(zip(sources, operation.sources, strict=True)):
         if source_kind[0] == "f":
@@ -208,7 +221,7 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
 
     run = _runner(compute, readers, [write, *map(writer, results[1:], operation.results[1:])])
     unchecked = 0
-    if operation is _SELECT:
+    if operation.compute is _SELECT.compute:
         run, unchecked = _checking_chosen(run, sources), statement.reads & VECTOR_SET
     return statement.finish(Unit.VALU, run, unchecked=unchecked, trait=operation.trait, writes_part=writes_part)
 
@@ -216,8 +229,16 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
 def _bitop3(kind: str, statement: Statement) -> Instruction:
     statement.split()
     compute = partial(bitop3, statement.number("bitop3", 0, 255))
-    operation = Operation(uniform(kind, 3), compute, selects_halves=kind == "u16", feature=Feature.BITOP3)
+    operation = Operation(uniform(kind, 3), compute, selects_halves=kind == "u16")
     return _decode(operation, "", statement)
+
+
+def _fits_32_bits(name: str, operation: Operation, target: Target) -> bool:
+    if target.generation > 9 and re.fullmatch(r"v_(?!cmp|cvt|frexp)\w+_[uib]16|v_(add|sub|subrev)_co_u32", name):
+        return False
+    if target.generation == 12 and re.fullmatch(r"v_(add|mul|min|max)_f64|v_lshlrev_b64", name):
+        return True
+    return operation.short or (target.generation > 9 and name == "v_cvt_pkrtz_f16_f32")
 
 
 def decoders(target: Target) -> dict[str, Decoder]:
@@ -227,13 +248,20 @@ def decoders(target: Target) -> dict[str, Decoder]:
         for name, operation in operations.items()
         if name.startswith("v_cmp_")
     }
-    table: dict[str, Decoder] = {f"v_bitop3_b{bits}": partial(_bitop3, f"u{bits}") for bits in (16, 32)}
-    for name, operation in operations.items():
+    operations = {
+        name: replace(operation, short=_fits_32_bits(name, operation, target))
+        for name, operation in operations.items()
+        if target.has(operation.feature)
+    }
+    table: dict[str, Decoder] = {}
+    if target.has(Feature.BITOP3):
+        table |= {f"v_bitop3_b{bits}": partial(_bitop3, f"u{bits}") for bits in (16, 32)}
+    for name, operation in respelled(operations, target).items():
         encodings = {
             "": True,
             "_e32": operation.short,
             "_e64": operation.literal_at is None,
-            "_sdwa": _has_sdwa(operation),
+            "_sdwa": _has_sdwa(operation, target),
         }
         table |= {name + suffix: partial(_decode, operation, suffix) for suffix, exists in encodings.items() if exists}
     return table

@@ -8,7 +8,7 @@ import numpy as np
 
 from tileroller.emulator.floats import bits_of, flush
 from tileroller.emulator.instruction import Mode, Objection
-from tileroller.emulator.registers import LANES, Array, pack_flags, unpack_lanes
+from tileroller.emulator.registers import Array, pack_flags
 from tileroller.emulator.statement import Operand, constant_bits
 from tileroller.emulator.wave import Wave
 
@@ -20,7 +20,6 @@ DTYPES = {
     for kind in ("u8", "u16", "i16", "f16", "u32", "i32", "f32", "u64", "i64", "f64")
 }
 BITS = {kind: 8 * dtype.itemsize for kind, dtype in DTYPES.items()} | {"mask": 64}
-REGISTERS = {kind: max(bits // 32, 1) for kind, bits in BITS.items()}
 
 
 class Field(NamedTuple):
@@ -34,22 +33,25 @@ WHOLE = Field(0, 32)
 
 
 @lru_cache(maxsize=8192)
-def splat(pattern: int, kind: str) -> Array:
-    lanes = np.full(LANES, pattern & (1 << BITS[kind]) - 1, f"u{BITS[kind] // 8}").view(DTYPES[kind])
+def splat(pattern: int, kind: str, count: int) -> Array:
+    lanes = np.full(count, pattern & (1 << BITS[kind]) - 1, f"u{BITS[kind] // 8}").view(DTYPES[kind])
     lanes.flags.writeable = False
     return lanes
+
+
+def _constant(pattern: int, kind: str) -> Reader:
+    return lambda wave: splat(pattern, kind, wave.lanes)
 
 
 def reader(operand: Operand, kind: str) -> Reader:
     """Reads the low bits of an operand, without its modifiers."""
     first, bits = operand.first, BITS[kind]
     if kind == "mask":
-        return lambda wave: unpack_lanes(wave.pair(first))
+        return lambda wave: wave.flags(wave.mask(first))
     if operand.file == "c":
-        lanes = splat(constant_bits(operand, kind)[0], kind)
-        return lambda wave: lanes
+        return _constant(constant_bits(operand, kind)[0], kind)
     if operand.file == "s":
-        return lambda wave: splat(wave.pair(first) if bits == 64 else wave.s[first], kind)
+        return lambda wave: splat(wave.pair(first) if bits == 64 else wave.s[first], kind, wave.lanes)
     if bits == 32:
         return lambda wave: wave.views[kind][first]
     dtype = DTYPES[kind]
@@ -61,8 +63,7 @@ def reader(operand: Operand, kind: str) -> Reader:
 def field_reader(operand: Operand, kind: str, field: Field) -> Reader:
     """Reads a field, widened with zeros or, under sext(), with its sign."""
     if operand.file == "c":
-        lanes = splat(constant_bits(operand, kind if kind[0] == "f" else "u32")[0], "u32")
-        whole: Reader = lambda wave: lanes  # noqa: E731
+        whole = _constant(constant_bits(operand, kind if kind[0] == "f" else "u32")[0], "u32")
     else:
         whole = reader(operand, "u32")
     shifting = np.int32 if operand.sign_extend else np.uint32
@@ -104,7 +105,7 @@ def writer(operand: Operand, kind: str) -> Writer:
     """Writes the active lanes. A narrow result clears the rest of its register, and a mask its inactive lanes."""
     first = operand.first
     if kind == "mask":
-        return lambda wave, flags: wave.set_pair(first, pack_flags(flags) & wave.exec)
+        return lambda wave, flags: wave.set_mask(first, pack_flags(flags) & wave.exec)
     if BITS[kind] == 64:
         return lambda wave, values: wave.write(first, np.ascontiguousarray(values).view(np.uint32).reshape(-1, 2).T)
     if BITS[kind] < 32:
@@ -132,17 +133,25 @@ def field_writer(operand: Operand, kind: str, field: Field, *, keep: bool = Fals
     return write
 
 
-def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allowed: bool) -> None:
-    """The SGPRs and the literal of an instruction share one bus, which carries one value."""
-    on_bus: set[tuple[int, int]] = set()
+def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allowed: bool, room: int = 1) -> None:
+    """The SGPRs and the literal of an instruction share one bus, which has `room` for one value or two."""
+    sgprs, literals = set(), set()
     for operand, kind in sources:
-        if operand.file == "s":
-            on_bus.add((operand.first, operand.count))
+        if operand.file == "s" and operand.count:
+            sgprs.add((operand.first, operand.count))
         elif operand.file == "c":
             pattern, literal = constant_bits(operand, kind)
             if literal and not literal_allowed:
-                raise Objection(f"the literal {operand.text} fits only the first source of a 32-bit encoding")
+                raise Objection(f"this encoding has no room for the literal {operand.text} there")
             if literal:
-                on_bus.add((pattern, 0))
-    if len(on_bus) > 1:
-        raise Objection("a vector instruction can read only one SGPR or literal (the constant bus)")
+                literals.add(pattern)
+    if len(sgprs) + len(literals) > room:
+        raise Objection(f"the constant bus carries only {room} of the SGPRs and literals of a vector instruction")
+    if len(literals) > 1:
+        raise Objection("an instruction has room for one literal")
+
+
+def check_long_encoding(sources: Iterable[tuple[Operand, str]], mode: Mode) -> None:
+    """Since gfx10 a 64-bit encoding can take a literal, and the bus carries two values."""
+    newer = mode.target.generation > 9
+    check_scalar_sources(sources, literal_allowed=newer, room=1 + newer)

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tileroller.emulator.instruction import Objection
 from tileroller.emulator.memory import Buffer, describe, locate
 from tileroller.emulator.registers import Array
+from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.transfer import gather, scatter
 
 Clock = dict["Port", int]  # never changed once made
@@ -26,13 +28,36 @@ class Path(Enum):
     """The caches that a load goes through."""
 
     VECTOR = auto()
-    COHERENT = auto()  # sc1, or an atomic
-    SCALAR = auto()  # which buffer_inv does not refresh
+    COHERENT = auto()  # marked for the whole device, or an atomic
+    SCALAR = auto()  # which no invalidation here refreshes
+
+
+class _Protocol(NamedTuple):
+    """How a family hands data over, in the words of its assembly."""
+
+    coherent_load: str
+    invalidate: str
+    coherent_store: str | None = None  # None where every store is
+    write_back: str | None = None  # None where a store that was waited for has reached the shared cache
+
+
+_PROTOCOLS = {
+    **dict.fromkeys((Family.CDNA1, Family.CDNA2), _Protocol("glc", "buffer_wbinvl1_vol")),
+    Family.CDNA3: _Protocol("sc1", "buffer_inv sc1", "sc1", "buffer_wbl2 sc1"),
+    **dict.fromkeys((Family.RDNA1, Family.RDNA2), _Protocol("glc dlc", "buffer_gl1_inv and then buffer_gl0_inv")),
+    Family.RDNA4: _Protocol("scope:SCOPE_DEV", "global_inv scope:SCOPE_DEV", "scope:SCOPE_DEV"),
+    Family.CDNA5: _Protocol(
+        "scope:SCOPE_DEV", "global_inv scope:SCOPE_DEV", "scope:SCOPE_DEV", "global_wb scope:SCOPE_DEV"
+    ),
+}
 
 
 def _merge(clocks: Iterable[Clock]) -> Clock:
+    distinct = list({id(clock): clock for clock in clocks if clock}.values())
+    if len(distinct) == 1:
+        return distinct[0]
     merged: Clock = {}
-    for clock in {id(clock): clock for clock in clocks}.values():
+    for clock in distinct:
         for port, count in clock.items():
             merged[port] = max(count, merged.get(port, 0))
     return merged
@@ -108,8 +133,10 @@ class GlobalMemory:
 class Port:
     """One wave's way to global memory. Each access returns what to do once it has been waited for."""
 
-    def __init__(self, memory: GlobalMemory, workgroup: int, wave: int) -> None:
+    def __init__(self, memory: GlobalMemory, target: Target, workgroup: int, wave: int) -> None:
         self.memory = memory
+        self._protocol = _PROTOCOLS[target.family]
+        self._counts_stores_apart = target.generation > 9
         self.workgroup = workgroup
         self.wave = wave
         self._issued = 0
@@ -118,31 +145,37 @@ class Port:
         self._settled: Clock = {}  # the workgroup's stores that were waited for before a barrier
         self._written_back: Clock = {}  # stores known to have reached memory: what a flag would release
         self._observed: Clock = {}  # stores released by the flags that were read
-        self._acquired: Clock = {}  # the part of those that the caches cannot hide
+        self._refreshed: Clock = {}  # the part of those that the outer cache cannot hide
+        self._acquired: Clock = {}  # the part of those that the inner one cannot either
+        self._on_arrival: tuple[Clock, ...] = ()
 
     def load(self, addresses: Array, size: int, path: Path) -> tuple[Array, Finish | None]:
         data, carried = self._read(addresses, size, path)
         return data, partial(self._observe, carried) if carried else None
 
     def store(self, addresses: Array, data: Array, line: int, *, coherent: bool) -> Finish:
+        coherent |= self._protocol.coherent_store is None
         return self._write(addresses, data, line, self._release() if coherent else None)
 
-    def atomic(self, address: int, update: Callable[[int], int], line: int, *, returns: bool) -> tuple[int, Finish]:
+    def atomic(
+        self, address: int, update: Callable[[int], int], line: int, *, returns: bool, coherent: bool
+    ) -> tuple[int, Finish]:
         addresses = np.array([address])
-        data, carried = self._read(addresses, 4, Path.COHERENT)
+        data, carried = self._read(addresses, 4, Path.COHERENT if coherent else Path.VECTOR)
         old = int.from_bytes(data.tobytes(), "little")
         new = np.array([[update(old) % 2**32]], np.uint32).view(np.uint8)
-        finish_store = self._write(addresses, new, line, _merge([carried, self._release()]))
+        finish_store = self._write(addresses, new, line, _merge([carried, self._release()]) if coherent else None)
 
         def finish() -> None:
-            finish_store()
+            if not (returns and self._counts_stores_apart):  # or else it says nothing of the stores before it
+                finish_store()
             if returns:
                 self._observe(carried)
 
         return old, finish
 
     def write_back(self) -> Finish:
-        """buffer_wbl2 keeps its order with the wave's own stores, so those need no wait before it."""
+        """A write-back keeps its order with the wave's own stores, so those need no wait before it."""
         covered = self._settled | {self: self._issued}
 
         def finish() -> None:
@@ -150,28 +183,37 @@ class Port:
 
         return finish
 
-    def invalidate(self) -> None:
-        self._acquired = self._observed
+    def invalidate_outer(self) -> None:
+        self._refreshed = self._observed
         self._written_back = _merge([self._written_back, self._observed])
 
+    def invalidate_inner(self) -> None:
+        self._acquired = self._refreshed
+
+    def arrive(self) -> None:
+        self._on_arrival = {self: self._finished}, self._written_back, self._observed, self._refreshed, self._acquired
+
     @staticmethod
-    def barrier(ports: Sequence[Port]) -> None:
-        settled = {port: port._finished for port in ports}
-        written_back = _merge(port._written_back for port in ports)
-        observed = _merge(port._observed for port in ports)
-        acquired = _merge(port._acquired for port in ports)
+    def barrier(ports: Sequence[Port], shares_cache: bool) -> None:
+        """Gives each wave what the others knew when they arrived. Waves on two CUs have an inner cache each."""
+        settled, written_back, observed, refreshed, acquired = (
+            _merge(clocks) for clocks in zip(*(port._on_arrival for port in ports), strict=True)
+        )
         for port in ports:
-            port._settled, port._written_back, port._observed, port._acquired = (
-                settled,
-                written_back,
-                observed,
-                acquired,
-            )
+            port._settled = settled
+            port._written_back = _merge([port._written_back, written_back])
+            port._observed = _merge([port._observed, observed])
+            port._refreshed = _merge([port._refreshed, refreshed])
+            if shares_cache:
+                port._acquired = _merge([port._acquired, acquired])
 
     def _release(self) -> Clock:
-        for port, count in self._written_back.items():
+        released = self._written_back
+        if self._protocol.write_back is None:
+            released = _merge([released, self._settled, {self: self._finished}])
+        for port, count in released.items():
             port._flagged = max(port._flagged, count)
-        return self._written_back
+        return released
 
     def _observe(self, carried: Clock) -> None:
         self._observed = _merge([self._observed, carried])
@@ -204,16 +246,16 @@ class Port:
         )
         if path is Path.SCALAR:
             return f"missing acquire: {origin}, and the scalar cache may hold an older value"
+        load, invalidate, flag, write_back = self._protocol
         if self._observed.get(store.port, 0) >= store.number:
-            return f"missing acquire: {origin}, and no buffer_inv sc1 followed the wait for its flag"
+            return f"missing acquire: {origin}, and no {invalidate} followed the wait for its flag"
         if store.port._flagged >= store.number:
             return (
-                f"missing acquire: {origin}; load its flag with sc1 or an atomic, wait, "
-                "run buffer_inv sc1, and pass a barrier before other waves load"
+                f"missing acquire: {origin}; load its flag with {load} or an atomic, wait, "
+                f"run {invalidate}, and pass a barrier before other waves load"
             )
-        if store.carries is not None:
-            return f"missing acquire: {origin} as a flag, which must be loaded with sc1"
-        return (
-            f"missing release: {origin}; wait for the stores, pass a barrier if several waves stored, "
-            "run buffer_wbl2 sc1, wait, then set a flag with sc1 or an atomic"
-        )
+        if store.carries is not None and flag:
+            return f"missing acquire: {origin} as a flag, which must be loaded with {load}"
+        steps = ["wait for the stores", "pass a barrier if several waves stored"]
+        steps += [f"run {write_back}", "wait"] if write_back else []
+        return f"missing release: {origin}; {', '.join(steps)}, then set a flag with {flag or 'a store'} or an atomic"

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tileroller.emulator.instruction import Instruction, Objection, Unit
+from tileroller.emulator.instruction import Counter, Instruction, Objection, Unit
 from tileroller.emulator.registers import (
-    ALL_LANES,
     EXEC,
     EXEC_SET,
     FIRST_AGPR,
     FIRST_SGPR,
-    LANES,
+    SCALAR_PLACES,
     SCALAR_SET,
-    SCC,
     VECTOR_SET,
     WORD,
     Array,
@@ -26,10 +24,19 @@ from tileroller.emulator.registers import (
     name_of,
     unpack_lanes,
 )
+from tileroller.emulator.targets import Target
 
 if TYPE_CHECKING:
     from tileroller.emulator.lds import Lds
     from tileroller.emulator.visibility import Port
+
+_QUEUES = (Counter.LOAD, Counter.STORE, Counter.LDS, Counter.SCALAR, Counter.TENSOR)
+# For each counter whose accesses write registers, the wait for it before gfx12 and since.
+_WAITS = {
+    Counter.LOAD: ("s_waitcnt vmcnt({})", "s_wait_loadcnt {}"),
+    Counter.LDS: ("s_waitcnt lgkmcnt({})", "s_wait_dscnt {}"),
+    Counter.SCALAR: ("s_waitcnt lgkmcnt(0)", "s_wait_kmcnt 0"),
+}
 
 
 class InFlight(NamedTuple):
@@ -41,25 +48,29 @@ class InFlight(NamedTuple):
 
 
 class Wave:
-    def __init__(self, index: int, threads: int, agprs: int, lds: Lds, port: Port) -> None:
+    def __init__(self, target: Target, index: int, threads: int, agprs: int, lds: Lds, port: Port) -> None:
+        self.target = target
+        self.lanes = target.lanes
+        self.all_lanes = (1 << target.lanes) - 1
+        self.signalled = False  # has arrived at a barrier that is not yet complete
         self.index = index
         self.lds = lds
         self.port = port
         self.line = 0
         # All ones is NaN in most formats, so the unwritten part of a half-written register shows in results.
-        self.v: Array = np.full((FIRST_AGPR + agprs, LANES), WORD, np.uint32)
+        self.v: Array = np.full((FIRST_AGPR + agprs, self.lanes), WORD, np.uint32)
         self.views: dict[str, Array] = {"u32": self.v, "i32": self.v.view(np.int32), "f32": self.v.view(np.float32)}
-        self.s = [0] * (SCC + 1)
-        self.exec = ALL_LANES
+        self.s = [0] * SCALAR_PLACES
+        self.exec = self.all_lanes
         self.active: Array | None = None  # None while every lane is active
         self.set_pair(EXEC, (1 << threads) - 1)
 
         self.undefined = (VECTOR_SET | SCALAR_SET) & ~EXEC_SET  # registers that lack a value in some lane
         self._written_lanes = [0] * FIRST_SGPR
         self.pending = 0  # registers that await a load
-        self.vector_memory: deque[InFlight] = deque()
-        self.lds_accesses: deque[InFlight] = deque()
-        self.scalar_loads: deque[InFlight] = deque()
+        self.in_flight: dict[Counter, deque[InFlight]] = {counter: deque() for counter in _QUEUES}
+        if target.generation == 9:
+            self.in_flight[Counter.STORE] = self.in_flight[Counter.LOAD]
 
     def pair(self, first: int) -> int:
         return self.s[first] | self.s[first + 1] << 32
@@ -70,9 +81,23 @@ class Wave:
         if first == EXEC:
             self.refresh_exec()
 
+    def mask(self, first: int) -> int:
+        return self.pair(first) if self.lanes == 64 else self.s[first]
+
+    def set_mask(self, first: int, lanes: int) -> None:
+        if self.lanes == 64:
+            self.set_pair(first, lanes)
+        else:
+            self.s[first] = lanes
+            if first == EXEC:
+                self.refresh_exec()
+
+    def flags(self, lanes: int) -> Array:
+        return unpack_lanes(lanes, self.lanes)
+
     def refresh_exec(self) -> None:
-        self.exec = self.pair(EXEC)
-        self.active = None if self.exec == ALL_LANES else unpack_lanes(self.exec)
+        self.exec = self.mask(EXEC)
+        self.active = None if self.exec == self.all_lanes else self.flags(self.exec)
 
     def write(self, first: int, rows: Array) -> None:
         """Sets the active lanes of consecutive vector registers."""
@@ -89,46 +114,50 @@ class Wave:
                 raise Objection(f"{name_of(register)} is read but was never written in lane {lowest(missing)}")
 
     def define(self, registers: int, lanes: int) -> None:
-        if lanes == ALL_LANES:
+        if lanes == self.all_lanes:
             self.undefined &= ~registers
             return
         self.undefined &= ~(registers & SCALAR_SET)
         for register in members(registers & self.undefined):
             self._written_lanes[register] |= lanes
-            if self._written_lanes[register] == ALL_LANES:
+            if self._written_lanes[register] == self.all_lanes:
                 self.undefined ^= 1 << register
 
-    def issue(self, queue: deque[InFlight], registers: int, finish: Callable[[], object] | None = None) -> None:
-        queue.append(InFlight(registers, self.line, finish))
+    def signal(self) -> None:
+        """Arrives at the barrier, which will order what the wave has waited for so far."""
+        if self.signalled:
+            raise Objection("the wave signals the barrier again before it has waited for it")
+        self.signalled = True
+        self.lds.arrive(self.index)
+        self.port.arrive()
+
+    def issue(self, counter: Counter, registers: int, finish: Callable[[], object] | None = None) -> None:
+        self.in_flight[counter].append(InFlight(registers, self.line, finish))
         self.pending |= registers
 
-    def wait(self, vmcnt: int | None, lgkmcnt: int | None) -> None:
-        if vmcnt is not None:
-            _retire(self.vector_memory, vmcnt)
-        if lgkmcnt is not None:
+    def wait(self, counts: Mapping[Counter, int]) -> None:
+        for counter, count in counts.items():
             # Scalar loads return in any order, so a count above zero proves nothing about them, nor may it count them.
-            _retire(self.lds_accesses, lgkmcnt)
-            if lgkmcnt == 0:
-                _retire(self.scalar_loads, 0)
+            if counter in self.in_flight and (counter is not Counter.SCALAR or count == 0):
+                _retire(self.in_flight[counter], count)
         pending = 0
-        for queue in (self.vector_memory, self.lds_accesses, self.scalar_loads):
-            for entry in queue:
+        for counter in _WAITS:
+            for entry in self.in_flight[counter]:
                 pending |= entry.registers
         self.pending = pending
 
     def check_pending(self, instruction: Instruction) -> None:
-        for queue in (self.vector_memory, self.lds_accesses, self.scalar_loads):
-            # Vector memory loads return in order, so one may overwrite the destination of another.
-            in_order = queue is self.vector_memory and instruction.unit is Unit.VMEM
+        split = self.target.generation == 12
+        for counter, waits in _WAITS.items():
+            # Before gfx12, vector memory loads write in order, so one may overwrite the destination of another.
+            in_order = counter is Counter.LOAD and instruction.unit is Unit.VMEM and not split
             used = instruction.reads if in_order else instruction.touches
-            for younger, entry in enumerate(reversed(queue)):
+            for younger, entry in enumerate(reversed(self.in_flight[counter])):
                 if clash := entry.registers & used:
-                    counter = "vmcnt" if queue is self.vector_memory else "lgkmcnt"
-                    count = 0 if queue is self.scalar_loads else younger
                     verb = "read" if instruction.reads >> lowest(clash) & 1 else "overwritten"
                     raise Objection(
                         f"{name_of(lowest(clash))} is {verb} before the load on line {entry.line} was waited for; "
-                        f"that takes s_waitcnt {counter}({count})"
+                        f"that takes {waits[split].format(younger)}"
                     )
 
 

@@ -12,7 +12,8 @@ from tileroller.emulator.hazards import History
 from tileroller.emulator.instruction import Flow, Objection
 from tileroller.emulator.lds import Lds
 from tileroller.emulator.memory import Buffer
-from tileroller.emulator.registers import ALL_LANES, LANE, LANES, scalars
+from tileroller.emulator.registers import LANE, TTMP, scalars, span
+from tileroller.emulator.targets import Feature
 from tileroller.emulator.visibility import GlobalMemory, Port
 from tileroller.emulator.wave import Wave
 from tileroller.errors import EmulatorError
@@ -56,12 +57,14 @@ class Workgroup:
         self._code = code
         self._memory = memory
         self._barriers = 0
-        threads = prod(descriptor.workgroup_shape)
-        starts = range(0, threads, LANES)
-        self.lds = Lds(descriptor.mode.target, descriptor.lds_bytes, len(starts))
+        self._shares_cache = descriptor.shares_cache
+        threads, target = prod(descriptor.workgroup_shape), descriptor.mode.target
+        starts = range(0, threads, target.lanes)
+        self.lds = Lds(target, descriptor.lds_bytes, len(starts))
         self._runners = []
         for index, start in enumerate(starts):
-            wave = Wave(index, min(threads - start, LANES), descriptor.agprs, self.lds, Port(memory, number, index))
+            port = Port(memory, target, number, index)
+            wave = Wave(target, index, min(threads - start, target.lanes), descriptor.agprs, self.lds, port)
             _set_up(wave, descriptor, ids, arguments)
             self._runners.append(_Runner(wave))
 
@@ -109,9 +112,9 @@ class Workgroup:
         if len(waiting) == len(self._runners):
             self._barriers += 1
             self.lds.barrier()
-            Port.barrier([runner.wave.port for runner in waiting])
+            Port.barrier([runner.wave.port for runner in waiting], self._shares_cache)
             for runner in waiting:
-                runner.stopped_by = Flow.NEXT
+                runner.stopped_by, runner.wave.signalled = Flow.NEXT, False
 
     def _advance(self, runner: _Runner) -> None:
         while True:
@@ -146,24 +149,30 @@ def _execute(block: Block, wave: Wave) -> object:
         if instruction.touches & wave.pending:
             wave.check_pending(instruction)
         if instruction.needs & wave.undefined:
-            wave.require(instruction.needs, ALL_LANES if instruction.ignores_exec else wave.exec)
+            wave.require(instruction.needs, wave.all_lanes if instruction.ignores_exec else wave.exec)
         outcome = instruction.run(wave)
         if instruction.defines & wave.undefined:
-            wave.define(instruction.defines, ALL_LANES if instruction.ignores_exec else wave.exec)
+            wave.define(instruction.defines, wave.all_lanes if instruction.ignores_exec else wave.exec)
     return outcome
 
 
 def _set_up(wave: Wave, descriptor: Descriptor, ids: tuple[int, int, int], arguments: Buffer) -> None:
     values = {sgpr: ids[axis] for sgpr, axis in descriptor.workgroup_id_sgprs.items()}
+    if wave.target.generation == 12:  # which has the ids in the trap handler's registers instead
+        axes = descriptor.workgroup_id_sgprs.values()
+        values = {TTMP + 9: ids[0]} if 0 in axes else {}
+        values |= {TTMP + 7: ids[1] & 0xFFFF | (ids[2] & 0xFFFF) << 16} if 1 in axes or 2 in axes else {}
     values |= {sgpr: int(arguments.data.view(np.uint32)[dword]) for sgpr, dword in descriptor.preloaded.items()}
     if descriptor.kernarg_sgpr is not None:
         values[descriptor.kernarg_sgpr + 1], values[descriptor.kernarg_sgpr] = divmod(arguments.start, 2**32)
     for sgpr, value in values.items():
         wave.s[sgpr] = value
-        wave.define(scalars(sgpr), ALL_LANES)
+        wave.define(scalars(sgpr), wave.all_lanes)
 
     width, height, _ = descriptor.workgroup_shape
-    thread = wave.index * LANES + LANE
-    coordinates = (thread % width, thread // width % height, thread // (width * height))
-    wave.v[0] = sum(coordinates[axis] << 10 * axis for axis in range(descriptor.workitem_axes))
-    wave.define(1, wave.exec)
+    thread = wave.index * wave.lanes + LANE[: wave.lanes]
+    coordinates = [thread % width, thread // width % height, thread // (width * height)][: descriptor.workitem_axes]
+    if wave.target.has(Feature.PACKED_THREAD_IDS):
+        coordinates = [np.sum([coordinate << 10 * axis for axis, coordinate in enumerate(coordinates)], axis=0)]
+    wave.v[: len(coordinates)] = coordinates
+    wave.define(span(0, len(coordinates)), wave.exec)

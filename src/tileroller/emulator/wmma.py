@@ -1,0 +1,85 @@
+"""The dense 16 × 16 WMMA instructions of gfx12, in waves of 32 lanes."""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from tileroller.emulator.instruction import Instruction, Objection, Pipe
+from tileroller.emulator.matrix import FORMAT_CODES, SCALE_BLOCK, Fragment, Product, multiply, width_of
+from tileroller.emulator.registers import Array
+from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.targets import Family, Feature, Target
+
+_SIZE, _LANES, _MIXED_DEPTH = 16, 32, 128
+_FORMATS = dict(zip((f"MATRIX_FMT_{name}" for name in ("FP8", "BF8", "FP6", "BF6", "FP4")), FORMAT_CODES, strict=True))
+_SCALE_ROWS = {"MATRIX_SCALE_ROW0": 0, "MATRIX_SCALE_ROW1": 1}
+
+
+def _factor(element: str, depth: int) -> Fragment:
+    """A run of k fills two registers where the depth is 16 or less, and four above; narrow formats run for 32."""
+    width = width_of(element)
+    return Fragment(element, _SIZE, depth, _LANES, SCALE_BLOCK if width < 8 else (64 if depth <= 16 else 128) // width)
+
+
+def product(result: str, depth: int, a: str, b: str, passes: int = 8) -> Product:
+    pipe = Pipe.SGEMM if a == "f32" else Pipe.XDL
+    return Product(_factor(a, depth), _factor(b, depth), Fragment(result, _SIZE, _SIZE, _LANES, 8), pipe, passes)
+
+
+def products(target: Target) -> dict[str, Product]:
+    """The instructions whose name gives their types."""
+    if target.generation != 12:
+        return {}
+    newer = target.family is Family.CDNA5
+    named = [("iu8", product("i32", 64 if newer else 16, "u8", "u8", 16))]
+    for element in ("f16", "bf16"):
+        named += [(element, product(result, 32 if newer else 16, element, element)) for result in ("f32", element)]
+    formats = {"fp8": target.fp8, "bf8": target.bf8}
+    for result, depth in [("f32", 64), ("f32", 128), ("f16", 64), ("f16", 128)] if newer else [("f32", 16)]:
+        named += [(f"{a}_{b}", product(result, depth, formats[a], formats[b])) for a in formats for b in formats]
+    if newer:
+        named.append(("f32", product("f32", 4, "f32", "f32")))
+    return {f"v_wmma_{row.d.element}_16x16x{row.a.depth}_{name}": row for name, row in named}
+
+
+def _multiply(statement: Statement, row: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
+    instruction = multiply(statement, row, "vc", scale_bytes)
+    if instruction.matrix and instruction.writes & instruction.matrix.multiplied:
+        raise Objection("the result of a WMMA cannot overlap A or B")
+    return instruction
+
+
+def _decode(row: Product, statement: Statement) -> Instruction:
+    statement.split()
+    if row.a.element == "u8":
+        a, b = ("i8" if signed else "u8" for signed in statement.bits("neg_lo", 2))
+        row = replace(row, a=row.a._replace(element=a), b=row.b._replace(element=b))
+    return _multiply(statement, row)
+
+
+@cache
+def _scale_bytes(half: int) -> Array:
+    i, k = np.indices((_SIZE, _MIXED_DEPTH))
+    places: Array = 4 * (i + _SIZE * half) + k // SCALE_BLOCK
+    return places
+
+
+def _decode_mixed_formats(scaled: bool, statement: Statement) -> Instruction:
+    statement.split()
+    a, b = (statement.choice(f"matrix_{side}_fmt", _FORMATS, "MATRIX_FMT_FP8") for side in "ab")
+    row = product("f32", _MIXED_DEPTH, a, b, 16 if 8 in (width_of(a), width_of(b)) else 8)
+    if not scaled:
+        return _multiply(statement, row)
+    for_a, for_b = (
+        _scale_bytes(statement.choice(f"matrix_{side}_scale", _SCALE_ROWS, "MATRIX_SCALE_ROW0")) for side in "ab"
+    )
+    return _multiply(statement, row, (for_a, for_b))
+
+
+def decoders(target: Target) -> dict[str, Decoder]:
+    table: dict[str, Decoder] = {name: partial(_decode, row) for name, row in products(target).items()}
+    if table and target.has(Feature.SCALED_MATRIX):
+        table["v_wmma_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, False)
+        table["v_wmma_scale_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, True)
+    return table
