@@ -55,7 +55,8 @@ VIEWS.order = ["Tile order", (section) => {
   section.append(h("div", { class: "pane" },
     h("div", { class: "bar" }, colouring, view.zoom, h("label", {}, "First", slider, reach)),
     note(`${plural(workgroups, "workgroup")} for ${plural(tiles.length, "tile")}, in ${plural(turns, "turn")}. `,
-      "A tile bears its workgroup's number. ", shared > 0 && `Those split along K (${shared}) are drawn in strips.`),
+      "A tile bears its workgroup's number. ", matrices > 1 && "Row 1: 2 is in matrix 1 of the batch. ",
+      shared > 0 && `Those split along K (${shared}) are drawn in strips.`),
     view.node,
   ));
 }];

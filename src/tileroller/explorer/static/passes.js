@@ -1,6 +1,6 @@
 // The graph after each pass, and what changed.
 
-const SIGNS = { same: "", added: "+", removed: "−", changed: "~", moved: "↷" };
+const SIGNS = { same: "", added: "+", removed: "−", changed: "Δ", moved: "↷" };
 
 // Text whose coordinates explain themselves, and link to their drawing.
 function withCoordinates(text, stage) {
