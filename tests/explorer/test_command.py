@@ -79,8 +79,23 @@ def test_a_pass_of_ones_own_is_a_stage_and_changes_the_order():
         "k = product.compile(a, a, schedule=schedule, passes={'remap_output_tiles': serpentine})\n"
     )
     data = written("source.py:k")
-    assert [stage["name"] for stage in data["stages"]][3:5] == ["remap_output_tiles", "serpentine"]
+    assert "remap_output_tiles serpentine" in " ".join(stage["name"] for stage in data["stages"])
     assert [visit[4] for visit in data["order"]["visits"]] == [0, 1, 2, 2, 1, 0, 0, 1, 2]
+
+
+def test_a_pass_that_does_not_repeat_itself_is_refused():
+    Path("source.py").write_text(
+        SOURCE + "names = ['first', 'second']\n"
+        "def rename(graph): graph.coordinates.update(graph.mapper.one(graph.kernel, 'lane'), name=names.pop())\n"
+        "k = twice.compile(tr.Tensor((3, 500), tr.f32), passes={'distribute': rename})\n"
+    )
+    assert "another graph when it runs again" in explore("source.py:k").output
+
+
+def test_only_the_main_launch_is_shown():
+    data = written("--target sm_90a -m 2048 -n 2048 -k 2047")
+    assert data["facts"]["aligning copies"] == "1, not shown"
+    assert any("wgmma" in line for line in data["assembly"]["lines"])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tileroller.explorer.lanes import holdings
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.page import launch_values, page_data
 from tileroller.explorer.pressure import pressure
+from tileroller.graph.text import show
 from tileroller.passes.pipeline import PASSES
 from tileroller.targets import find_target
 
@@ -34,7 +35,7 @@ def test_every_pass_is_there_and_the_last_graph_is_the_kernels():
     compiled = subjects.product.compile(a, b, target="gfx950", schedule=subject.schedule)
     assert [stage.name for stage in subject.stages] == ["traced", *(step.__name__ for step in PASSES)]
     assert all(stage.purpose for stage in subject.stages[1:])
-    assert history.sections(subject.graph) == history.sections(compiled.graph)
+    assert show(subject.graph) == show(compiled.graph)
     assert subject.code.assembly == compiled.assembly
 
 
@@ -100,6 +101,17 @@ def test_persistent_workgroups_take_turns():
     order = visits(subjects.hopper())
     assert len({(row, column) for row, column in order[:, 3:5].tolist()}) == len(order) == 12
     assert order[:, :2].tolist() == [[turn, workgroup] for turn in range(3) for workgroup in range(4)]
+
+
+@pytest.mark.parametrize("ping_pong", [False, True])
+def test_a_cluster_takes_neighbouring_tiles_and_none_outside(ping_pong):
+    fields = {"tile": (64, 64, 64), "cluster": 2, "workgroups": 4, "ping_pong": ping_pong}
+    subject = subjects.multiplied("sm_90a", 192, 192, **fields)
+    places = {(turn, workgroup): (row, column) for turn, workgroup, _, row, column, *_ in visits(subject).tolist()}
+    assert sorted(places.values()) == list(np.ndindex(3, 3))
+    pairs = [(places[turn, number - 1], place) for (turn, number), place in places.items() if number % 2]
+    assert [np.abs(np.subtract(*pair)).sum() for pair in pairs] == [1, 1, 1]
+    assert page_data(subject)["order"]["workgroups"] == 4
 
 
 def test_stream_k_covers_each_step_along_k_once():

@@ -16,6 +16,7 @@ from tileroller.command.tensor import Tensor
 from tileroller.command.values import Value
 from tileroller.errors import Error
 from tileroller.explorer import Subject, examine, examine_file, graphviz, page
+from tileroller.files import write_atomically
 from tileroller.numerics import mx
 from tileroller.numerics.types import DType, as_dtype, u8
 from tileroller.schedule import Schedule
@@ -76,7 +77,14 @@ def explore(
         raise click.ClickException(str(error)) from None
 
 
-_EXAMPLES = {"tile": "128,128,64", "waves": "2,2", "tile_order": "m,8", "persistent": "true", "stream_k": "two_tile"}
+_EXAMPLES = {
+    "tile": "128,128,64",
+    "waves": "2,2",
+    "tile_order": "m,8",
+    "persistent": "true",
+    "ping_pong": "true",
+    "stream_k": "two_tile",
+}
 explore.params += [
     click.Option(
         [f"--{name.replace('_', '-')}"],
@@ -129,14 +137,7 @@ def _check_destination(path: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    """All or nothing."""
-    final = Path(os.path.realpath(path))
-    partial = final.with_name(f".tileroller-{os.getpid()}.tmp")
     try:
-        try:
-            partial.write_bytes(text.encode(errors="replace"))
-            partial.replace(final)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(Path(os.path.realpath(path)), text.encode(errors="replace"))
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -16,6 +16,7 @@ from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 
 MOST_TILES = 2**16
+_WORKGROUP = object()  # stands among the leaves for a number that the graph does not have
 
 
 @dataclass(frozen=True)
@@ -29,26 +30,33 @@ def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
     c, control, mapper = graph.coordinates, graph.control, graph.mapper
     indexer, grid, numbers = Indexer(c), mapper.one(graph.kernel, "grid"), mapper.all(graph.kernel, "tiles")
     counts = [int(evaluate(c.size(tag), launch)) for tag in numbers]
-    workgroups = int(evaluate(c.size(grid), launch))
+    cluster = control.get(graph.kernel, ops.Kernel).cluster
+    workgroups = int(evaluate(c.size(grid), launch)) * cluster  # the grid counts clusters
     if not 0 < prod(counts) <= MOST_TILES or workgroups > MOST_TILES:
         raise Error(
             f"these sizes make {prod(counts)} tiles for {workgroups} workgroups; the page shows 1 to {MOST_TILES}"
         )
-    leaves: dict[Any, Table] = {grid: np.arange(workgroups)}
+    leaves: dict[Any, Table] = {grid: np.arange(workgroups) // cluster, _WORKGROUP: np.arange(workgroups)}
+    leaves |= dict.fromkeys(mapper.all(graph.kernel, "rank"), np.arange(workgroups) % cluster)
 
     def at_visits(value: Expr) -> Table:
         return np.broadcast_to(evaluate(indexer.resolve(value), {**launch, **leaves}), len(leaves[grid]))
 
     # Where waves are specialised, each branch has the same loop over tiles, with the same counter.
+    # Teams of consumers each take only some of its turns, but the producer takes them all.
     needed = referenced(*map(indexer.index, numbers))
-    loops = {mapper.one(tag, "counter"): tag for tag in control.descendants(graph.kernel, ops.ForLoop)}
+    loops = {
+        mapper.one(tag, "counter"): tag
+        for tag in control.descendants(graph.kernel, ops.ForLoop)
+        if not any(mapper.all(around, "team") for around in control.ancestors(tag))
+    }
     for counter in filter(needed.__contains__, loops):
         loop = control.get(loops[counter], ops.ForLoop)
         turns = [np.arange(*limits) for limits in zip(*map(at_visits, (loop.start, loop.stop, loop.step)), strict=True)]
         leaves = {tag: np.repeat(values, list(map(len, turns))) for tag, values in leaves.items()}
         leaves[counter] = np.concatenate(turns)
 
-    workgroup = leaves[grid]
+    workgroup = leaves[_WORKGROUP]
     first = stop = matrix = np.zeros_like(workgroup)
     *batch, row, column = (at_visits(c.value(tag)) for tag in numbers)
     for index, count in zip(batch, counts, strict=False):
@@ -59,4 +67,5 @@ def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
         first, stop = at_visits(loop.start), at_visits(loop.stop)
     turn = np.arange(len(workgroup)) - np.searchsorted(workgroup, workgroup)
     visits = np.stack([turn, workgroup, matrix, row, column, first, stop], axis=1).astype(np.int64)
-    return Order((prod(counts[:-2]), counts[-2], counts[-1]), workgroups, visits[np.lexsort((workgroup, turn))])
+    visits = visits[(row < counts[-2]) & (column < counts[-1])]  # a cluster may reach past the edge
+    return Order((prod(counts[:-2]), counts[-2], counts[-1]), workgroups, visits[np.lexsort(visits.T[1::-1])])

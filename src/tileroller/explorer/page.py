@@ -70,6 +70,8 @@ def _facts(subject: Subject) -> tuple[dict[str, str], int]:
     c = subject.stages[0].graph.coordinates
     facts = {"tensors": ", ".join(f"{c[tag].name} {c.get(tag, Tensor).dtype}" for tag in c.find(Tensor))}
     facts |= {axis: str(size) for axis, size in subject.sizes.items()}
+    if code.copies:
+        facts["aligning copies"] = f"{len(code.copies)}, not shown"
     facts |= {"threads": str(code.launch.threads), "LDS": f"{code.launch.lds_bytes} bytes"}
     try:
         used, occupancy = code.registers(), code.occupancy()

@@ -1,4 +1,4 @@
-"""Compiling a kernel while keeping every graph on the way. Only this module knows the inside of `api`."""
+"""A compiled kernel with every graph on the way to it. Only this module knows the inside of `api`."""
 
 import inspect
 import runpy
@@ -7,20 +7,20 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
-from tileroller.api.kernel import CompiledKernel, Kernel
+from tileroller.api.building import COMPILING, Built
+from tileroller.api.calls import Signature
+from tileroller.api.kernel import CompiledKernel, Kernel, _Dispatcher
 from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.build import build
-from tileroller.passes.pipeline import PASSES, UserPass
+from tileroller.graph.text import show
+from tileroller.passes.pipeline import PASSES, UserPass, lower
 from tileroller.schedule import Schedule
 
-TRACED = "traced"  # stands for a pass's name before the first one
+Sizes = Mapping[str, int]  # of the example arguments, by axis
 
 
 class Stage(NamedTuple):
@@ -33,10 +33,12 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
+    """The main launch, without any aligning copies before it."""
+
     stages: tuple[Stage, ...]
     code: Code
     schedule: Schedule
-    sizes: Mapping[str, int]  # of the example arguments, by axis
+    sizes: Sizes
 
     @property
     def graph(self) -> KernelGraph:
@@ -51,71 +53,73 @@ class Subject:
 
 def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
     """Takes the arguments of `kernel.compile`."""
-    own: Mapping[str, UserPass] = kwargs.pop("passes", None) or {}
-    purposes = {step.__name__: _purpose(step, inspect.getmodule(step)) for step in PASSES}
-    names = list(purposes)
-    stages: list[Stage] = []
-
-    def record(name: str, graph: KernelGraph) -> KernelGraph:
-        if name == names[0]:  # again for each schedule that is tried
-            stages.clear()
-        stages.append(Stage(name, purposes[name], graph.copy()))
-        if name in own:
-            returned = own[name](graph)
-            graph = graph if returned is None else returned
-            stages.append(Stage(getattr(own[name], "__name__", "your own"), _purpose(own[name]), graph.copy()))
-        return graph
-
-    options = {name: kwargs.pop(name, None) for name in ("out", "target", "schedule")}
-    recorders = {name: partial(record, name) for name in (*names, *own)}
-    built = kernel.compile(*args, **kwargs, **options, passes=recorders)._built
-    out = options["out"]
-    results = () if out is None else out if isinstance(out, tuple | list) else (out,)
-    signature = kernel._function.signature(args, kwargs, results)
-    return Subject(
-        (Stage(TRACED, "", build(signature.problem)), *stages), built.code, built.schedule, signature.trace.sizes
-    )
-
-
-def _purpose(*documented: object) -> str:
-    """The first paragraph of the first docstring."""
-    texts = (inspect.getdoc(x) for x in documented if inspect.isroutine(x) or inspect.ismodule(x))
-    return next(filter(None, texts), "").partition("\n\n")[0]
+    with _example_sizes() as sizes:
+        compiled = kernel.compile(*args, **kwargs)
+    return _subject(compiled, sizes[compiled._dispatcher])
 
 
 def examine_file(path: Path, name: str) -> Subject:
     """Run a Python file, and examine the compiled kernel that it calls `name`."""
     if not path.is_file():
         raise Error(f"there is no file {path}")
-    with _compilations() as seen, patch.object(sys, "path", [str(path.resolve().parent), *sys.path]):
+    with _replaced(sys, "path", [str(path.resolve().parent), *sys.path]), _example_sizes() as sizes:
         found = _run(path)
         compiled = found.get(name)
-        call = next((call for result, call in seen if result is compiled), None)
-        if call is None or not isinstance(compiled, CompiledKernel):
+        if not isinstance(compiled, CompiledKernel) or compiled._dispatcher not in sizes:
             raise Error(_not_compiled(path, name, found))
-        subject = call()
-    if subject.code.assembly != compiled.assembly:
-        raise Error(f"{name} comes out differently when it is compiled again; keep what its function reads unchanged")
-    return subject
+        return _subject(compiled, sizes[compiled._dispatcher])
+
+
+def _subject(compiled: CompiledKernel, sizes: Sizes) -> Subject:
+    built, own = compiled._built, dict(compiled._dispatcher.options.passes)
+    with COMPILING:
+        graphs = lower(built.choice.problem, built.choice.plan, own)
+        stages = tuple(Stage(*heading, graph) for heading, graph in zip(_headings(own), graphs, strict=True))
+    if own and show(stages[-1].graph) != show(built.graph):
+        raise Error("a pass of your own gives another graph when it runs again; keep what it reads unchanged")
+    return Subject(stages, built.code, built.schedule, sizes)
+
+
+def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:
+    """A name and a purpose for each graph of `lower`."""
+    yield "traced", ""
+    for step in PASSES:
+        yield step.__name__, _purpose(step) or _purpose(inspect.getmodule(step))
+        if after := own.get(step.__name__):
+            yield getattr(after, "__name__", "your own"), _purpose(after) if inspect.isroutine(after) else ""
+
+
+def _purpose(documented: object) -> str:
+    return (inspect.getdoc(documented) or "").partition("\n\n")[0]
 
 
 @contextmanager
-def _compilations() -> Iterator[list[tuple[CompiledKernel, partial[Subject]]]]:
-    """A compiled kernel keeps neither its example arguments nor its earlier graphs, so watch it being made."""
-    seen: list[tuple[CompiledKernel, partial[Subject]]] = []
-    original = Kernel.compile
+def _example_sizes() -> Iterator[dict[_Dispatcher, Sizes]]:
+    """A compiled kernel runs on any sizes, and forgets those of its example. So note them while it is made."""
+    sizes: dict[_Dispatcher, Sizes] = {}
+    original = _Dispatcher.built
 
-    def watched(kernel: Kernel, /, *args: Any, **kwargs: Any) -> CompiledKernel:
-        seen.append((original(kernel, *args, **kwargs), partial(examine, kernel, *args, **kwargs)))
-        return seen[-1][0]
+    def built(dispatcher: _Dispatcher, signature: Signature) -> Built:
+        sizes.setdefault(dispatcher, signature.trace.sizes)
+        return original(dispatcher, signature)
 
-    with patch.object(Kernel, "compile", watched):
-        yield seen
+    with _replaced(_Dispatcher, "built", built):
+        yield sizes
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 def _run(path: Path) -> dict[str, Any]:
     try:
-        with patch.object(sys, "argv", [str(path)]):
+        with _replaced(sys, "argv", [str(path)]):
             return runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.expr import Expr, evaluate
-from tileroller.graph.hypergraph import Tag
+from tileroller.expr import Expr, Stage, evaluate
 
 Json = dict[str, Any]
 Table = NDArray[np.int64]
@@ -17,8 +16,8 @@ _ANY_STRIDE = 2**14  # stands for launch-time values, and keeps the rows of any 
 
 def tabulate(values: Sequence[Expr], sizes: Mapping[Any, int]) -> list[Table]:
     """Each value, with one axis for each variable in `sizes`. Other coordinates are 0: the first stage or turn."""
-    others = (var.value for value in values for var in value.variables)
-    known: dict[Any, Any] = {name: 0 if isinstance(name, Tag) else _ANY_STRIDE for name in others}
+    others = (var for value in values for var in value.variables)
+    known: dict[Any, Any] = {var.value: _ANY_STRIDE if var.stage is Stage.LAUNCH else 0 for var in others}
     known |= zip(sizes, np.indices(tuple(sizes.values()), sparse=True), strict=True)
     return [np.broadcast_to(evaluate(value, known), tuple(sizes.values())).astype(np.int64) for value in values]
 
