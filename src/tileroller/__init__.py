@@ -3,6 +3,7 @@
 from tileroller.api.kernel import kernel
 from tileroller.api.matmul import matmul
 from tileroller.api.quantized import Quantized, quantize
+from tileroller.api.saved import load
 from tileroller.command.functions import (
     abs,
     clip,
@@ -68,6 +69,7 @@ __all__ = [
     "i8",
     "i32",
     "kernel",
+    "load",
     "log",
     "matmul",
     "maximum",

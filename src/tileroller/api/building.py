@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from threading import RLock
+from typing import Protocol
 
 from tileroller.codegen import Code, assembler, generate
 from tileroller.command.problem import Problem
@@ -32,6 +33,16 @@ class Options:
             raise Error(f"schedule= is {schedule!r}; give a tileroller.Schedule")
         own = () if passes is None else tuple(check_user_passes(passes).items())
         return Options(None if target is None else find_target(target), schedule or Schedule(), own)
+
+
+class Runnable(Protocol):
+    """A kernel that has been built, or loaded from a file."""
+
+    @property
+    def code(self) -> Code: ...
+
+    @property
+    def schedule(self) -> Schedule: ...
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.api.building import Built
+from tileroller.api.building import Runnable
 from tileroller.command.indexing import Indexing
 from tileroller.command.problem import classify, launch_values
 from tileroller.command.quantizing import scaled
@@ -81,7 +81,7 @@ class Signature:
         kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
         self.names = list(given)
         self.tensors: dict[str, Strided] = {name: kind.describe(given[name]) for name, kind in kinds.items()}
-        self.device = _common_device([kind.device(given[name]) for name, kind in kinds.items()])
+        self.device = common_device([kind.device(given[name]) for name, kind in kinds.items()])
         self.has_stand_ins = any(isinstance(getattr(value, "array", value), Tensor) for value in given.values())
         for i, array in enumerate(out):
             if f"out{i}" not in kinds:
@@ -117,7 +117,7 @@ def _names(parameter: str) -> tuple[str, str]:
     return f"${parameter}", f"${parameter}.scales"
 
 
-def _common_device(devices: Sequence[Device | None]) -> Device | None:
+def common_device(devices: Sequence[Device | None]) -> Device | None:
     distinct = list(dict.fromkeys(device for device in devices if device is not None))
     if len(distinct) > 1:
         raise Error(f"the arrays are in different places: {' and '.join(map(str, distinct))}; move them to one")
@@ -127,7 +127,7 @@ def _common_device(devices: Sequence[Device | None]) -> Device | None:
 class Call:
     """Ready to launch."""
 
-    def __init__(self, signature: Signature, built: Built, device: Device, *, allocates: bool) -> None:
+    def __init__(self, signature: Signature, built: Runnable, device: Device, *, allocates: bool) -> None:
         trace, code, schedule = signature.trace, built.code, built.schedule
         fixed = {k: v for k, v in launch_values(trace.sizes, signature.tensors).items() if k not in signature.tensors}
         if schedule.tile_order:

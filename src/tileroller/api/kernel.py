@@ -1,6 +1,7 @@
 """`kernel`, and what its `compile` returns."""
 
 import inspect
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import update_wrapper
@@ -10,6 +11,7 @@ from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.calls import Call, Signature, glance
 from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
 from tileroller.api.report import Report, report
+from tileroller.api.saved import Contents, Example, save
 from tileroller.command.problem import Problem
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
@@ -93,8 +95,8 @@ def _as_list(out: Any) -> Sequence[Any]:
 class CompiledKernel:
     """A kernel for one target. It runs on any sizes, and compiles a variant for another layout or alignment."""
 
-    def __init__(self, dispatcher: _Dispatcher, built: Built) -> None:
-        self._dispatcher, self._built = dispatcher, built
+    def __init__(self, dispatcher: _Dispatcher, built: Built, example: Example) -> None:
+        self._dispatcher, self._built, self._example = dispatcher, built, example
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if in_torch_compile():
@@ -119,6 +121,10 @@ class CompiledKernel:
     @property
     def report(self) -> Report:
         return report(self._built)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """For `load`, or for a program in another language. Variants compiled since are left out."""
+        save(contents_of(self), path)
 
 
 class Kernel:
@@ -162,10 +168,11 @@ class Kernel:
         """Generate the kernel for arguments like these, which may be `Tensor`s. It needs no GPU."""
         options = Options.of(target, schedule, passes)
         with COMPILING:
-            signature = self._function.signature(args, kwargs, _as_list(out))
+            example = Example(self._function.signature, self._function.parameters, args, kwargs, _as_list(out))
+            signature = example.signature
             options = replace(options, target=options.target or (signature.device or Emulator()).default_target)
             dispatcher = _Dispatcher(self._function, options, variants={})
-            return CompiledKernel(dispatcher, dispatcher.built(signature))
+            return CompiledKernel(dispatcher, dispatcher.built(signature), example)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
@@ -178,6 +185,11 @@ def signature_of(kernel: Kernel | CompiledKernel, args: Sequence[Any], kwargs: M
     with COMPILING:
         function = kernel._function if isinstance(kernel, Kernel) else kernel._dispatcher.function
         return function.signature(args, kwargs, ())
+
+
+def contents_of(compiled: CompiledKernel) -> Contents:
+    with COMPILING:
+        return Contents(compiled._example.interface(), compiled._built.schedule, compiled._built.code)
 
 
 def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:

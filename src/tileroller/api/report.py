@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tileroller.api.building import Built
+from tileroller.api.building import Runnable
 from tileroller.schedule import Schedule
 
 
@@ -38,7 +38,7 @@ class Report:
         return "\n".join(f"{label:10} {text}" for label, text in lines.items() if text)
 
 
-def report(built: Built) -> Report:
+def report(built: Runnable) -> Report:
     code, registers = built.code, built.code.registers()
     return Report(
         code.target.name,

@@ -1,9 +1,9 @@
 """Users' files: read up to a limit, and written whole or not at all."""
 
-import secrets
 from pathlib import Path
 
 from tileroller.errors import Error
+from tileroller.files import write_atomically
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -21,12 +21,6 @@ def write_file(path: Path, data: bytes) -> None:
     try:
         if path.exists() and not path.is_file():
             raise Error(f"cannot write {path}: it is not a regular file")
-        final = path.resolve()
-        partial = final.with_name(f".tileroller-{secrets.token_hex(8)}.tmp")
-        try:
-            partial.write_bytes(data)
-            partial.replace(final)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(path.resolve(), data)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -1,21 +1,24 @@
 """The commands."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from time import perf_counter_ns
 from typing import Any
 
 import click
 
-from tileroller.api.kernel import CompiledKernel, run_on
-from tileroller.cli.gemm import documents, flags, timing, validation
+from tileroller.api.kernel import CompiledKernel, contents_of, run_on
+from tileroller.api.report import Report, report
+from tileroller.api.saved import Contents, SavedKernel
+from tileroller.cli.gemm import documents, flags, listing, timing, validation
+from tileroller.cli.gemm.gathering import gather
 from tileroller.cli.gemm.outputs import Outputs
 from tileroller.cli.gemm.problem import GemmProblem
-from tileroller.cli.gemm.settings import BY_KEY, HINTS, RUN, TYPES, Settings, keys
-from tileroller.cli.gemm.spellings import overlaid
+from tileroller.cli.gemm.settings import Settings
 from tileroller.cli.gemm.translation import Unsupported, to_schedule, to_settings
-from tileroller.errors import Error
+from tileroller.errors import EmulatorError, Error
 from tileroller.explorer import graphviz
 from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
@@ -54,30 +57,15 @@ def _note(text: str) -> None:
     click.echo(f"note: {text}", err=True)
 
 
-def _settings(line: flags.CommandLine) -> Settings:
-    """Flags win over files, except for the types."""
-    filed = Settings({})
-    for path in line.configs:
-        filed = overlaid(filed, documents.read(path))
-    if path := line.files.get("loadRunParams"):  # type: ignore[assignment]
-        if others := (parameters := documents.read(path)).keys() - set(keys(*RUN)):
-            raise Error(f"{path} has {min(others)}, which is no run parameter; read it with --config")
-        filed |= parameters
-    settings = overlaid(filed, line.settings)
-    for key in keys(*TYPES):
-        if key in filed.given and filed[key] != settings[key]:
-            _note(f"{key} stays {filed[key]}: a file's types win over flags")
-            settings |= {key: filed[key]}
-    for key in keys(*HINTS):
-        if key in line.settings or not settings.is_default(key):
-            _note(f"{key} has no meaning here: {BY_KEY[key].help}")
-    return settings
-
-
 class _Job:
     def __init__(self, line: flags.CommandLine) -> None:
         self.commands = line.commands or dict.fromkeys(("generate", "benchmark"))
-        self.settings, self.timers = _settings(line), dict[str, int]()
+        self.timers: dict[str, int] = {}
+        self.path = line.files.get("load")
+        if self.path and {"generate", "example"} & self.commands.keys():
+            raise Error("--load runs a kernel that has been generated; give it only validate or benchmark")
+        self.loaded = listing.read(self.path) if self.path else None
+        self.settings = gather(line, self.loaded.settings if self.loaded else None, _note)
         self.target = find_target(self.settings["arch"] or (self.gpu or Emulator()).default_target.name)
         self.problem = GemmProblem(self.settings, self.target)
         self.problem.check(_note)
@@ -91,7 +79,12 @@ class _Job:
             self.outputs.write("exampleProblem", documents.dump(documents.problem(self.settings)))
         if "generate" in self.commands:
             self._generate()
-        is_correct = self._measure() if {"validate", "benchmark"} & self.commands.keys() else True
+        if path := self.commands.get("info"):
+            click.echo(listing.information(listing.read(path)))
+        try:
+            is_correct = self._measure() if {"validate", "benchmark"} & self.commands.keys() else True
+        except EmulatorError as error:
+            raise Error(f"{self.path}: {error}") if self.path else error from None
         rows = [("timer", "nanoseconds"), *self.timers.items()]
         self.outputs.write("timers", "".join(f"{name},{time}\n" for name, time in rows).encode())
         return 0 if is_correct else WRONG
@@ -106,8 +99,21 @@ class _Job:
             return self.problem.compile(self.schedule)
 
     @cached_property
+    def contents(self) -> Contents:
+        """Of a loaded kernel, with the run parameters that are given now."""
+        if self.loaded is None:
+            return contents_of(self.kernel)
+        contents, given = self.loaded.contents, self.schedule
+        schedule = replace(contents.schedule, tile_order=given.tile_order, workgroups=given.workgroups)
+        return replace(contents, schedule=schedule)
+
+    @cached_property
+    def report(self) -> Report:
+        return report(self.contents) if self.loaded else self.kernel.report
+
+    @cached_property
     def solution(self) -> Settings:
-        return to_settings(self.kernel.report.schedule, self.settings, self.target)
+        return to_settings(self.report.schedule, self.settings, self.target)
 
     @contextmanager
     def _timing(self, name: str) -> Iterator[None]:
@@ -116,19 +122,21 @@ class _Job:
         self.timers[name] = perf_counter_ns() - start
 
     def _generate(self) -> None:
-        kernel, outputs = self.kernel, self.outputs
-        click.echo(kernel.report)
-        if "co" in outputs:
+        click.echo(self.report)
+        if "co" in self.outputs:
             with self._timing("assemble"):
-                binary = kernel.binary
-            outputs.write("co", binary)
-        outputs.write("asm", kernel.assembly.encode())
-        outputs.write("solution", documents.dump(documents.solution(self.solution)))
-        outputs.write("parameters", documents.dump(documents.run_parameters(self.solution)))
-        if "graph" in outputs:
-            outputs.write("graph", graphviz(kernel.graph).encode())
+                self.contents.code.binary()
+        for role in ("asm", "co"):
+            if role in self.outputs:
+                self.outputs.write(role, listing.with_description(self.contents, self.solution, as_binary=role == "co"))
+        self.outputs.write("solution", documents.dump(documents.solution(self.solution)))
+        self.outputs.write("parameters", documents.dump(documents.run_parameters(self.solution)))
+        if "graph" in self.outputs:
+            self.outputs.write("graph", graphviz(self.kernel.graph).encode())
 
-    def _on(self, device: Device) -> Any:
+    def _on(self, device: Device) -> Callable[..., Any]:
+        if self.loaded:
+            return SavedKernel(self.contents, device)
         if isinstance(device, Emulator):
             return lambda *arguments, out: run_on(device, self.kernel, arguments, out)
         return self.kernel
@@ -136,7 +144,7 @@ class _Job:
     def _measure(self) -> bool:
         """Whether the result is right, as far as it is checked."""
         gpu, times, verdict = self._matching_gpu(), [], None
-        report = self.kernel.report
+        report = self.report
         if "validate" in self.commands or not self.settings["noCheck"]:
             with self._timing("validate"):
                 if gpu:

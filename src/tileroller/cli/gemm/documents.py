@@ -13,7 +13,6 @@ from tileroller.cli.gemm.values import BOOLEAN, Initialisation, folded, suggesti
 from tileroller.errors import Error
 from tileroller.targets import find_target
 
-HEADING = b"# Written by tileroller.\n"
 _LARGEST = 2**20
 _SECTIONS = ("problem", "solution", "benchmark", "types", "architecture")
 _MODES = ("Sramecc", "Xnack")
@@ -33,10 +32,14 @@ _OPEN = {"numWGs": 0} | {f"workgroup_cluster_size_{axis}": 0 for axis in "xyz"} 
 
 def read(path: Path) -> dict[str, Any]:
     """The settings that a file gives."""
+    return parse(read_file(path, _LARGEST), path)
+
+
+def parse(data: bytes, path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
     try:
-        for key, text, line in _entries(_root(read_file(path, _LARGEST), path), path, ()):
+        for key, text, line in _entries(_root(data, path), path, ()):
             kind = BOOLEAN if key in _MODES else BY_KEY[key].kind
             value = kind.read(text, f"{path}, line {line}: {key}")
             if values.setdefault(key, value) != value:
@@ -103,7 +106,7 @@ def _text(node: yaml.Node, key: str, where: str) -> str:
 
 
 def dump(document: Mapping[str, Any]) -> bytes:
-    return HEADING + yaml.safe_dump(document, sort_keys=False, explicit_start=True, explicit_end=True).encode()
+    return yaml.safe_dump(document, sort_keys=False, explicit_start=True, explicit_end=True).encode()
 
 
 def solution(settings: Settings) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tileroller.cli.gemm.settings import BY_KEY, GROUPS, Setting
+from tileroller.cli.gemm.settings import BY_KEY, GROUPS, HINTS, Setting
 from tileroller.cli.gemm.values import TEXT, Kind, folded, suggestion
 from tileroller.errors import Error
 
@@ -17,6 +17,7 @@ COMMANDS = {
     "generate": "Generate the kernel, and print its schedule and registers.",
     "validate": "Run it once, and check every element against float64.",
     "benchmark": "Time it on a GPU, and check the result.",
+    "info FILE": "Describe a file from --asm or --co.",
     "example FILE": "Write a solution file.",
     "exampleProblem FILE": "Write a problem file.",
 }
@@ -27,6 +28,7 @@ _FILES = (
     Setting("asm", _OPTIONAL_FILE, help="save the assembly or PTX"),
     Setting("co", _OPTIONAL_FILE, help="save the code object or cubin"),
     Setting("graph", _OPTIONAL_FILE, help="save the kernel graph for Graphviz"),
+    Setting("load", _FILE, help="run a file from --asm, which may have been edited, or from --co"),
     Setting("loadRunParams", _FILE, help="read workgroupMappingValue and numWGs"),
     Setting("yaml", _FILE, help="write the result"),
     Setting("timers", _FILE, help="write how long each step took, as CSV"),
@@ -103,6 +105,6 @@ def write_help(formatter: click.HelpFormatter) -> None:
 def _help_row(setting: Setting) -> tuple[str, str]:
     flags, form = ", ".join(map(_as_flag, setting.keys)), setting.kind.form
     choices = form.replace("|", ", ") if "|" in form else ""
-    default = "" if setting.default in (None, False, -1, ()) else f"default {setting.default}"
+    default = "" if setting in HINTS or setting.default in (None, False, -1) else f"default {setting.default}"
     described = "; ".join(filter(None, (choices, setting.help, default)))
     return f"{flags} {'NAME' if choices else form}".strip(), described

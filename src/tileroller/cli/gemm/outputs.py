@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
-from tileroller.api.user_files import write_file
-from tileroller.cli.gemm.documents import HEADING
+from tileroller.api.saved.archive import LARGEST
+from tileroller.api.user_files import read_file, write_file
 from tileroller.cli.gemm.flags import CommandLine
+from tileroller.cli.gemm.listing import MARK
 from tileroller.cli.gemm.problem import GemmProblem
 from tileroller.cli.gemm.translation import Note
+from tileroller.codegen import assembler
 from tileroller.errors import Error
 
 _NEEDS = {
@@ -20,6 +22,8 @@ _NEEDS = {
     "yaml": ("validate", "benchmark"),
     "load": ("validate", "benchmark"),
 }
+_BESIDE = {"co": ".co", "solution": ".yaml", "parameters": "_runParameters.yaml"}
+_HEADING = b"# tileroller gemm generate has written this, and will write over it.\n"
 _INPUTS = ("load", "loadRunParams")
 
 
@@ -37,16 +41,19 @@ class Outputs:
         asked |= {name: path for name, path in commands.items() if path and name != "info"}
         self._paths = {role: path for role, path in asked.items() if role not in _INPUTS}
         taken = {os.path.realpath(path): "config" for path in line.configs}
-        for role, path in asked.items():
-            if (other := taken.setdefault(os.path.realpath(path), role)) != role and role not in _INPUTS:
+        taken |= {os.path.realpath(path): role for role, path in asked.items() if role in _INPUTS}
+        for role, path in self._paths.items():
+            if (other := taken.setdefault(os.path.realpath(path), role)) != role:
                 raise Error(f"{path} is given for both {other} and {role}; use different files")
-            if role not in _INPUTS and (os.path.isdir(path) or not os.path.isdir(path.parent)):
+            if os.path.isdir(path) or not os.path.isdir(path.parent):
                 raise Error(f"cannot write {path}: give a file in a folder that exists")
         if kernel := self._paths.get("co", self._paths.get("asm")):
-            for role, ending in (("solution", ".yaml"), ("parameters", "_runParameters.yaml")):
+            for role, ending in _BESIDE.items():
+                if role in self._paths or (role == "co" and not assembler(problem.target)):
+                    continue
                 path = kernel.with_name(kernel.stem + ending)
                 if os.path.realpath(path) in taken or not _is_replaceable(path):
-                    note(f"{path} is yours, so the {role} of this kernel will not be written to it")
+                    note(f"{path} is in use or was not written by generate, so it is left as it is")
                 else:
                     self._paths[role] = path
 
@@ -56,7 +63,7 @@ class Outputs:
     def write(self, role: str, data: bytes) -> None:
         """If that file is wanted."""
         if role in self._paths:
-            write_file(self._paths[role], data)
+            write_file(self._paths[role], _HEADING + data if role in ("solution", "parameters") else data)
             click.echo(f"wrote      {click.format_filename(self._paths[role])}")
 
 
@@ -67,8 +74,8 @@ def _stem(problem: GemmProblem) -> str:
 
 
 def _is_replaceable(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.readline(len(HEADING)) == HEADING
-    except OSError:
+    """A file that nobody has named takes the place only of one like itself."""
+    if not os.path.isfile(path):
         return not os.path.lexists(path)
+    data = read_file(path, LARGEST)
+    return MARK in data if path.suffix == ".co" else data.startswith(_HEADING)

@@ -1,4 +1,4 @@
-"""Putting settings together from files and flags, with shorthands and the older client's spellings written out."""
+"""Writing out shorthands and the older client's spellings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -23,6 +23,11 @@ _SCHEDULERS = {
     "Random": "random",
 }
 _LOADS = {"registers": "BufferToLDSViaVGPR", "direct": "BufferToLDS", "tdm": "TDMToLDS", "tma": "TDMToLDS"}
+_STORES = {
+    "registers": "VGPRToGlobalMemoryWithBuffer",
+    "lds": "VGPRToGlobalMemoryViaLDSWithGlobal",
+    "tma": "VGPRToGlobalMemoryViaLDSWithBuffer",
+}
 _SIDE, _WAVES, _GROUP = 64, 2, 8  # for what is left out of a tile, a workgroup and a mapping
 
 
@@ -68,7 +73,7 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
         "workgroupRemapXCCValue": chiplets if chiplets > 1 else None,
         "prefetch": schedule.stages > 1,
         "prefetchInFlight": schedule.stages if schedule.stages > 1 else 0,
-        "store": f"VGPRToGlobalMemory{'ViaLDS' * (schedule.store == 'tma')}WithBuffer",
+        "store": _STORES[schedule.store or "registers"],
         "scheduler": settings["scheduler"] or "Priority",
     }
     if (schedule.cluster or 1) > 1 and not any(settings[key] for key in _CLUSTER):
@@ -76,7 +81,7 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
     for side, path in (("A", schedule.load_a), ("B", schedule.load_b)):
         chosen[f"load_{side}"] = _LOADS[path or "registers"]
         chosen[f"loadScale_{side}"] = "BufferToLDSViaVGPR" if schedule.scales == "lds" else "BufferToVGPR"
-    if prod(schedule.waves[2:]) == 1:  # a solution cannot say that waves share out K, so then they stay open
+    if prod(schedule.waves[2:]) == 1 and not schedule.ping_pong:  # a solution cannot say either, so they stay open
         x, y = schedule.waves[0] * _lanes(settings, target), schedule.waves[1]
         chosen |= dict(zip((*_TILE, *_INSTRUCTION), (*schedule.tile, *schedule.instruction), strict=True))
         chosen |= {"wave_b": 1, "workgroup_size_x": x, "workgroup_size_y": y}
@@ -160,7 +165,7 @@ def _store(settings: Settings, target: Target, note: Note) -> str | None:
     if (path := settings["store"]) is None:
         return None
     if "ViaLDS" in path and target.has(Capability.TENSOR_COPY):
-        return "tma"
+        return next(store for store, name in _STORES.items() if name == path)
     if "ViaLDS" in path:
         note(f"store={path} has no meaning here: {target} stores its result from registers")
     elif path.endswith("Global"):
@@ -186,7 +191,7 @@ def _chiplets(settings: Settings, target: Target, note: Note) -> int | None:
 
 def _cluster(settings: Settings, target: Target) -> int | None:
     sizes = [settings[key] for key in _CLUSTER if settings[key]]
-    if prod(sizes) > 1 and not target.has(Capability.TENSOR_COPY):
+    if prod(sizes) > 1 and not target.has(Capability.CLUSTERS):
         raise Unsupported(f"kernels for {target} have no clusters of workgroups; leave workgroup_cluster_size out")
     return prod(sizes) if sizes else None
 

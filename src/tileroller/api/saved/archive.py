@@ -1,0 +1,85 @@
+"""The file: a ZIP archive of `kernel.json`, `kernel.h`, and the assembly and binary of each launch."""
+
+import json
+import os
+import zlib
+from io import BytesIO
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from tileroller.api.saved import description
+from tileroller.api.saved.header import c_header
+from tileroller.api.saved.loaded import Contents, SavedKernel
+from tileroller.api.user_files import read_file, write_file
+from tileroller.codegen.stored import Json
+from tileroller.errors import Error
+from tileroller.targets import Target, find_target
+
+LARGEST = 64 * 2**20  # of the file, and of its members together
+_DESCRIPTION = "kernel.json"
+
+
+def save(contents: Contents, path: object) -> None:
+    destination, codes = _as_path(path), description.launches(contents.code)
+    members = {_DESCRIPTION: _readable(description.describe(contents)).encode(), "kernel.h": b""}
+    names = [_names(code.target, number, len(codes)) for number, code in enumerate(codes)]
+    for code, (text, binary) in zip(codes, names, strict=True):
+        members |= {text: code.assembly.encode(), binary: code.binary()}
+    members["kernel.h"] = c_header(contents, [binary for _, binary in names]).encode()
+    with ZipFile(buffer := BytesIO(), "w") as archive:
+        for name, data in members.items():
+            entry = ZipInfo(name)  # with no date, so that one kernel always gives the same bytes
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, data, ZIP_DEFLATED)
+    write_file(destination, buffer.getvalue())
+
+
+def load(path: str | os.PathLike[str]) -> SavedKernel:
+    """A kernel that `save` has written, in this release or an earlier one."""
+    data = read_file(_as_path(path), LARGEST)
+    try:
+        return SavedKernel(_contents(ZipFile(BytesIO(data))))
+    except (BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise Error(f"{path} is damaged, or is no saved kernel: {error}") from None
+    except Error as error:
+        raise Error(f"cannot load {path}: {error}") from None
+
+
+def _contents(archive: ZipFile) -> Contents:
+    entries = {entry.filename: entry for entry in archive.infolist()}
+    if sum(entry.file_size for entry in entries.values()) > LARGEST:
+        raise Error(f"unpacked, it is larger than the limit of {LARGEST >> 20} MiB")
+
+    def member(name: str) -> bytes:
+        if name not in entries or entries[name].compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+            raise Error(f"it has no {name} that is stored or deflated")
+        with archive.open(entries[name]) as file:
+            return file.read(entries[name].file_size + 1)
+
+    data = json.loads(member(_DESCRIPTION))
+    launches = description.described_launches(data)
+    names = [_names(find_target(x.get("target")), number, len(launches)) for number, x in enumerate(launches)]
+    return description.read(data, [description.Source(member(text).decode(), member(code)) for text, code in names])
+
+
+def _names(target: Target, number: int, count: int) -> tuple[str, str]:
+    stem = "kernel" if number == count - 1 else f"copy{number}"
+    return (f"{stem}.ptx", f"{stem}.cubin") if target.language == "ptx" else (f"{stem}.s", f"{stem}.co")
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise Error(f"the path is {path!r:.60}; give a string or a Path")
+    return Path(path)
+
+
+def _readable(data: Json, indent: str = "") -> str:
+    """What fits on a line stays on one."""
+    line, inner = json.dumps(data), indent + "  "
+    if len(inner + line) <= 110 or not isinstance(data, dict | list):
+        return line
+    if isinstance(data, dict):
+        items = [f"{json.dumps(key)}: {_readable(value, inner)}" for key, value in data.items()]
+    else:
+        items = [_readable(item, inner) for item in data]
+    return f"{line[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{line[-1]}"

@@ -1,0 +1,106 @@
+"""Launch-time expressions as C, with the meaning that `expr.semantics` gives them."""
+
+from collections.abc import Mapping
+from math import isfinite, isnan
+
+from tileroller.errors import Error
+from tileroller.expr import Expr, subexpressions
+from tileroller.numerics.types import DType, boolean, f32, f64, i8, i32, i64, index, u8, u32
+
+_TYPES = {index: "int64_t", i64: "int64_t", i32: "int32_t", u32: "uint32_t", i8: "int8_t", u8: "uint8_t"}
+_TYPES |= {f32: "float", f64: "double", boolean: "uint8_t"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_FORMS = {op: f"{{0}} {sign} {{1}}" for op, sign in _INFIX.items()} | {
+    "neg": "-{0}",
+    "min": "{0} < {1} ? {0} : {1}",
+    "max": "{0} > {1} ? {0} : {1}",
+    "select": "{0} ? {1} : {2}",
+    "assume": "{0}",
+    "uniform": "{0}",
+}
+_FLOAT_FORMS = _FORMS | {
+    "abs": "fabs({0})",
+    "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
+    "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
+    "fma": "(double){0} * {1} + {2}",
+    "rcp": "1 / {0}",
+    "sqrt": "sqrt({0})",
+    "exp2": "exp2({0})",
+}
+# Unsigned arithmetic wraps around, where signed overflow is undefined.
+_INTEGER_FORMS = _FORMS | {op: f"(uint64_t){{0}} {_INFIX[op]} (uint64_t){{1}}" for op in ("add", "sub", "mul")}
+_INTEGER_FORMS |= {
+    "neg": "-(uint64_t){0}",
+    "abs": "(int64_t){0} < 0 ? -(uint64_t){0} : (uint64_t){0}",
+    "not": "~{0}",
+    "shl": "(uint64_t){1} < 64 ? (uint64_t){0} << {1} : 0",
+    "shr": "(int64_t){0} >> ((uint64_t){1} < 64 ? {1} : 63)",
+    "floordiv": "tileroller_quotient({0}, {1})",
+    "mod": "{0} - {1} * tileroller_quotient({0}, {1})",
+    "mulhi": "(uint64_t){0} * (uint64_t){1} >> 32",
+    "ceil_log2": "tileroller_ceil_log2({0})",
+    "magic": "((UINT64_C(1) << (31 + tileroller_ceil_log2({0}))) + {0} - 1) / {0}",
+}
+
+HELPERS = """\
+static inline int64_t tileroller_quotient(int64_t a, int64_t b) { return b ? a / b - (a % b && (a ^ b) < 0) : 0; }
+static inline int tileroller_ceil_log2(int64_t x) { int n = 0; while (n < 62 && INT64_C(1) << n < x) n++; return n; }
+"""
+
+
+class CExpressions:
+    """Appends to `lines` one statement for each operation. `variables` has C for each launch-time value."""
+
+    def __init__(self, lines: list[str], variables: Mapping[str, str]) -> None:
+        self._lines, self._variables = lines, variables
+        self._names: dict[Expr, str] = {}
+
+    def __call__(self, root: Expr) -> str:
+        for x in subexpressions([root]):
+            if x not in self._names:
+                self._names[x] = self._define(x, [self._names[arg] for arg in x.args])
+        return self._names[root]
+
+    def _define(self, x: Expr, args: list[str]) -> str:
+        if x.op == "var":
+            return self._variables[x.value]
+        if x.op == "const" and x.dtype is index:
+            return f"INT64_C({x.value})" if x.value >= 0 else f"(-INT64_C({-x.value}))"
+        name, kind = f"t{len(self._names)}", c_type(x.dtype)
+        if x.op == "bitcast":
+            source = f"{c_type(x.args[0].dtype)} {name}_bits = {args[0]};"
+            self._lines.append(f"{kind} {name}; {source} memcpy(&{name}, &{name}_bits, sizeof {name});")
+        else:
+            self._lines.append(f"const {kind} {name} = ({kind})({_value(x, args)});")
+        return name
+
+
+def c_type(dtype: DType) -> str:
+    if dtype not in _TYPES:
+        raise Error(f"C has no arithmetic in {dtype}")
+    return _TYPES[dtype]
+
+
+def _value(x: Expr, args: list[str]) -> str:
+    source = x.args[-1].dtype if x.args else x.dtype
+    match x.op:
+        case "const" if x.dtype.is_float:
+            number = float(x.value)
+            return number.hex() if isfinite(number) else "NAN" if isnan(number) else "-" * (number < 0) + "INFINITY"
+        case "const":
+            return f"UINT64_C({int(x.value) % 2**64})"
+        case "sum":
+            terms = [arg if factor == 1 else f"{factor} * {arg}" for arg, factor in zip(args, x.value, strict=False)]
+            return " + ".join(terms + [str(x.value[-1])] * bool(x.value[-1]))
+        case "convert" if x.dtype is boolean:
+            return f"{args[0]} != 0"
+        case "convert" if source.is_float and x.dtype is not i64 and x.dtype.is_integer:
+            return f"isnan({args[0]}) ? 0 : fmin(fmax({args[0]}, {x.dtype.least}), {x.dtype.largest})"
+        case "convert" if x.dtype.is_float or not source.is_float:
+            return args[0]
+        case "not" if x.dtype is boolean:
+            return f"!{args[0]}"
+    if form := (_FLOAT_FORMS if source.is_float else _INTEGER_FORMS).get(x.op):
+        return form.format(*args)
+    raise Error(f"C has no {x.op} from {source} to {x.dtype}")

@@ -1,0 +1,155 @@
+"""`kernel.h`: a C function that does what the launcher does, short of calling the driver."""
+
+import re
+
+from tileroller.api.saved.c_expressions import HELPERS, CExpressions, c_type
+from tileroller.api.saved.description import launches
+from tileroller.api.saved.interface import CONTIGUOUS, Array, Range
+from tileroller.api.saved.loaded import Contents
+from tileroller.codegen import Code
+from tileroller.codegen.lane.statements import TensorMap
+from tileroller.errors import Error
+from tileroller.expr import Expr
+
+_COMMON = f"""\
+#ifndef TILEROLLER_LAUNCH_1
+#define TILEROLLER_LAUNCH_1
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+/* The caller encodes this into the 128 bytes at `offset` of the arguments. The contiguous dimension is first. */
+struct tileroller_tensor_map {{
+  uint32_t offset, element_bytes, rank, swizzle_bytes, box[5];
+  uint64_t address, sizes[5], strides[4];
+}};
+
+/* The grid and a workgroup have one dimension. `arguments` is the kernel's one parameter. */
+struct tileroller_launch {{
+  unsigned char arguments[4096];
+  const char *binary, *symbol;
+  uint32_t argument_bytes, grid, threads, lds_bytes, map_count;
+  struct tileroller_tensor_map maps[32];
+}};
+
+{HELPERS}#endif
+"""
+_MOST_ARGUMENT_BYTES = 4096
+
+
+def c_header(contents: Contents, binaries: list[str]) -> str:
+    """`binaries` names the file of each launch."""
+    try:
+        return _Header(contents).text(binaries)
+    except Error as error:
+        return f"#error {_quoted(f'the launch-time values of this kernel have no C form: {error}')}\n"
+
+
+class _Header:
+    def __init__(self, contents: Contents) -> None:
+        self._contents, self._fields, self._checks = contents, list[str](), list[str]()
+        self._variables: dict[str, str] = {}
+        interface, schedule = contents.interface, contents.schedule
+        for size in interface.sizes:
+            self._field(size.name, "int64_t", size.name, size.allowed)
+        for parameter in interface.parameters:
+            if parameter.number:
+                self._field(parameter.value_name, c_type(parameter.number), _member(parameter.value_name))
+            for array in parameter.arrays:
+                self._array(array)
+        for array in interface.results:
+            self._array(array)
+        if schedule.tile_order:
+            self._variables["group"] = f"INT64_C({schedule.tile_order[1]})"
+        self._field("compute_units", "int64_t", "compute_units", Range(1, 2**16), "of the GPU")
+        own = f"v->compute_units * {contents.code.occupancy()}"
+        self._variables["workgroups"] = f"INT64_C({schedule.workgroups})" if schedule.workgroups else f"({own})"
+        self._fields.append("uint64_t workspace; /* 256-byte aligned; zeroed once; for one stream at a time */")
+
+    def _field(self, name: str, kind: str, member: str, allowed: Range | None = None, remark: str = "") -> None:
+        value = self._variables[name] = f"v->{member}"
+        remarks = ", ".join(filter(None, (remark, str(allowed or ""))))
+        self._fields.append(f"{kind} {member};" + f" /* {remarks} */" * bool(remarks))
+        if allowed:
+            wrong = f"{value} < {allowed.min} || {value} > {allowed.max} || {value} % {allowed.multiple}"
+            self._checks.append(f'if ({wrong}) return "{member} must be {allowed}";')
+
+    def _array(self, array: Array) -> None:
+        member, shape = _member(array.name), ", ".join(map(str, array.shapes[0]))
+        inner = "".join(f", contiguous in dimension {i}" for i, x in enumerate(array.strides) if x == CONTIGUOUS)
+        self._field(array.name, "int64_t", member, remark=f"address of {array.dtype}[{shape}]{inner}")
+        self._checks.append(f'if (v->{member} % {array.alignment}) return "align {member} to {array.alignment} bytes";')
+        for i, stride in enumerate(array.strides):
+            if isinstance(stride, Range) and stride.max:
+                self._field(f"{array.name}.stride{i}", "int64_t", f"{member}_stride{i}", stride, "in bytes")
+
+    def text(self, binaries: list[str]) -> str:
+        code, body = self._contents.code, list(self._checks)
+        value, prefix = CExpressions(body, self._variables), code.launch.symbol
+        for condition, message in (check for part in launches(code) for check in part.launch.checks):
+            body.append(f"if (!{value(condition)}) return {_quoted(message)};")
+        body.append("*workspace_bytes = 0;")
+        # What is kept from launch to launch comes first, where it stays whatever the sizes.
+        for number, tensor in enumerate(sorted(code.launch.scratch, key=lambda tensor: not tensor.is_kept)):
+            size = "0" if tensor.scratch_bytes is None else value(tensor.scratch_bytes)
+            body.append(f"const int64_t scratch{number} = (int64_t)(v->workspace + *workspace_bytes);")
+            body.append(f"*workspace_bytes += ({size} + 255) / 256 * 256;")
+            self._variables[tensor.name] = f"scratch{number}"
+        body.append(f"memset(launches, 0, {prefix}_launches * sizeof *launches);")
+        for number, (part, binary) in enumerate(zip(launches(code), binaries, strict=True)):
+            _fill(f"launches[{number}]", part, binary, value, body)
+        return "\n".join(
+            [
+                f"/* How to launch {prefix} on {code.target}. Written by tileroller. */",
+                _COMMON,
+                f"#ifndef {prefix}_included\n#define {prefix}_included",
+                f"enum {{ {prefix}_launches = {len(binaries)} }};\n",
+                f"struct {prefix}_values {{",
+                *(f"  {line}" for line in self._fields),
+                "};\n",
+                "/* The launches go on one stream, in order. Returns NULL, or what is wrong. */",
+                f"static inline const char *{prefix}_prepare(const struct {prefix}_values *v,",
+                "    struct tileroller_launch *launches, uint64_t *workspace_bytes) {{",
+                *(f"  {line}" for line in [*body, "return NULL;"]),
+                "}\n#endif\n",
+            ]
+        )
+
+
+def _fill(place: str, code: Code, binary: str, value: CExpressions, body: list[str]) -> None:
+    launch = code.launch
+    maps = [(x.slot.offset, x.value) for x in launch.arguments if isinstance(x.value, TensorMap)]
+    if launch.argument_bytes > _MOST_ARGUMENT_BYTES:
+        raise Error(f"its arguments take more than {_MOST_ARGUMENT_BYTES} bytes")
+    members = {
+        "binary": _quoted(binary),
+        "symbol": _quoted(launch.symbol),
+        "argument_bytes": launch.argument_bytes,
+        "grid": f"(uint32_t){value(launch.grid)}",
+        "threads": launch.threads,
+        "lds_bytes": launch.lds_bytes,
+        "map_count": len(maps),
+    }
+    for number, (offset, tensor) in enumerate(maps):
+        own = {"offset": offset, "element_bytes": tensor.element_bytes, "rank": len(tensor.box)}
+        own |= {"swizzle_bytes": tensor.swizzle} | {f"box[{i}]": extent for i, extent in enumerate(tensor.box)}
+        computed = {"address": value(tensor.address)}
+        for name, values, least in (("sizes", tensor.sizes, 1), ("strides", tensor.strides, 16)):  # even if empty
+            computed |= {f"{name}[{i}]": f"{x} > {least} ? {x} : {least}" for i, x in enumerate(map(value, values))}
+        members |= {f"maps[{number}].{name}": x for name, x in {**own, **computed}.items()}
+    body += [f"{place}.{name} = {x};" for name, x in members.items()]
+    for argument in launch.arguments:
+        if isinstance(x := argument.value, Expr):
+            (offset, size), name = argument.slot, value(x)
+            copy = f"memcpy({place}.arguments + {offset}, &x, {min(size, x.dtype.bits // 8)});"
+            body.append(f"{{ const {c_type(x.dtype)} x = {name}; {copy} }}")
+
+
+def _member(name: str) -> str:
+    """A parameter's name gets a prefix, which keeps it apart from the sizes and from C's own words."""
+    spelled = re.sub(r"[^\w$.]", lambda found: f"_{ord(found[0]):x}", name, flags=re.ASCII)
+    return "arg_" + re.sub(r"\W", "_", spelled[1:]) if name.startswith("$") else name
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r"[^\w ,.;:=()^-]", "_", text, flags=re.ASCII) + '"'

@@ -1,0 +1,124 @@
+import os
+import re
+import shutil
+import site
+import subprocess
+import zipfile
+from pathlib import Path
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from machines import HOPPER_MARKS
+
+import tileroller as tr
+from tileroller.api.kernel import contents_of
+from tileroller.codegen.lane.statements import TensorMap
+from tileroller.expr import evaluate
+from tileroller.runtime.packing import ArgumentBlock
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+EXAMPLE = Path(__file__).parents[2] / "examples" / "launch.c"
+WORKSPACE = 2**40
+PRINT = r"""
+  const char *problem = tileroller_f_prepare(&v, launches, &bytes);
+  if (problem) return !puts(problem);
+  for (struct tileroller_launch *l = launches; l < launches + tileroller_f_launches; l++) {
+    printf("%u %u %u ", l->grid, l->threads, l->lds_bytes);
+    for (uint32_t i = 0; i < l->argument_bytes; i++) printf("%02x", l->arguments[i]);
+    for (struct tileroller_tensor_map *m = l->maps; m < l->maps + l->map_count; m++)
+      printf(" %u %lu %lu %lu %lu %u", m->offset, m->address, m->sizes[0], m->sizes[1], m->strides[0], m->box[0]);
+    puts("");
+  }
+"""
+
+
+def unpack(kernel, folder):
+    kernel.save(folder / "k.tr")
+    zipfile.ZipFile(folder / "k.tr").extractall(folder)
+
+
+def cc(*arguments, folder):
+    command = ["cc", "-Wall", "-Wextra", "-Werror", "-I", folder, *arguments, "-lm"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def prepared_in_c(values, folder):
+    members = {name.replace("$", "arg_").replace(".", "_").replace("α", "_3b1"): x for name, x in values.items()}
+    (folder / "main.c").write_text(
+        '#include <stdio.h>\n#include "kernel.h"\n'
+        "int main(void) { static struct tileroller_launch launches[tileroller_f_launches]; uint64_t bytes;\n"
+        f"struct tileroller_f_values v = {{{', '.join(f'.{name} = {x}' for name, x in members.items())}}};{PRINT}}}"
+    )
+    cc("-std=c99", "-pedantic", "main.c", folder=folder)
+    return subprocess.run([folder / "a.out"], capture_output=True, text=True, check=True).stdout.splitlines()
+
+
+def prepared_in_python(code, values):
+    end = WORKSPACE
+    for name, size, _ in sorted(ArgumentBlock(code.launch, values).scratch, key=lambda scratch: not scratch[2]):
+        values[name], end = end, end + size + -size % 256
+    for launch in (part.launch for part in (*code.copies, code)):
+        block, maps = ArgumentBlock(launch, values), []
+        for slot, x in ((a.slot, a.value) for a in launch.arguments if isinstance(a.value, TensorMap)):
+            maps += [slot.offset, *(evaluate(y, values) for y in (x.address, *x.sizes, *x.strides)), x.box[0]]
+        yield " ".join(map(str, [block.grid, launch.threads, launch.lds_bytes, block.data.hex(), *maps]))
+
+
+@tr.kernel
+def f(x, m, α, int):
+    scale = tr.where(α < 0.25, abs(α), tr.maximum(tr.sqrt(α), 1 / α)) * (int * 3 - 1) + α.astype(tr.i32)
+    return tr.dropout(x @ m.T * scale, 0.25, int).astype(tr.f32)
+
+
+@pytest.mark.parametrize(
+    ("target", "depth", "schedule"),
+    [("gfx950", 64, tr.Schedule(stream_k="two_tile")), ("sm_90a", 67, tr.Schedule(stream_k="standard", workgroups=7))],
+)
+def test_the_header_works_out_what_the_launcher_does(tmp_path, target, depth, schedule):
+    example = tr.Tensor((128, depth), tr.f16)
+    kernel = f.compile(example, example, 1.0, 1, target=target, schedule=schedule)
+    unpack(kernel, tmp_path)
+    contents, rng = contents_of(kernel), np.random.default_rng(0)
+    for alpha, seed in ((-2.75, -5), (1e12, 2**62 + 3)):
+        m, n, k = (8 * int(size) for size in rng.integers(1, 3000, 3))
+        values = {"m": m, "n": n, "k0": k, "$α": np.float64(alpha), "$int": np.int64(seed)}
+        for number, (name, stride) in enumerate({"$x": 2 * k, "$m": 2 * k + 16, "out0": 4 * n}.items()):
+            values |= {name: 2**44 * (number + 1), f"{name}.stride0": stride}
+        got = prepared_in_c(values | {"compute_units": 100, "workspace": WORKSPACE}, tmp_path)
+        values |= {"group": contents.schedule.tile_order[1]}
+        values |= {"workgroups": schedule.workgroups or 100 * kernel.report.occupancy}
+        assert got == list(prepared_in_python(contents.code, values))
+    assert prepared_in_c({"n": 3}, tmp_path) == ["n must be a multiple of 4 from 0 to 1073741824"]
+
+
+def test_arithmetic_that_c_lacks_stops_the_compiler_but_not_python(tmp_path):
+    x = np.ones((4, 8), np.float32)
+    unpack(tr.kernel(lambda x, alpha: x * alpha.astype(tr.bf16)).compile(x, 1.0), tmp_path)
+    assert re.fullmatch('#error ".* no arithmetic in bf16"\n', (tmp_path / "kernel.h").read_text())
+    assert (tr.load(tmp_path / "k.tr")(x, 257.0) == 256).all()
+
+
+def cuda_headers():
+    wheels = ("nvidia/cu13/include", "nvidia/cuda_runtime/include", "triton/backends/nvidia/include")
+    folders = [Path(root, wheel) for root in site.getsitepackages() for wheel in wheels]
+    folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
+    return next((folder for folder in folders if (folder / "cuda.h").exists()), None)
+
+
+@pytest.mark.parametrize(
+    ("runs", "depth"), [(False, 4096), *(pytest.param(True, depth, marks=HOPPER_MARKS) for depth in (4096, 4099))]
+)
+def test_the_example(tmp_path, monkeypatch, runs, depth):
+    """An odd depth gives a kernel with aligning copies, and so with a workspace."""
+    if not cuda_headers():
+        pytest.skip("needs cuda.h")
+    monkeypatch.chdir(tmp_path)
+    script = re.search(r"^ +import tileroller.*\.save\(.*?\)\n", EXAMPLE.read_text(), re.DOTALL | re.MULTILINE)
+    exec(dedent(script[0]).replace("4096)", f"{depth})"), {})
+    zipfile.ZipFile("layer.tr").extractall()
+    cc("-isystem", cuda_headers(), EXAMPLE, "-l:libcuda.so.1" if runs else "-c", folder=tmp_path)
+    if runs:
+        done = subprocess.run([tmp_path / "a.out", tmp_path], capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (0, "0 of 60000 elements are wrong\n"), done.stderr
