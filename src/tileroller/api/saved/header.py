@@ -109,7 +109,7 @@ class _Header:
                 "};\n",
                 "/* The launches go on one stream, in order. Returns NULL, or what is wrong. */",
                 f"static inline const char *{prefix}_prepare(const struct {prefix}_values *v,",
-                "    struct tileroller_launch *launches, uint64_t *workspace_bytes) {{",
+                "    struct tileroller_launch *launches, uint64_t *workspace_bytes) {",
                 *(f"  {line}" for line in [*body, "return NULL;"]),
                 "}\n#endif\n",
             ]
