@@ -112,6 +112,7 @@ def test_a_cluster_takes_neighbouring_tiles_and_none_outside(ping_pong):
     pairs = [(places[turn, number - 1], place) for (turn, number), place in places.items() if number % 2]
     assert [np.abs(np.subtract(*pair)).sum() for pair in pairs] == [1, 1, 1]
     assert page_data(subject)["order"]["workgroups"] == 4
+    assert all((x.offsets >= 0).all() for x in banks.placements(subject.graph))  # also what the other one copies
 
 
 def test_stream_k_covers_each_step_along_k_once():

@@ -7,7 +7,7 @@ import numpy as np
 
 from tileroller.explorer.tables import Table, tabulate
 from tileroller.expr import ZERO, Expr
-from tileroller.graph.coordinates import CoordinateGraph, Kind, MacroTile, referenced
+from tileroller.graph.coordinates import CoordinateGraph, MacroTile, referenced
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
@@ -48,8 +48,7 @@ def transfers(graph: KernelGraph) -> Iterator[tuple[Tag, Tag]]:
 def offsets(c: CoordinateGraph, view: Tag, tile: Tag) -> Table:
     """Of each element in bits, by row and column."""
     values = [element_number(c, tile), Indexer(c).index(view)]
-    free = [t for t in referenced(values[0]) if t in c.registers(tile) or c.kind(t) in (Kind.WAVE, Kind.LANE)]
-    element, offset = tabulate(values, {tag: c.count([tag]) for tag in free})
+    element, offset = tabulate(values, {tag: c.count([tag]) for tag in referenced(values[0])})
     (_, rows), (_, columns) = axes(c, tile)
     table = np.full(rows * columns, ABSENT, np.int64)
     table[element] = offset

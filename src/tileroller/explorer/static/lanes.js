@@ -47,6 +47,7 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
       h("div", { class: "bar" }, colours, view.zoom),
       note(`${plural(table.length / lanes, "wave")} of ${lanes} lanes, each with ${plural(places, "element")} in ${plural(registers, "register")}. `,
         copies > 1 && `${copies} lanes hold each element, and a cell shows the first. `,
+        holders.some((all) => !all.length) && "Grey cells pass through the same registers later. ",
         "Point at a cell to see all that its lane holds, by register."),
       view.node,
     );
