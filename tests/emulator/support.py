@@ -1,5 +1,6 @@
 """Builds and runs small kernels for the emulator's tests."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from tileroller.emulator import Memory, Program
 
 TARGETS = ("gfx942", "gfx950")
 both_targets = pytest.mark.parametrize("target", TARGETS)
+EVERY_FAMILY = ("gfx908", "gfx90a", "gfx950", "gfx1012", "gfx1030", "gfx1201", "gfx1250")
+every_target = pytest.mark.parametrize("target", [*EVERY_FAMILY, "gfx942"])
 
 _PRELUDE = """
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -40,13 +43,25 @@ def compile_opencl(source, target):
     return done.stdout
 
 
-def wrap(body, target="gfx950", *, threads=64, lds=0, pointers=0, **fields):
+def without_each(pattern, assembly):
+    """The assembly without each one in turn of the kernel's instructions that start with `pattern`."""
+    places = list(re.finditer(rf"\t{pattern}.*", assembly[: assembly.index(".amdhsa_kernel")]))
+    assert places
+    return [assembly[: place.start()] + assembly[place.end() :] for place in places]
+
+
+def lanes_of(target):
+    return 32 if target.startswith("gfx1") else 64
+
+
+def wrap(body, target="gfx950", *, threads=None, lds=0, pointers=0, **fields):
     """A whole kernel. Instructions may be separated by " / ". The pointer arguments arrive in s[4:5], s[6:7], ..."""
+    threads, wait = threads or lanes_of(target), "s_wait_kmcnt 0" if "gfx12" in target else "s_waitcnt lgkmcnt(0)"
     loads = [f"s_load_dwordx2 s[{4 + 2 * n}:{5 + 2 * n}], s[0:1], {8 * n}" for n in range(pointers)]
-    code = "\n".join([*loads, "s_waitcnt lgkmcnt(0)", body.replace(" / ", "\n"), "s_endpgm"])
+    code = "\n".join([*loads, wait, body.replace(" / ", "\n"), "s_endpgm"])
     defaults = {
         "next_free_vgpr": 128,
-        "accum_offset": 64,
+        **({"accum_offset": 64} if target.startswith(("gfx90a", "gfx94", "gfx95")) else {}),
         "next_free_sgpr": 32,
         "group_segment_fixed_size": lds,
         "kernarg_size": 8 * pointers,
@@ -69,7 +84,7 @@ amdhsa.kernels:
     .kernarg_segment_size: {8 * pointers}
     .group_segment_fixed_size: {lds}
     .max_flat_workgroup_size: {threads}
-    .wavefront_size: 64
+    .wavefront_size: {lanes_of(target)}
 ...
 .end_amdgpu_metadata
 """
@@ -92,19 +107,25 @@ def run(body, *arrays, target="gfx950", grid=1, seed=0, resident=None, workgroup
     return launch(assembly, *arrays, grid=grid, seed=seed, resident=resident, workgroups=workgroups)
 
 
-def evaluate(body, inputs=(), outputs=1, **options):
+def evaluate(body, inputs=(), outputs=1, target="gfx950", first_output=40, **options):
     """Runs `body` with the rows of dwords `inputs` in v1, v2, ..., and returns v40, v41, ... as rows of uint32."""
-    given = np.zeros((max(len(inputs), 1), 64), np.uint32)
+    lanes = lanes_of(target)
+    given = np.zeros((max(len(inputs), 1), lanes), np.uint32)
     for n, row in enumerate(inputs):
         row = np.asarray(row)
         given[n] = row.astype(np.float32).view(np.uint32) if row.dtype.kind == "f" else row.astype(np.uint32)
-    result = np.zeros((outputs, 64), np.uint32)
+    result = np.zeros((outputs, lanes), np.uint32)
 
-    def rows(count, access):
-        return [f"v_lshlrev_b32 v63, 2, v0 / v_add_u32 v63, {256 * n}, v63 / {access(n)}" for n in range(count)]
+    loads = [f"global_load_dword v{1 + n}, v63, s[4:5]" for n in range(len(inputs))]
+    stores = [f"global_store_dword v63, v{first_output + n}, s[6:7]" for n in range(outputs)]
+    wait = "s_wait_loadcnt_dscnt 0 / s_wait_storecnt 0" if "gfx12" in target else "s_waitcnt vmcnt(0) lgkmcnt(0)"
 
-    loads = rows(len(inputs), lambda n: f"global_load_dword v{1 + n}, v63, s[4:5]")
-    stores = rows(outputs, lambda n: f"global_store_dword v63, v{40 + n}, s[6:7]")
-    settle = "s_waitcnt vmcnt(0) lgkmcnt(0) / s_nop 15 / s_nop 15 / s_mov_b64 exec, -1"
-    run(" / ".join([*loads, settle, body, settle, *stores]), given, result, **options)
+    def rows(accesses):
+        return [
+            f"v_lshlrev_b32 v63, 2, v0 / v_or_b32 v63, {4 * lanes * n}, v63 / {x} / {wait}"
+            for n, x in enumerate(accesses)
+        ]
+
+    drain = "s_nop 15 / s_nop 15 / s_mov_b64 exec, -1" if lanes == 64 else "v_nop / " * 8 + "s_mov_b32 exec_lo, -1"
+    run(" / ".join([*rows(loads), drain, body, wait, drain, *rows(stores)]), given, result, target=target, **options)
     return result

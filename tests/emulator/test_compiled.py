@@ -1,10 +1,8 @@
 """Kernels from clang must run without objection and give right results, and must not once they are damaged."""
 
-import re
-
 import numpy as np
 import pytest
-from emulator.support import both_targets, compile_opencl, launch
+from emulator.support import compile_opencl, every_target, launch, without_each
 
 from tileroller.errors import EmulatorError
 
@@ -57,13 +55,13 @@ KERNEL(64)(global const half4* a, global float16* d) {
 }"""
 
 HAND_OVER = """
-KERNEL(64)(global int* data, global int* flag, global int* out) {
+KERNEL(32)(global int* data, global int* flag, global int* out) {
     if (GROUP == 0) {
         data[THREAD] = THREAD + 5;
         __scoped_atomic_store_n(flag, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_DEVICE);
     } else {
         while (!__scoped_atomic_load_n(flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_DEVICE)) {}
-        out[THREAD] = data[63 - THREAD];
+        out[THREAD] = data[31 - THREAD];
     }
 }"""
 
@@ -99,9 +97,9 @@ def run_one_mfma(assembly):
 
 
 def run_hand_over(assembly, seed=0):
-    out = np.zeros(64, np.int32)
-    launch(assembly, np.zeros(64, np.int32), np.zeros(1, np.int32), out, grid=3, seed=seed)
-    np.testing.assert_array_equal(out, np.arange(64)[::-1] + 5)
+    out = np.zeros(32, np.int32)
+    launch(assembly, np.zeros(32, np.int32), np.zeros(1, np.int32), out, grid=3, seed=seed)
+    np.testing.assert_array_equal(out, np.arange(32)[::-1] + 5)
 
 
 KERNELS = {
@@ -113,36 +111,54 @@ KERNELS = {
 }
 
 
-@both_targets
-@pytest.mark.parametrize("name", KERNELS)
+CDNA3, GFX12 = ("gfx942", "gfx950"), ("gfx1201", "gfx1250")
+CDNA, GFX10 = ("gfx908", "gfx90a", *CDNA3), ("gfx1012", "gfx1030")
+REPLAYING = ("gfx90a:xnack+", "gfx942:sramecc-:xnack+", "gfx1012:xnack+")
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        (name, target)
+        for name in KERNELS
+        for target in (*CDNA, *REPLAYING, *GFX10, *GFX12)
+        if target.startswith("gfx9") or name not in ("gemm", "mfma")
+    ],
+)
 def test_results_are_right(name, target):
     source, check = KERNELS[name]
     check(compile_opencl(source, target))
 
 
-@both_targets
+SAFEGUARDS = [
+    ("scale", "s_waitcnt lgkmcnt", "waited for", (*CDNA, *GFX10)),
+    ("scale", "s_wait_(km|load)cnt", "waited for|may be replayed", GFX12),
+    ("scale", "s_nop", "missing wait states", CDNA3),
+    ("scale", "v_nop", "missing v_nop", ["gfx1250"]),
+    ("scale", "s_wait_xcnt", "may be replayed", ["gfx1250"]),
+    ("lds", "s_waitcnt", "waited for|LDS race", (*CDNA, *GFX10)),
+    ("lds", "s_wait_dscnt", "waited for|LDS race", GFX12),
+    ("lds", "s_wait_alu", "needs s_wait_alu", ["gfx1201"]),
+    ("lds", "s_barrier", "LDS race|never written|signal", (*CDNA, *GFX10, *GFX12)),
+    ("gemm", "s_barrier", "LDS race|never written", CDNA),
+    ("gemm", "s_waitcnt vmcnt", "waited for", CDNA),
+    ("mfma", "s_nop", "missing wait states", CDNA),
+    ("flag", "buffer_wbl2", "missing release", CDNA3),
+    ("flag", "global_wb", "missing release", ["gfx1250"]),
+    ("flag", "s_wait(_store|cnt_vs)cnt", "missing release", (*GFX10, *GFX12)),
+    ("flag", "s_waitcnt vmcnt", "waited for|missing", ["gfx908", "gfx90a"]),
+    ("flag", r"(buffer|global)_\w*inv", "missing acquire", (*CDNA, *GFX10, *GFX12)),
+]
+
+
 @pytest.mark.parametrize(
-    ("name", "removed", "objection"),
-    [
-        ("scale", r"s_waitcnt lgkmcnt", "waited for"),
-        ("scale", r"s_nop", "missing wait states"),
-        ("lds", r"s_waitcnt", "waited for|LDS race"),
-        ("lds", r"s_barrier", "LDS race|never written"),
-        ("gemm", r"s_barrier", "LDS race|never written"),
-        ("gemm", r"s_waitcnt vmcnt", "waited for"),
-        ("mfma", r"s_nop", "missing wait states"),
-        ("flag", r"buffer_wbl2", "missing release"),
-        ("flag", r"buffer_inv", "missing acquire"),
-    ],
+    ("name", "removed", "objection", "target"), [(*row, target) for *row, targets in SAFEGUARDS for target in targets]
 )
 def test_removing_any_one_safeguard_is_caught(name, removed, objection, target):
     source, check = KERNELS[name]
-    assembly = compile_opencl(source, target)
-    places = list(re.finditer(rf"\t{removed}.*", assembly[: assembly.index(".amdhsa_kernel")]))
-    assert places
-    for place in places:
+    for damaged in without_each(removed, compile_opencl(source, target)):
         with pytest.raises(EmulatorError, match=objection):
-            check(assembly[: place.start()] + assembly[place.end() :])
+            check(damaged)
 
 
 def elementwise(type_name, expression, target, a, b):
@@ -165,16 +181,16 @@ def random_bits(dtype, count, seed):
     return values
 
 
-@both_targets
+@every_target
 @pytest.mark.parametrize(("type_name", "dtype"), [("float", np.float32), ("double", np.float64), ("half", np.float16)])
 def test_float_division_and_root_are_correctly_rounded(type_name, dtype, target):
-    a, b = random_bits(dtype, 4096, 0), random_bits(dtype, 4096, 1)
+    a, b = random_bits(dtype, 1024, 0), random_bits(dtype, 1024, 1)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(elementwise(type_name, "a / b", target, a, b), a / b)
         np.testing.assert_array_equal(elementwise(type_name, "__builtin_elementwise_sqrt(a)", target, a, b), np.sqrt(a))
 
 
-@both_targets
+@every_target
 @pytest.mark.parametrize(
     ("type_name", "dtype"),
     [("unsigned", np.uint32), ("int", np.int32), ("unsigned long", np.uint64), ("long", np.int64), ("short", np.int16)],
@@ -187,7 +203,7 @@ def test_integer_division(type_name, dtype, target):
     np.testing.assert_array_equal(elementwise(type_name, "a / b ^ a % b * 3", target, a, b), expected)
 
 
-@both_targets
+@every_target
 @pytest.mark.parametrize(
     ("type_name", "dtype", "expression", "reference"),
     [

@@ -1,9 +1,11 @@
 """Every MFMA, with operands packed element by element."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
-from emulator.support import TARGETS, evaluate
+from emulator.support import evaluate
 
 TYPES = {
     "f64": (np.float64, 64),
@@ -30,23 +32,32 @@ COMMON = [
     *(f"f32_{shape}_{name}" for shape in ("16x16x16", "32x32x8") for name in ("f16", "bf16")),
     *(f"f32_{shape}_{a}_{b}" for shape in ("16x16x32", "32x32x16") for a in ("fp8", "bf8") for b in ("fp8", "bf8")),
 ]
-OWN = {
-    "gfx942": ["f32_16x16x8_xf32", "f32_32x32x4_xf32"],
+OLDER = [
+    f"f32_{shape}" for shape in ("16x16x4f32", "32x32x2f32", "16x16x16f16", "32x32x8f16", "16x16x8bf16", "32x32x4bf16")
+]
+OLDER += ["i32_16x16x16i8", "i32_32x32x8i8"]
+NAMES = {
+    "gfx908": OLDER,
+    "gfx90a": [*OLDER, "f32_16x16x16bf16_1k", "f32_32x32x8bf16_1k", "f64_16x16x4f64"],
+    "gfx942": [*COMMON, "f32_16x16x8_xf32", "f32_32x32x4_xf32"],
     "gfx950": [
+        *COMMON,
         *("i32_16x16x64_i8", "i32_32x32x32_i8"),
         *(f"f32_{shape}_{name}" for shape in ("16x16x32", "32x32x16") for name in ("f16", "bf16")),
     ],
 }
 
 
-def pack(matrix, dtype, width, place):
+def pack(matrix, dtype, width, place, count=64):
     """Registers at [register, lane], given each element's lane and slot."""
     codes = matrix.astype(dtype).view(f"u{np.dtype(dtype).itemsize}")
-    lanes = [0] * 64
+    lanes = [0] * count
     for (i, j), code in np.ndenumerate(codes):
         lane, slot = place(i, j)
         lanes[lane] |= int(code) << slot * width
-    return np.array([[lane >> 32 * n & 0xFFFFFFFF for lane in lanes] for n in range(matrix.size * width // 2048)])
+    return np.array(
+        [[lane >> 32 * n & 0xFFFFFFFF for lane in lanes] for n in range(matrix.size * width // (32 * count))]
+    )
 
 
 def pack_factor(matrix, dtype, width):
@@ -75,6 +86,13 @@ def multiply(mnemonic, a, b, c, tail="", scales=(), target="gfx950"):
     for n, scale in enumerate(scales):
         rows[34 + n] = scale
         names.append(f"v{35 + n}")
+    if target == "gfx908":  # whose results are only in accumulation registers
+        into = [f"v_accvgpr_write_b32 a{n}, v{18 + n}" for n in range(len(c))]
+        out = [f"v_accvgpr_read_b32 v{40 + n}, a{n}" for n in range(len(c))]
+        product = (
+            f"s_nop 0 / {mnemonic} a[0:{len(c) - 1}], {names[0]}, {names[1]}, a[0:{len(c) - 1}] / s_nop 15 / s_nop 1"
+        )
+        return evaluate(" / ".join([*into, product, *out]), rows, len(c), target=target)
     return evaluate(f"{mnemonic} v[40:{39 + len(c)}], {', '.join(names)} {tail}", rows, len(c), target=target)
 
 
@@ -83,10 +101,10 @@ def matrices(size, depth):
     return [random.integers(-4, 5, (size, n)).astype(float) for n in (depth, depth, size)]
 
 
-@pytest.mark.parametrize(("target", "name"), [(target, name) for target in TARGETS for name in COMMON + OWN[target]])
+@pytest.mark.parametrize(("target", "name"), [(target, name) for target in NAMES for name in NAMES[target]])
 def test_products(target, name):
-    result, shape, *factors = name.split("_")
-    size, _, depth = map(int, shape.split("x"))
+    result, size, depth, factors = re.fullmatch(r"(\w+?)_(\d+)x\d+x(\d+)_?(\w+?)(?:_1k)?", name).groups()
+    size, depth, factors = int(size), int(depth), factors.split("_")
     a_type, b_type = (TYPES.get(factor) or TYPES[target, factor] for factor in (factors[0], factors[-1]))
     a, b, c = matrices(size, depth)
     packed = pack_factor(a, *a_type), pack_factor(b, *b_type), pack_result(c, *TYPES[result])

@@ -157,7 +157,7 @@ def test_bad_launches_are_refused(arguments, options, objection):
         ("s_trap 2", "line 5 `s_trap 2`.*assertion failed"),
         ("again: / s_branch again", "endless loop"),
         ("again: / s_barrier / s_branch again", "endless loop"),
-        ("s_mov_b32 s3, 0 / again: / s_add_u32 s3, s3, 1 / s_branch again", "has run 1000 instructions"),
+        ("s_mov_b32 s3, 0 / again: / s_add_u32 s3, s3, 1 / s_cbranch_scc0 again", "has run 1000 instructions"),
         ("v_cmp_eq_u32 vcc, 0, v0 / s_cbranch_vccz end / s_barrier / end:", "barrier deadlock: wave 1 ended"),
         ("v_cmp_eq_u32 vcc, 0, v0 / again: / s_cbranch_vccz again / s_barrier", "wave 1: deadlock"),
         ("s_branch past / s_endpgm / past: / s_nop 0 / .section .x", "past the last instruction"),

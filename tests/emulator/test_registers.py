@@ -80,7 +80,7 @@ F64 = "v_mfma_f64_16x16x4_f64 v[16:23], v[2:3], v[2:3], v[16:23]"
 READ = "v_mov_b32 v5, v16"
 TO_SGPR = "v_readfirstlane_b32 s8, v2"
 
-# The counts for gfx942 and gfx950 are those that LLVM 22's hazard recognizer gives, but for the last store.
+# The counts for gfx942 and gfx950 are those of LLVM 22's hazard recognizer, but for the carry and the last store.
 HAZARDS = [
     (F16, READ, 7, 8),
     (F16, "v_mov_b32 v16, 0", 7, 8),
@@ -115,7 +115,8 @@ HAZARDS = [
     (TO_SGPR, "v_mov_b32 v5, s8", 2, 2),
     (TO_SGPR, "v_readlane_b32 s9, v2, s8", 4, 4),
     (TO_SGPR, "buffer_load_dword v5, v1, s[12:15], s8 offen", 5, 5),
-    ("v_add_co_u32 v5, vcc, v2, v2", "v_addc_co_u32 v6, vcc, v2, v2, vcc", 2, 2),
+    ("v_add_co_u32 v5, vcc, v2, v2", "v_addc_co_u32 v6, vcc, v2, v2, vcc", 0, 0),
+    ("v_cmp_eq_u32 vcc, 0, v2", "v_cndmask_b32 v6, v2, v2, vcc", 2, 2),
     ("v_cmp_eq_u32 vcc, 0, v2", "v_div_fmas_f32 v5, v2, v2, v2", 4, 4),
     ("v_cmpx_eq_u32 vcc, 0, v2", F16, 4, 4),
     ("v_cmpx_eq_u32 vcc, 0, v2", "global_load_dword v5, v1, s[4:5]", 5, 5),

@@ -55,7 +55,7 @@ def global_locator(statement: Statement, vector_at: int, scalar_at: int, size: i
     kind = "i32" if statement.mode.target.family is Family.CDNA5 else "u32"
     scale = size if kind == "i32" and statement.flag("scale_offset") else 1
     read, read_base = reader(statement.source(vector_at, "v"), kind), scalar_reader(base, "i64")
-    return lambda wave: _active(wave, read(wave).astype(np.int64) * scale + (read_base(wave) + offset), size)
+    return lambda wave: _active(wave, read(wave).astype(np.int64) * scale + read_base(wave) + offset, size)
 
 
 def _raw_buffer(target: Target, words: list[int], first: int) -> tuple[int, int]:

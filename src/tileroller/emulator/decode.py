@@ -26,7 +26,6 @@ from tileroller.emulator.source import Source
 from tileroller.emulator.spelling import respelled
 from tileroller.emulator.statement import Decoder, Statement
 from tileroller.emulator.targets import TARGETS, Target
-from tileroller.errors import EmulatorError
 
 
 @cache
@@ -42,10 +41,11 @@ def decoders(target: Target) -> dict[str, Decoder]:
 @lru_cache(maxsize=1 << 15)  # lines repeat within a kernel and between kernels
 def decode(text: str, mode: Mode) -> Instruction:
     mnemonic, *rest = text.split(None, 1)
+    mnemonic = mnemonic.lower()
     decoder = decoders(mode.target).get(mnemonic)
     if decoder is None:
         elsewhere = any(mnemonic in decoders(target) for target in TARGETS.values())
-        raise Objection(f"{mode.target.name} has no {mnemonic} here" if elsewhere else f"unknown opcode {mnemonic}")
+        raise Objection(f"{mode.target.name} has no {mnemonic}" if elsewhere else f"unknown opcode {mnemonic}")
     return decoder(Statement(mnemonic, "".join(rest), mode))
 
 
@@ -73,10 +73,8 @@ class Code:
                 if instruction.label and instruction.label not in source.labels:
                     raise Objection(f"there is no label {instruction.label}")
             except Objection as objection:
-                raise EmulatorError(f"{source.quote(line)}: {objection}") from None
+                raise source.error(line, objection) from None
             self._steps.append((line, instruction))
-        if not self._steps:
-            raise EmulatorError(f"the kernel {source.name} has no instructions")
 
     def enter(self, start: int, history: History) -> tuple[Block, History]:
         """The block at `start` and the history after it. Hazards are checked once for each way into a block."""

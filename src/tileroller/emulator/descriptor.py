@@ -8,7 +8,6 @@ from tileroller.emulator.registers import EXEC_SET, FIRST_AGPR, M0_SET, SCC_SET,
 from tileroller.emulator.source import Source
 from tileroller.emulator.statement import integer
 from tileroller.emulator.targets import Family, Feature, Target
-from tileroller.errors import EmulatorError
 
 # User SGPRs in the order in which hardware loads them, with their widths.
 _USER_SGPRS = {
@@ -101,7 +100,7 @@ class _Fields:
     def take(self, name: str, default: int | None, low: int, high: int) -> int:
         if name not in self.left or name in self.absent:
             if default is None:
-                raise EmulatorError(f"the descriptor lacks .amdhsa_{name}")
+                raise self.source.error(self.source.descriptor_line, f"the descriptor lacks .amdhsa_{name}")
             return default
         line, text = self.left.pop(name)
         if text == f".amdgcn.{name}":  # the assembler's own count of the registers in use
@@ -109,10 +108,10 @@ class _Fields:
         try:
             value = integer(text)
         except Objection as objection:
-            raise EmulatorError(f"{self.source.quote(line)}: {objection}") from None
+            raise self.source.error(line, objection) from None
         if not low <= value <= high:
             allowed = f"from {low} to {high}" if low < high else f"{low}, as nothing else is emulated"
-            raise EmulatorError(f"{self.source.quote(line)}: the value must be {allowed}")
+            raise self.source.error(line, f"the value must be {allowed}")
         return value
 
 
@@ -161,16 +160,16 @@ def read_descriptor(source: Source) -> Descriptor:
         workgroup_shape=_workgroup_shape(source),
     )
     for line, _ in fields.left.values():
-        raise EmulatorError(f"{source.quote(line)}: {target.name} has no such descriptor field")
+        raise source.error(line, f"{target.name} has no such descriptor field")
     if preloaded and 4 * (offset + length) > descriptor.kernarg_bytes + 3:
-        raise EmulatorError("the descriptor preloads more arguments than the kernel has")
+        raise source.error(source.descriptor_line, "the descriptor preloads more arguments than the kernel has")
     for key, value in (
         (".kernarg_segment_size", descriptor.kernarg_bytes),
         (".group_segment_fixed_size", descriptor.lds_bytes),
         (".wavefront_size", target.lanes),
     ):
         if _stated(source, key) != value:
-            raise EmulatorError(f"the metadata has {key} {source.metadata[key]}, but the descriptor implies {value}")
+            raise source.error(source.line_of_key(key), f"the descriptor implies {value}")
     return descriptor
 
 
@@ -181,20 +180,25 @@ def _vector_registers(fields: _Fields, target: Target) -> tuple[int, int]:
         return min(total, FIRST_AGPR), total * target.has(Feature.MFMA)
     accum_offset = fields.take("accum_offset", None, 4, FIRST_AGPR)
     if accum_offset % 4 or accum_offset > max(total, 1) + 3:
-        raise EmulatorError(f".amdhsa_accum_offset {accum_offset} must be a multiple of 4 within the vector registers")
+        line, _ = fields.source.descriptor["accum_offset"]
+        raise fields.source.error(line, "the value must be a multiple of 4 within the vector registers")
     return min(total, accum_offset), min(max(total - accum_offset, 0), FIRST_AGPR)
 
 
 def _stated(source: Source, key: str) -> int:
     value = source.metadata.get(key)
-    if not isinstance(value, int) or value < 0:
-        raise EmulatorError(f"the metadata needs a whole number for {key}")
+    if not isinstance(value, int) or not 0 <= value < 1 << 32:
+        raise source.error(source.line_of_key(key), f"the metadata needs a 32-bit count for {key}")
     return value
 
 
 def _workgroup_shape(source: Source) -> tuple[int, int, int]:
     most = _stated(source, ".max_flat_workgroup_size")
-    match shape := source.metadata.get(".reqd_workgroup_size", [most, 1, 1]):
+    match source.metadata.get(".reqd_workgroup_size", [most, 1, 1]):
         case [int(x), int(y), int(z)] if min(x, y, z) > 0 and prod((x, y, z)) <= most <= 1024:
             return x, y, z
-    raise EmulatorError(f"the workgroup size {shape} must be within .max_flat_workgroup_size {most}, at most 1024")
+    key = ".reqd_workgroup_size" if 0 < most <= 1024 else ".max_flat_workgroup_size"
+    raise source.error(
+        source.line_of_key(key),
+        "a workgroup is three counts with a product within .max_flat_workgroup_size, at most 1024",
+    )

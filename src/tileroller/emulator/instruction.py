@@ -118,6 +118,7 @@ class Instruction:
     trait: Trait = Trait.NONE
     writes_part: bool = False  # the result goes through the destination selector
     lane_select: int = 0
+    carry_in: int = 0
     wide_store_data: int = 0
     matrix: MatrixUse | None = None
     counter: Counter | None = None  # of an access to global memory

@@ -30,7 +30,8 @@ def launch(
         has_room = bool(unstarted) and len(resident) != most_resident
         if not ready and not has_room:
             raise _deadlock(resident, len(unstarted) + in_grid - len(numbers))
-        choice = random.randrange(len(ready) + has_room)
+        # Favouring the oldest keeps the time that it takes to find an endless loop from growing with the grid.
+        choice = 0 if ready and ready[0].overdue and random.random() < 0.9 else random.randrange(len(ready) + has_room)
         if choice == len(ready):
             resident.append(start(unstarted.pop()))
             ready.append(resident[-1])

@@ -24,12 +24,13 @@ SPECIAL = {
     "vcc_lo": (VCC, 1),
     "vcc_hi": (VCC + 1, 1),
     "m0": (M0, 1),
+    "scc": (SCC, 1),
     "exec": (EXEC, 2),
     "exec_lo": (EXEC, 1),
     "exec_hi": (EXEC + 1, 1),
     **{f"ttmp{n}": (TTMP + n, 1) for n in range(16)},
 }
-_SPECIAL_NAMES = {place: name for name, (place, count) in SPECIAL.items() if count == 1} | {SCC: "scc"}
+_SPECIAL_NAMES = {place: name for name, (place, count) in SPECIAL.items() if count == 1}
 
 
 def span(first: int, count: int) -> int:

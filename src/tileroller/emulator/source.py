@@ -4,20 +4,21 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
-
+from tileroller.emulator.instruction import Objection
+from tileroller.emulator.metadata import read_metadata
 from tileroller.emulator.targets import TARGETS, Feature, Target
 from tileroller.errors import EmulatorError
 
-_COMMENT = re.compile(r";|//")
-_BLOCK_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"(?:;|//)[^\n]*|/\*.*?(?:\*/|(\Z))", re.DOTALL)
 _LABEL = re.compile(r"([\w.$]+):\s*")
-_METADATA = re.compile(r"^[ \t]*\.amdgpu_metadata\b[^\n]*(.*?)^[ \t]*\.end_amdgpu_metadata\b", re.DOTALL | re.MULTILINE)
 _TARGET = re.compile(r'"amdgcn-amd-amdhsa-\w*-(\w+)((?::\w+[+-])*)"')
-_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LONGEST_CODE_LINE = 2000
+_LONGEST_QUOTE = 200
 
 _ENDS_CODE = frozenset({".section", ".rodata", ".data", ".size", ".amdhsa_kernel"})
 _EMITS_NO_CODE = frozenset({".text", ".p2align", ".globl", ".global", ".protected", ".type", ".set", ".loc", ".file"})
+
+Line = tuple[int, str]  # with its number
 
 
 @dataclass(frozen=True)
@@ -26,83 +27,118 @@ class Source:
     target: Target
     settings: dict[Feature, bool]  # those that the target's name turns on or off
     name: str
-    code: list[tuple[int, str]]  # line number and bare instruction
+    code: list[Line]  # bare instructions
     labels: dict[str, int]  # to an index into `code`
-    descriptor: dict[str, tuple[int, str]]  # directive without ".amdhsa_", to line number and value
+    descriptor_line: int
+    descriptor: dict[str, Line]  # directive without ".amdhsa_", to its value
+    metadata_line: int
     metadata: dict[str, Any]
 
     def quote(self, line: int) -> str:
         return _quote(self.lines, line)
 
+    def error(self, line: int, message: object) -> EmulatorError:
+        return EmulatorError(f"{self.quote(line)}: {message}")
+
+    def line_of_key(self, key: str) -> int:
+        """The first line of the metadata that has a key, or else the line that opens the metadata."""
+        later = range(self.metadata_line, len(self.lines) + 1)
+        return next((number for number in later if f"{key}:" in self.lines[number - 1]), self.metadata_line)
+
 
 def _quote(lines: list[str], line: int) -> str:
-    return f"line {line} `{' '.join(lines[line - 1].split())}`"
-
-
-def _blank(found: re.Match[str]) -> str:
-    return "\n" * found[0].count("\n")
+    text = " ".join(lines[line - 1].split())
+    return f"line {line} `{text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + '...'}`"
 
 
 def read_source(assembly: str) -> Source:
     lines = assembly.split("\n")
-    text = _BLOCK_COMMENT.sub(_blank, _METADATA.sub(_blank, assembly))
-    bare = [(number, _COMMENT.split(line, 1)[0].strip()) for number, line in enumerate(text.split("\n"), 1)]
-    bare = [(number, line) for number, line in bare if line]
-    directives = [(number, line) for number, line in bare if line[0] == "."]
-    target, settings = _read_target(directives)
-    name, descriptor = _read_descriptor(directives, lines)
-    code, labels = _read_code(bare, name, lines)
-    return Source(lines, target, settings, name, code, labels, descriptor, _read_metadata(assembly, name))
+    try:
+        return _read(lines)
+    except Objection as objection:
+        raise EmulatorError(
+            f"{_quote(lines, objection.line)}: {objection}" if objection.line else str(objection)
+        ) from None
 
 
-def _the_directive(directives: list[tuple[int, str]], name: str) -> tuple[int, str]:
+def _read(lines: list[str]) -> Source:
+    numbered = list(enumerate(lines, 1))
+    start, end, _ = _block(numbered, "amdgpu_metadata")
+    bare = _without_comments([*lines[:start], *[""] * (end + 1 - start), *lines[end + 1 :]])
+    target, settings = _read_target(bare)
+    first, last, name = _block(bare, "amdhsa_kernel")
+    code, labels = _read_code(bare, name, bare[first][0])
+    descriptor = _read_descriptor(bare[first + 1 : last])
+    metadata = read_metadata("\n".join(lines[start + 1 : end]), name, start + 1)
+    return Source(lines, target, settings, name, code, labels, bare[first][0], descriptor, start + 1, metadata)
+
+
+def _without_comments(lines: list[str]) -> list[Line]:
+    text = "\n".join(lines)
+
+    def blank(found: re.Match[str]) -> str:
+        if found[1] is not None:
+            raise Objection("the comment is never closed", text.count("\n", 0, found.start()) + 1)
+        return "\n" * found[0].count("\n")
+
+    stripped = (line.strip() for line in _COMMENT.sub(blank, text).split("\n"))
+    return [(number, line) for number, line in enumerate(stripped, 1) if line]
+
+
+def _the_directive(lines: list[Line], name: str) -> tuple[int, str]:
     """The index and the argument of a directive that must appear once."""
-    found = [
-        (index, line[len(name) :].strip()) for index, (_, line) in enumerate(directives) if line.split()[0] == name
-    ]
+    found = [index for index, (_, line) in enumerate(lines) if name in line and line.split(None, 1)[0] == name]
     if len(found) != 1:
-        raise EmulatorError(f"the assembly must have one {name}, and has {len(found)}")
-    return found[0]
+        raise Objection(
+            f"the assembly must have one {name}, and has {len(found)}", lines[found[1]][0] if found else None
+        )
+    return found[0], lines[found[0]][1].replace(name, "", 1).strip()
 
 
-def _read_target(directives: list[tuple[int, str]]) -> tuple[Target, dict[Feature, bool]]:
-    _, argument = _the_directive(directives, ".amdgcn_target")
+def _block(lines: list[Line], name: str) -> tuple[int, int, str]:
+    """The indices of the directives that open and close a block, and the argument of the first."""
+    (start, argument), (end, _) = _the_directive(lines, f".{name}"), _the_directive(lines, f".end_{name}")
+    if end < start:
+        raise Objection(f"this comes before .{name}", lines[end][0])
+    return start, end, argument
+
+
+def _read_target(bare: list[Line]) -> tuple[Target, dict[Feature, bool]]:
+    index, argument = _the_directive(bare, ".amdgcn_target")
     found = _TARGET.fullmatch(argument)
     if not found or found[1] not in TARGETS:
-        raise EmulatorError(f"the target {argument} is not emulated; these are: {', '.join(TARGETS)}")
+        raise Objection(f"this target is not emulated; these are: {', '.join(TARGETS)}", bare[index][0])
     target, settings = TARGETS[found[1]], {}
     for setting in found[2].split(":")[1:]:
         feature = {"xnack": Feature.XNACK, "sramecc": Feature.SRAMECC}.get(setting[:-1])
         if feature is None or feature in settings or not target.has(feature):
-            raise EmulatorError(f"the target {argument} has a wrong or repeated setting, {setting}")
+            raise Objection(f"{setting} is a wrong or repeated setting for {target.name}", bare[index][0])
         settings[feature] = setting[-1] == "+"
     return target, settings
 
 
-def _read_descriptor(directives: list[tuple[int, str]], lines: list[str]) -> tuple[str, dict[str, tuple[int, str]]]:
-    start, name = _the_directive(directives, ".amdhsa_kernel")
-    end, _ = _the_directive(directives, ".end_amdhsa_kernel")
-    fields: dict[str, tuple[int, str]] = {}
-    for number, line in directives[start + 1 : end]:
-        found = re.fullmatch(r"\.amdhsa_(\w+)\s+(.+)", line)
+def _read_descriptor(block: list[Line]) -> dict[str, Line]:
+    fields: dict[str, Line] = {}
+    for number, line in block:
+        found = re.fullmatch(r"\.amdhsa_(\w+)\s+(\S.*)", line)
         if not found or found[1] in fields:
-            raise EmulatorError(f"{_quote(lines, number)}: a malformed or repeated descriptor field")
+            raise Objection("a malformed or repeated descriptor field", number)
         fields[found[1]] = number, found[2]
-    return name, fields
+    return fields
 
 
-def _read_code(
-    bare: list[tuple[int, str]], name: str, lines: list[str]
-) -> tuple[list[tuple[int, str]], dict[str, int]]:
+def _read_code(bare: list[Line], name: str, descriptor_line: int) -> tuple[list[Line], dict[str, int]]:
     start = next((index for index, (_, line) in enumerate(bare) if line.startswith(name + ":")), None)
     if start is None:
-        raise EmulatorError(f"the assembly has no label for the kernel {name}")
-    code: list[tuple[int, str]] = []
+        raise Objection("the assembly has no label for this kernel", descriptor_line)
+    code: list[Line] = []
     labels: dict[str, int] = {}
     for number, line in bare[start:]:
+        if len(line) > _LONGEST_CODE_LINE:
+            raise Objection(f"a line of code has at most {_LONGEST_CODE_LINE} characters before its comment", number)
         while found := _LABEL.match(line):
             if found[1] in labels:
-                raise EmulatorError(f"{_quote(lines, number)}: the label is defined twice")
+                raise Objection("the label is defined twice", number)
             labels[found[1]] = len(code)
             line = line[found.end() :]
         if line.startswith("."):
@@ -110,20 +146,9 @@ def _read_code(
             if directive in _ENDS_CODE:
                 break
             if directive not in _EMITS_NO_CODE:
-                raise EmulatorError(f"{_quote(lines, number)}: this directive is not supported among code")
+                raise Objection("this directive is not supported among code", number)
         elif line:
             code.append((number, line))
+    if not code:
+        raise Objection("the kernel has no instructions", bare[start][0])
     return code, labels
-
-
-def _read_metadata(assembly: str, name: str) -> dict[str, Any]:
-    found = _METADATA.search(assembly)
-    if not found:
-        raise EmulatorError("the assembly has no .amdgpu_metadata block")
-    try:
-        kernels = yaml.load(found[1], _YAML_LOADER)["amdhsa.kernels"]
-        return next(dict(kernel) for kernel in kernels if kernel[".name"] == name)
-    except yaml.YAMLError as error:
-        raise EmulatorError(f"the metadata is not YAML: {error}") from None
-    except (KeyError, TypeError, StopIteration):
-        raise EmulatorError(f"the metadata has no entry in amdhsa.kernels with the .name {name}") from None

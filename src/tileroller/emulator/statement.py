@@ -10,7 +10,18 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tileroller.emulator.instruction import Instruction, Mode, Objection, Unit
-from tileroller.emulator.registers import DISCARDED, FIRST_AGPR, FIRST_SGPR, SPECIAL, TTMP_SET, VCC, ZERO, scalars, span
+from tileroller.emulator.registers import (
+    DISCARDED,
+    FIRST_AGPR,
+    FIRST_SGPR,
+    SCC_SET,
+    SPECIAL,
+    TTMP_SET,
+    VCC,
+    ZERO,
+    scalars,
+    span,
+)
 from tileroller.emulator.targets import Feature
 
 if TYPE_CHECKING:
@@ -22,6 +33,7 @@ _REGISTER = re.compile(r"([vas])(?:(\d+)|\[\s*(\d+)\s*(?::\s*(\d+)\s*)?\])")
 _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|0b[01]+|[1-9]\d*|0)")
 _FLOAT = re.compile(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)")
 _FLAGS = frozenset({"offen", "idxen", "lds", "gds", "sc0", "sc1", "nt", "glc", "slc", "dlc", "clamp", "scale_offset"})
+_LONGEST_OPERAND = 80
 _FILE_NAMES = {"v": "VGPR", "a": "AGPR", "s": "SGPR", "c": "constant", "o": "`off`"}
 
 _FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
@@ -59,13 +71,15 @@ class Operand:
 
 
 def integer(text: str) -> int:
-    if not _INTEGER.fullmatch(text):
+    if len(text) > _LONGEST_OPERAND or not _INTEGER.fullmatch(text):
         raise Objection(f"`{text}` is not an integer")
     return int(text, 0)
 
 
 @lru_cache(maxsize=16384)
 def parse_operand(text: str) -> Operand:
+    if len(text) > _LONGEST_OPERAND:
+        raise Objection(f"an operand has at most {_LONGEST_OPERAND} characters")
     if found := _REGISTER.fullmatch(text):
         file, first = found[1], int(found[2] or found[3])
         count = int(found[4] or first) - first + 1
@@ -183,8 +197,8 @@ class Statement:
 
     def result(self, index: int, files: str, count: int = 1, *, aligned: bool = True) -> Operand:
         operand = self.operand(index, files, count, aligned=aligned)
-        if operand.registers & TTMP_SET:
-            raise Objection(f"only a trap handler can write {operand.text}")
+        if operand.registers & (TTMP_SET | SCC_SET):
+            raise Objection(f"{operand.text} can only be read")
         self.writes |= operand.registers
         return replace(operand, first=DISCARDED) if operand.text == "null" else operand
 

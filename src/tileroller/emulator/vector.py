@@ -223,7 +223,11 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
     unchecked = 0
     if operation.compute is _SELECT.compute:
         run, unchecked = _checking_chosen(run, sources), statement.reads & VECTOR_SET
-    return statement.finish(Unit.VALU, run, unchecked=unchecked, trait=operation.trait, writes_part=writes_part)
+    chained = operation.results[-1] == operation.sources[-1] == "mask"
+    carry_in = sources[2].registers & ~(sources[0].registers | sources[1].registers) if chained else 0
+    return statement.finish(
+        Unit.VALU, run, unchecked=unchecked, trait=operation.trait, writes_part=writes_part, carry_in=carry_in
+    )
 
 
 def _bitop3(kind: str, statement: Statement) -> Instruction:

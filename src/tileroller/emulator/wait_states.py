@@ -182,5 +182,5 @@ def _after_scalar_write(written: int, consumer: Instruction, newest: bool) -> It
             yield written & VCC_SET, 4, "v_div_fmas after a VALU write of VCC"
         if consumer.matrix or (newest and consumer.trait in (Trait.READ_LANE, Trait.WRITE_LANE, Trait.PERMLANE)):
             yield written & EXEC_SET, 4, "an instruction that crosses lanes after a VALU write of EXEC"
-        if newest:
-            yield written & consumer.reads, 2, "a VALU read of an SGPR written by the VALU"
+        if newest:  # LLVM leaves these before a carry too, where AMD's guide asks for none
+            yield written & consumer.reads & ~consumer.carry_in, 2, "a VALU read of an SGPR written by the VALU"

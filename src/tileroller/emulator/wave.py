@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tileroller.emulator.lds import Lds
     from tileroller.emulator.visibility import Port
 
+_MOST_IN_FLIGHT = 512  # bounds the queues; a hardware counter fills, and stalls the wave, long before
 _QUEUES = (Counter.LOAD, Counter.STORE, Counter.LDS, Counter.SCALAR, Counter.TENSOR)
 # For each counter whose accesses write registers, the wait for it before gfx12 and since.
 _WAITS = {
@@ -134,6 +135,8 @@ class Wave:
     def issue(self, counter: Counter, registers: int, finish: Callable[[], object] | None = None) -> None:
         self.in_flight[counter].append(InFlight(registers, self.line, finish))
         self.pending |= registers
+        if len(self.in_flight[counter]) > _MOST_IN_FLIGHT:
+            self.wait({counter: 0 if counter is Counter.SCALAR else _MOST_IN_FLIGHT // 2})
 
     def wait(self, counts: Mapping[Counter, int]) -> None:
         for counter, count in counts.items():

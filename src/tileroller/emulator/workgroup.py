@@ -11,6 +11,7 @@ from tileroller.emulator.descriptor import Descriptor
 from tileroller.emulator.hazards import History
 from tileroller.emulator.instruction import Flow, Objection
 from tileroller.emulator.lds import Lds
+from tileroller.emulator.loops import Probe
 from tileroller.emulator.memory import Buffer
 from tileroller.emulator.registers import LANE, TTMP, scalars, span
 from tileroller.emulator.targets import Feature
@@ -19,12 +20,16 @@ from tileroller.emulator.wave import Wave
 from tileroller.errors import EmulatorError
 
 INSTRUCTION_BUDGET = 2_000_000  # for each wave
+LAP_BUDGET = 100_000
+_FIRST_PROBE = 16  # a loop is probed at this lap, and whenever its laps have doubled
+_PATIENCE = 32  # turns
 
 
 @dataclass(frozen=True)
 class _Lap:
     """A wave's state at a backward branch. If it comes round unchanged, only a change in memory can end the loop."""
 
+    number: int
     changes: int
     barriers: int
     scalars: list[int]
@@ -39,6 +44,7 @@ class _Runner:
     stopped_by: Flow = Flow.NEXT
     instructions: int = 0
     laps: dict[int, _Lap] = field(default_factory=dict)
+    probe: Probe | None = None
     spins_at: int | None = None  # the count of changes to memory at which it was seen to spin
     spins_through_barrier: bool = False
 
@@ -57,6 +63,7 @@ class Workgroup:
         self._code = code
         self._memory = memory
         self._barriers = 0
+        self._turns = 0
         self._shares_cache = descriptor.shares_cache
         threads, target = prod(descriptor.workgroup_shape), descriptor.mode.target
         starts = range(0, threads, target.lanes)
@@ -75,6 +82,10 @@ class Workgroup:
     @property
     def instructions(self) -> int:
         return sum(runner.instructions for runner in self._runners)
+
+    @property
+    def overdue(self) -> bool:
+        return self._turns > _PATIENCE
 
     @property
     def _changes(self) -> int:
@@ -99,6 +110,7 @@ class Workgroup:
         """Runs each wave that can run to its next barrier, loop end or exchange with other workgroups."""
         ready = [runner for runner in self._runners if runner.stopped_by not in (Flow.BARRIER, Flow.END)]
         random.shuffle(ready)
+        self._turns += 1
         for runner in ready:
             try:
                 self._advance(runner)
@@ -121,6 +133,8 @@ class Workgroup:
             block, runner.history = self._code.enter(runner.position, runner.history)
             taken = _execute(block, runner.wave)
             runner.instructions += len(block.steps)
+            if runner.probe:
+                runner.probe.trail += block.steps
             if runner.instructions > INSTRUCTION_BUDGET:
                 raise Objection(f"an endless loop, it seems: the wave has run {INSTRUCTION_BUDGET} instructions")
             last = block.steps[-1][1]
@@ -139,7 +153,16 @@ class Workgroup:
             vectors = wave.v.tobytes()
             if vectors == previous.vectors:
                 runner.spins_at, runner.spins_through_barrier = previous.changes, previous.barriers != self._barriers
-        runner.laps[branch] = _Lap(self._changes, self._barriers, wave.s.copy(), vectors)
+        number = previous.number + 1 if previous else 1
+        runner.laps[branch] = _Lap(number, self._changes, self._barriers, wave.s.copy(), vectors)
+        if number > LAP_BUDGET:
+            raise Objection(f"an endless loop, it seems: the wave has taken this branch {LAP_BUDGET} times")
+        if runner.probe and runner.probe.branch == branch:
+            if runner.probe.repeats_for_ever(wave):
+                raise Objection("an endless loop: nothing that its branches depend on changes")
+            runner.probe = None
+        elif number >= _FIRST_PROBE and number.bit_count() == 1:
+            runner.probe = Probe(branch, wave.s.copy(), wave.v.copy())
 
 
 def _execute(block: Block, wave: Wave) -> object:
