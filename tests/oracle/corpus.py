@@ -1,16 +1,21 @@
 """Small kernels that between them contain every instruction that we generate."""
 
+import os
 from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 
 import tileroller as tr
+from tileroller.api import building
+from tileroller.codegen import amdgpu
 from tileroller.errors import Unfit
 from tileroller.numerics import mx
 from tileroller.targets import TARGETS, find_target
 
 AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
-SCHEDULERS = ("sequential", "round_robin", "random", "cooperative", "priority")
+THOROUGH = bool(os.environ.get("ORACLE_THOROUGH"))
+_SCHEDULERS = ("sequential", "round_robin", "random", "cooperative", "priority")
 _FAR = 2**28  # a stride that puts a tile's rows beyond a buffer's reach
 
 
@@ -28,21 +33,17 @@ def _operand(dtype):
     return tr.Quantized(_quantized(formats[dtype]).data, None, formats[dtype]) if dtype.bits < 8 else _matrix(dtype)
 
 
-def _product(a, b):
-    return a @ b
+def _compile(function, *arguments, target, out=None, **schedule):
+    tr.kernel(function).compile(*arguments, out=out, target=target, schedule=tr.Schedule(**schedule))
 
 
-def _compile(function, *arguments, target, **schedule):
-    return tr.kernel(function).compile(*arguments, target=target, schedule=tr.Schedule(**schedule)).assembly
-
-
-def _gemm(a, b, function=_product, *more, **schedule):
+def _gemm(a, b, function=lambda a, b: a @ b, *more, **schedule):
     return partial(_compile, function, a, b, *more, **{"tile": (32, 32, 32), "waves": (1, 1), **schedule})
 
 
 def _elementwise(function, *dtypes):
     arrays = (tr.Tensor((512,), dtype) for dtype in dtypes)
-    return partial(_compile, function, *arrays, tile=(1, 128), waves=(1, 1))
+    return partial(_compile, function, *arrays, tile=(1, 64), waves=(1, 1))
 
 
 def _floats(x, y):
@@ -73,34 +74,50 @@ def _rounded(x):
     return tuple(tr.stochastic_round(x, dtype, generator) for dtype in types)
 
 
+def _quotients(x, y):
+    return (x / (x + 1)).astype(tr.f64) / y, x < 3
+
+
+def _few(target):
+    """These have every class of instruction, but for some matrix instructions."""
+    half, far, depth = _matrix(tr.f16), _matrix(tr.f16, (_FAR, 1)), 32 if target in ("gfx950", "gfx1250") else 16
+    small = {"tile": (16, 32, depth) if target.startswith("gfx10") else (16, 16, depth)}
+    return {
+        "Stream-K": _gemm(half, half, **small, stream_k="standard", load_a="registers", load_b="registers"),
+        "direct loads": _gemm(half, half.T, **small, load_a="direct", load_b="direct", scheduler="random"),
+        "tensor copies": _gemm(half, half.T, **small, load_a="tdm", load_b="tdm"),
+        "quotients": _elementwise(_quotients, tr.f32, tr.f64),
+        "far strides": partial(_compile, lambda x: x + 1, far, out=far, tile=(16, 32), waves=(1, 1)),
+    }
+
+
 def _instructions(target):
     """A product for each matrix instruction, but for those that differ only in formats that take equally long."""
     for matrix in {(i.opcode, i.passes): i for i in reversed(find_target(target).instructions)}.values():
-        (m, n, k), (left, right) = matrix.shape, map(_operand, matrix.inputs)
+        (m, n, k), (left, right) = matrix.shape, (_operand(tr.i8 if t is tr.i32 else t) for t in matrix.inputs)
         yield matrix.name, _gemm(left, right.T, tile=(m, n, max(2 * k, 16)), instruction=matrix.shape, stages=1)
 
 
-def recipes(target):
-    """By name, functions that take a target and return assembly."""
+def _many(target):
     half, byte, double = _matrix(tr.f16), _matrix(tr.e4m3), _matrix(tr.f64)
     far, odd = _matrix(tr.f16, (_FAR, 1)), _matrix(tr.f16, (513, 1))
     fp4, fp6, fp8 = (_quantized(format) for format in ("mxfp4", "mxfp6_e2m3", "mxfp8_e4m3"))
-    direct, deep = {"load_a": "direct", "load_b": "direct"}, {"tile": (32, 32, 128)}
+    deep = {"tile": (32, 32, 128)}
     return {
         **dict(_instructions(target)),
-        **{name: _gemm(half, half, tile=(64, 64, 32), waves=(2, 2), scheduler=name) for name in SCHEDULERS},
+        **{name: _gemm(half, half, tile=(64, 64, 32), waves=(2, 2), scheduler=name) for name in _SCHEDULERS},
+        "large": _gemm(half, half.T, tile=(256, 256, 64), waves=(2, 2)),
         "registers": _gemm(half, half.T, load_a="registers", load_b="registers", stages=1),
-        "direct loads": _gemm(half, half.T, **direct, stages=3),
+        "three stages": _gemm(half, half.T, load_a="direct", load_b="direct", stages=3),
         "direct and registers": _gemm(half, half.T, load_a="direct", load_b="registers", scheduler="random"),
-        "tensor copies": _gemm(half, half.T, load_a="tma", load_b="tma"),
-        "transposed bytes": _gemm(byte.T, byte, tile=(16, 16, 128)),
-        "unaligned": _gemm(odd, odd, tile=(16, 32, 16)),
-        "far strides": _gemm(far, far.T),
+        "transposed bytes": _gemm(byte.T, byte, tile=(16, 32, 128)),
+        "unaligned": _gemm(odd, odd, tile=(16, 32, 32)),
+        "far operands": _gemm(far, far.T),
         "MX": _gemm(fp4, fp8.T, **deep),
         "MX, 32×32": _gemm(fp4, fp4.T, **deep, instruction=(32, 32, 64)),
         "MX, scales in LDS": _gemm(fp6, fp4.T, **deep, scales="lds", scheduler="random"),
         "MX, transposed": _gemm(_quantized("mxfp6_e2m3", -2).T, _quantized("mxfp4", -2), **deep),
-        "Stream-K": _gemm(half, half.T, stream_k="two_tile", waves=(2, 1)),
+        "two-tile Stream-K": _gemm(half, half.T, stream_k="two_tile", waves=(2, 1)),
         "waves along K": _gemm(half, half.T, tile=(32, 32, 64), waves=(1, 1, 2)),
         "two products": _gemm(half, half.T, lambda a, b, c: tr.relu(a @ b) * (a @ c), half.T, tile=(16, 32, 32)),
         "f64 epilogue": _gemm(double, double, lambda a, b, c: a @ b / c, double, tile=(16, 32, 8), scheduler="random"),
@@ -115,23 +132,21 @@ def recipes(target):
         "dropout": _elementwise(lambda x: tr.dropout(x, 0.25, 7), tr.f32),
         "stochastic rounding": _elementwise(_rounded, tr.f32),
         "wide stores": partial(_compile, lambda x: x + 1, _matrix(tr.f32), tile=(4, 256), waves=(1, 1)),
-        "far stores": partial(_far_stores, _matrix(tr.f32, (_FAR, 1))),
     }
 
 
-def _far_stores(x, *, target):
-    schedule = tr.Schedule(tile=(16, 64), waves=(1, 1))
-    return tr.kernel(lambda x: x + 1).compile(x, out=x, target=target, schedule=schedule).assembly
-
-
 @cache
-def kernels(target, names=None):
-    """The assembly of each recipe that the target has the hardware for."""
+def kernels(target, thorough):
+    """By name, the instructions of each kernel that the target has the hardware for, before they get any waits."""
     found = {}
-    for name, recipe in recipes(target).items():
-        if names is None or name in names:
+    for name, recipe in (_few(target) | (_many(target) if thorough else {})).items():
+        with (
+            mock.patch.object(building, "_code", building._code.__wrapped__),  # which remembers
+            mock.patch.object(amdgpu, "protect", wraps=amdgpu.protect) as protect,
+        ):
             try:
-                found[name] = recipe(target=target)
+                recipe(target=target)
             except Unfit:
                 continue
+        found |= {f"{name} {n}": call.args[0] for n, call in enumerate(protect.call_args_list)}
     return found

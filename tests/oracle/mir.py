@@ -16,6 +16,12 @@ _OPCODES = (
     (r"^(V_MFMA.*)_gfx\w+_vcd$", r"\1_vgprcd_e64"),
     (r"^(V_MFMA.*?)_(gfx\w+_acd|vi)$", r"\1_e64"),
     (r"(_vi|_gfx\d+|_gfx9_gfx10)$", ""),
+    (r"^(V_\w+)_NC_U32", r"\1_U32"),
+    (r"^S_LOAD_B32", "S_LOAD_DWORD"),
+    (r"^S_LOAD_B64", "S_LOAD_DWORDX2"),
+    (r"^V_CVT_F\d\d_F\d\d(V_CVT)", r"\1"),
+    (r"^(V_WMMA_SCALE.*_w32)$", r"\1_twoaddr"),
+    (r"^(V_(ADD|MUL)_F64)_e32", r"\1_pseudo_e32"),
     (r"^(V_(?!PK_|NOP|READ|FMA_MIX|WMMA|.*_e32|.*_e64).*)", r"\1_e64"),
     (r"^(DS_(READ|WRITE)_[BUI]\d+)$", r"\1_gfx9"),
 )
@@ -84,6 +90,10 @@ def _results(opcode):
 def _implicit(line):
     """llc refuses too few of these. Naming SCC or the mode where they play no part changes no wait."""
     opcode = line.opcode
+    if "TENSOR" in opcode:
+        yield from ("implicit-def $tensorcnt", "implicit $tensorcnt")
+    if opcode.startswith("S_SETREG"):
+        yield from ("implicit-def $mode", "implicit $mode")
     if opcode.startswith("S_CBRANCH"):
         yield f"implicit ${re.search('SCC|VCC|EXEC', opcode)[0].lower()}"
     elif opcode.startswith("S_"):

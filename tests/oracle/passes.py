@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from oracle import mir
 
 _PASSES = "si-insert-waitcnts,post-RA-hazard-rec,amdgpu-wait-sgpr-hazards"  # the last acts only on gfx12
+_EARLY_RELEASE = "S_SENDMSG 3"  # gives up the registers while the last stores finish, which only saves time
 _NUMBER = re.compile(r",? debug-instr-number (\d+)")
 
 
@@ -33,12 +34,15 @@ def demands(kernels, target):
 def _differences(code, body):
     index = 0
     for text in re.findall(r"(?m)^    (?!successors|liveins)(\S.*)", body):
-        if text.startswith(mir.SEPARATOR):
+        if text.startswith((mir.SEPARATOR, _EARLY_RELEASE)):
             continue
         if not (number := _NUMBER.search(text)):
-            yield Demand(text, code, min(index, len(code) - 1))
+            yield Demand(text, code, next(i for i in range(index, len(code)) if code[i].opcode))
             continue
         index = int(number[1])
         line, text = code[index - 1], _NUMBER.sub("", text)
-        if line.opcode.startswith("S_WAIT") and text.split() != [line.opcode, *line.operands]:
+        if line.opcode.startswith("S_WAIT") and re.split(",? ", text.split(", implicit")[0]) != [
+            line.opcode,
+            *line.operands,
+        ]:
             yield Demand(text, code, index - 1)

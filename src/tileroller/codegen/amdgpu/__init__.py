@@ -7,14 +7,10 @@ from functools import cached_property
 from tileroller.codegen.amdgpu.allocate import allocate
 from tileroller.codegen.amdgpu.assemble import assemble
 from tileroller.codegen.amdgpu.census import main_loop
-from tileroller.codegen.amdgpu.dialects import dialect_of
-from tileroller.codegen.amdgpu.flow import insert
-from tileroller.codegen.amdgpu.hazards import Hazards
-from tileroller.codegen.amdgpu.interlocks import Interlocks
 from tileroller.codegen.amdgpu.ordering import reorder
+from tileroller.codegen.amdgpu.protect import protect
 from tileroller.codegen.amdgpu.statements import Selection
 from tileroller.codegen.amdgpu.text import assembly_file, vector_file_size
-from tileroller.codegen.amdgpu.waits import Waits
 from tileroller.codegen.code import Code, Launch, Registers
 from tileroller.codegen.lane.statements import Exit, LaneProgram
 from tileroller.errors import Unfit
@@ -61,9 +57,7 @@ def _generate(program: LaneProgram, target: Target, scheduler: str, *, hoist: bo
     needed = vector_file_size(registers, target) * (2 if target.dialect == "gfx908" else 1)
     if needed > (available := target.unit_registers // threads_at_once // 8 * 8):
         raise Unfit(f"each thread needs {needed} registers, and can have {available}; use a smaller tile")
-    code = insert(insert(code, Waits(dialect_of(target))), Hazards(target))
-    if dialect_of(target).major > 9:
-        code = insert(code, Interlocks(target, code))
+    code = protect(code, target)
     launch = Launch.of(program, selection.lower.arguments)
     text = assembly_file(code, launch, registers, target)
     lines = text.splitlines()

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,8 +32,8 @@ def _run(tool: str, *arguments: str | Path) -> None:
         command = [str(Path(folder, tool))]
         if not os.access(command[0], os.X_OK):
             raise Error(f"TILEROLLER_LLVM is {folder}, which has no {tool}; name a folder such as /opt/rocm/llvm/bin")
-    elif find_spec("ziglang"):
-        command = [sys.executable, "-m", "ziglang", tool]
+    elif package := find_llvm():
+        command = [str(Path(package).with_name("zig")), tool]  # `python -m ziglang` takes twice as long
     else:
         raise Error("a code object needs LLVM; install tileroller[amd], or set TILEROLLER_LLVM to ROCm's llvm/bin")
     done = subprocess.run([*command, *arguments], capture_output=True, text=True)

@@ -26,6 +26,8 @@ class Dialect:
     invalidate: tuple[str, ...] = ("buffer_wbinvl1_vol",)
     matrix_latency: int = 3  # wait states between an MFMA's last pass and a use of its result
     fetched_ahead: int = 0  # cache lines of instructions
+    opening: tuple[str, ...] = ()  # what every kernel starts with
+    drains_at_barrier: bool = False  # a wave cannot take a memory fault while it waits there
 
 
 _GFX10 = ((r"v_(add|sub|subrev)_u32", r"v_\1_nc_u32"),)
@@ -43,8 +45,8 @@ _GFX12 = (
     ),
 )
 
-_CDNA1 = Dialect(9)
-_CDNA2 = replace(_CDNA1, fetched_ahead=16)
+_CDNA1 = Dialect(9, drains_at_barrier=True)
+_CDNA2 = Dialect(9, fetched_ahead=16)
 _CDNA3 = replace(_CDNA2, write_back=("buffer_wbl2 sc1",), returning="sc0", invalidate=("buffer_inv sc1",))
 _RDNA = Dialect(
     10,
@@ -78,6 +80,9 @@ _DIALECTS = {
         buffer_flags=0,
         counters=_RDNA4.counters | {"tensor": "tensorcnt"},
         write_back=("global_wb scope:SCOPE_DEV",),
+        # The first access must stand alone and the first vector instruction be harmless (LLVM, after release 22).
+        # Then comes the mode of replay that the rules for s_wait_xcnt assume.
+        opening=("global_wb", "v_nop", "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"),
     ),
 }
 

@@ -70,6 +70,7 @@ class Unit(Enum):
     MATRIX = auto()
     LDS = auto()
     VECTOR_MEMORY = auto()
+    CACHE = auto()  # writes back or invalidates
 
 
 @dataclass(eq=False)
@@ -107,8 +108,10 @@ class Instruction:
 
     @staticmethod
     def parse(text: str) -> "Instruction":
-        """One that uses no register."""
+        """One that names no register."""
         opcode, _, rest = text.partition(" ")
+        if opcode.startswith(("buffer_", "global_")):
+            return Instruction(Unit.CACHE, opcode, modifiers=rest, uses=(Register.fresh("exec", 1, 0),))
         return Instruction(Unit.CONTROL, opcode, modifiers=rest)
 
     @property

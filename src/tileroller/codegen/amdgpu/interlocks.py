@@ -9,7 +9,8 @@ from tileroller.targets import Target
 
 Cells = Callable[[Instruction], Iterable[Cell]]
 _ALU = (Unit.VECTOR, Unit.MATRIX)
-_MEMORY = (Unit.LDS, Unit.VECTOR_MEMORY)
+_GLOBAL = (Unit.VECTOR_MEMORY, Unit.CACHE)
+_MEMORY = (Unit.LDS, *_GLOBAL)
 _SCALAR_FILES = ("s", "vcc", "exec", "m0")
 
 
@@ -34,8 +35,13 @@ def _of(units: Sequence[Unit], side: str, files: Sequence[str] | None = None) ->
     return cells
 
 
-def _marks(unit: Unit, name: str) -> Cells:
-    return lambda instruction: [(name, 0)] * (instruction.unit is unit)
+def _marks(units: Sequence[Unit], name: str) -> Cells:
+    return lambda instruction: [(name, 0)] * (instruction.unit in units)
+
+
+def _factors(instruction: Instruction) -> Iterable[Cell]:
+    """What a multiply reads, but for its sums."""
+    return instruction.read - instruction.written if instruction.matrix else ()
 
 
 def _is_transcendental(instruction: Instruction) -> bool:
@@ -49,12 +55,11 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
             return [
                 Rule(_of(_MEMORY, "read", _SCALAR_FILES), scalar_writes, "s_waitcnt_depctr 0xffe3", 1),
                 Rule(_of([Unit.SCALAR_MEMORY], "read"), _of(_ALU, "written"), "s_mov_b32 null, 0"),
+                Rule(_of([Unit.SCALAR_MEMORY], "read"), _of([Unit.SCALAR_MEMORY], "written"), "s_nop 0"),  # replays
                 # LDS and vector memory accesses on either side of a branch: `step` renames the marks at one.
-                Rule(
-                    _marks(Unit.LDS, "memory"), _marks(Unit.VECTOR_MEMORY, "memory, branch"), "s_waitcnt_vscnt null, 0"
-                ),
-                Rule(
-                    _marks(Unit.VECTOR_MEMORY, "memory"), _marks(Unit.LDS, "memory, branch"), "s_waitcnt_vscnt null, 0"
+                *(
+                    Rule(_marks(before, "memory"), _marks(after, "memory, branch"), "s_waitcnt_vscnt null, 0")
+                    for before, after in (([Unit.LDS], _GLOBAL), (_GLOBAL, [Unit.LDS]))
                 ),
             ]
         case "gfx1200":  # once the vector unit has read a pair of scalar registers, writes to it may be missed
@@ -66,6 +71,7 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
             return [
                 Rule(writes(Unit.SCALAR), _of([Unit.SCALAR, *_ALU], "read"), "s_wait_alu 0xfffe"),
                 Rule(writes(Unit.VECTOR), _of(_ALU, "read"), "s_wait_alu 0xf1fd"),
+                Rule(_of([Unit.MATRIX], "written"), _factors, "v_nop", 1),
             ]
         case "gfx1250":
             vector_writes, accesses = _of([Unit.VECTOR], "written"), [Unit.VECTOR_MEMORY, Unit.SCALAR_MEMORY]
@@ -73,8 +79,11 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
                 Rule(_of(accesses, "read"), lambda i: i.written, "s_wait_xcnt 0"),  # they may be replayed
                 Rule(_of([Unit.MATRIX], "read", "v"), vector_writes, "v_nop", 8),
                 Rule(_of([Unit.MATRIX], "written"), _of([Unit.VECTOR], "read"), "v_nop", 8),
+                Rule(_of([Unit.MATRIX], "written"), _factors, "v_nop", 9),
                 Rule(lambda i: i.written if _is_transcendental(i) else (), _of(_ALU, "read"), "v_nop", 1),
-                Rule(lambda i: i.read - {("exec", 0)} if _is_transcendental(i) else (), vector_writes, "v_nop", 1),
+                Rule(
+                    lambda i: i.read - {("exec", 0)} if _is_transcendental(i) else (), _of(_ALU, "written"), "v_nop", 1
+                ),
             ]
     return []
 

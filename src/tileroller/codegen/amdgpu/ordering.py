@@ -59,7 +59,7 @@ def _bundles(code: list[Instruction]) -> list[list[Instruction]]:
 def _is_fixed(instruction: Instruction) -> bool:
     if instruction.unit is Unit.CONTROL:
         return not instruction.counts and not instruction.opcode.startswith("s_barrier")
-    return instruction.unit in (Unit.LABEL, Unit.FENCE)
+    return instruction.unit in (Unit.LABEL, Unit.FENCE, Unit.CACHE)
 
 
 def _dependencies(bundles: list[list[Instruction]]) -> list[_Node]:

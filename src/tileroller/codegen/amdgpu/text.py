@@ -22,6 +22,10 @@ def _has_paired_units(target: Target) -> bool:
     return dialect_of(target).major > 9 and target.dialect != "gfx1250"
 
 
+def line_of(instruction: Instruction, dialect: Dialect) -> str:
+    return str(instruction).replace(instruction.opcode, spell(dialect, instruction.opcode), 1)
+
+
 def assembly_file(code: list[Instruction], launch: Launch, registers: Registers, target: Target) -> str:
     name = launch.symbol
     descriptor = {
@@ -52,7 +56,7 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
         ".p2align 8",
         f".type {name},@function",
         f"{name}:",
-        *(str(instruction).replace(instruction.opcode, spell(dialect, instruction.opcode), 1) for instruction in code),
+        *(line_of(instruction, dialect) for instruction in code),
         ".Lend:",
         f".size {name}, .Lend-{name}",
         *_padding(dialect),

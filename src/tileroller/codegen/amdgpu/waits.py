@@ -1,13 +1,13 @@
 """Wait counts. Vector memory and LDS each finish in order, so a wait leaves the younger accesses in flight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tileroller.codegen.amdgpu.dialects import Dialect
 from tileroller.codegen.amdgpu.instructions import Cell, Instruction, Unit
 
-_ANY_LDS: Cell = ("lds", 0)
-_ANY_SCALAR_LOAD: Cell = ("scalar load", 0)  # these finish in any order, so no count but zero proves anything
-_MARKS = {"lds": {_ANY_LDS}, "scalar": {_ANY_SCALAR_LOAD}}
+# Each access also writes the mark of its kind, so that one can wait for all of that kind.
+_MARKS: dict[str, Cell] = {kind: (kind, 0) for kind in ("load", "store", "lds", "scalar", "tensor")}
+_MOST_TENSOR_COPIES = 10  # in flight when another starts, as LLVM has it after release 22
 _SHARED = ("vmcnt", "lgkmcnt")  # fields of one instruction
 _LOOK_AHEAD = 24
 
@@ -81,17 +81,25 @@ class Waits:
         if kind := _kind(instruction):
             own = self._dialect.counters[kind]
             self._issued[own] += 1
-            self._pending[own] |= dict.fromkeys(instruction.written | _MARKS.get(kind, set()), self._issued[own])
+            self._pending[own] |= dict.fromkeys((*instruction.written, _MARKS[kind]), self._issued[own])
         return _wait(counts, self._dialect) if counts else []
 
     def _counts(self, instruction: Instruction) -> dict[str, int]:
         counts = {}
+        needed = self._awaited(instruction)
         for counter, pending in self._pending.items():
-            if not pending:
-                continue
-            needed = (
-                {_ANY_LDS} if instruction.opcode.startswith("s_barrier") else instruction.read | instruction.written
-            )
-            if numbers := [pending[cell] for cell in needed if cell in pending]:
-                counts[counter] = 0 if _ANY_SCALAR_LOAD in pending else self._issued[counter] - max(numbers)
+            if pending and (numbers := [pending[cell] for cell in needed if cell in pending]):
+                in_order = _MARKS["scalar"] not in pending  # scalar loads finish in any order
+                counts[counter] = self._issued[counter] - max(numbers) if in_order else 0
+        if instruction.opcode.startswith("tensor") and self._pending["tensorcnt"]:
+            counts["tensorcnt"] = _MOST_TENSOR_COPIES
         return counts
+
+    def _awaited(self, instruction: Instruction) -> Collection[Cell]:
+        if instruction.unit is Unit.CACHE and "inv" in instruction.opcode:  # a late load would bring old data back
+            return [
+                _MARKS[kind] for kind, own in self._dialect.counters.items() if own == self._dialect.counters["load"]
+            ]
+        if instruction.opcode.startswith("s_barrier"):
+            return _MARKS.values() if self._dialect.drains_at_barrier else [_MARKS["lds"]]
+        return instruction.read | instruction.written
