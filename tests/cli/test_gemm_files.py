@@ -105,6 +105,7 @@ def test_flags_win_over_a_file_except_for_types():
         ("mac_m:64", "expected lines of `key: value`"),
         ("types:\n\ttype_A: half", "line 2: found character '\\t' that cannot start any token; indent with spaces"),
         ("# \xe9\nM: 1", "save it as UTF-8"),
+        ("M:\xc2\xa01\nN: 2", "non-breaking spaces"),
         ("", "has 0 YAML documents"),
         ("M: 1\n---\nM: 2", "has 2 YAML documents"),
         ("types: &a {types: *a}", "types appears twice"),

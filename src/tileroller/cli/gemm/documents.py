@@ -1,7 +1,6 @@
 """rocRoller's YAML files. Solutions, problems and results are read in both forms, and written in the newer one."""
 
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,7 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
                 raise Error(f"{path} gives {key} different values, on lines {lines[key]} and {line}; keep one")
             lines[key] = line
     except yaml.YAMLError as error:
-        raise Error(f"{path} is not valid YAML: {_problem(error)}") from None
+        raise Error(f"{path} is not valid YAML: {_problem(error, data)}") from None
     except RecursionError:
         raise Error(f"{path} is nested too deeply") from None
     modes = [f"{mode.lower()}+" for mode in _MODES if values.pop(mode, False)]
@@ -55,9 +54,10 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     return values
 
 
-def _problem(error: yaml.YAMLError) -> str:
+def _problem(error: yaml.YAMLError, data: bytes) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         advice = "; indent with spaces" * ("'\\t'" in str(error.problem))
+        advice += "; retype its non-breaking spaces" * ("\xa0".encode() in data)
         return f"line {error.problem_mark.line + 1}: {error.problem}{advice}"
     return f"{str(error).splitlines()[0]}; save it as UTF-8"
 
@@ -116,7 +116,7 @@ def solution(settings: Settings) -> dict[str, Any]:
         "architecture": architecture | _section(settings, "AsicRevisionId"),
         **_section(settings, *keys(*SOLUTION), *_SOLUTION_HINTS),
         "types": _types(settings),
-        "version": f"tileroller {version('tileroller')}",
+        "version": "tileroller",
     }
 
 

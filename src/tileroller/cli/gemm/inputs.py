@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from numpy.typing import NDArray
 from tileroller.cli.gemm.problem import GemmProblem, Matrix
 from tileroller.cli.gemm.values import Initialisation
 from tileroller.command.indexing import scale_tiles, stored_indices, stored_shape
+from tileroller.errors import Error
 from tileroller.numerics import mx, packing
 from tileroller.numerics.types import DType
 
 _SEED = 31415
 _BATCH = 2**22  # elements to work on at a time
+_MOST_BYTES = 2**33
 _BIAS = 127  # of E8M0
 
 
@@ -49,6 +52,8 @@ class Filled:
 
 def filled(problem: GemmProblem, name: str) -> Filled:
     """D starts as NaN, so that an element that the kernel leaves out is seen."""
+    if (size := sum(prod(x.shape) * x.dtype.numpy.itemsize for x in map(problem.matrix, "ABCD"))) > _MOST_BYTES:
+        raise Error(f"A, B, C and D would take {size / 2**30:.3g} GiB, and a run is limited to {_MOST_BYTES >> 30}")
     matrix, random = problem.matrix(name), np.random.default_rng([_SEED, ord(name)])
     if name == "D":
         return Filled(matrix, np.full(matrix.stored_shape, np.nan, matrix.dtype.numpy))
