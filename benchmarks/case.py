@@ -17,15 +17,26 @@ class Case:
     reference: Callable  # the result in higher precision
     bytes_read: int | None = None  # by the side that reads less, if not all the inputs
     noise: float = 1e-3  # that the order and precision of the sum may add, beside a typical element
+    has_triton: bool = False
 
-    def checked_candidates(self):
-        """Calls for both sides, on enough sets of inputs that none is still in the L2 when its turn comes again."""
+    def input_sets(self):
+        """Enough that none is still in the L2 when its turn comes again."""
         sets = [self.inputs()]
         size = self.bytes_read or sum(x.nbytes for x in sets[0] if isinstance(x, torch.Tensor))
         cache = torch.cuda.get_device_properties(0).L2_cache_size
-        sets += [self.inputs() for _ in range(min(2 * cache // size, 63))]
-        check(self.name, self.ours(*sets[0]), self.reference(*sets[0]), self.noise)
-        return {side: [partial(getattr(self, side), *inputs) for inputs in sets] for side in ("ours", "peer")}
+        return sets + [self.inputs() for _ in range(min(2 * cache // size, 63))]
+
+    def checked_candidates(self, triton=None):
+        """For each side, a call on each set of inputs."""
+        sets, sides = (
+            self.input_sets(),
+            {"ours": self.ours} | ({"triton": triton} if triton and self.has_triton else {}),
+        )
+        reference = self.reference(*sets[0])
+        for side, function in sides.items():
+            check(f"{self.name}, {side}", function(*sets[0]), reference, self.noise)
+        sides["peer"] = self.peer
+        return {side: [partial(function, *inputs) for inputs in sets] for side, function in sides.items()}
 
 
 def check(name, result, reference, noise):

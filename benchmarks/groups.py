@@ -1,6 +1,7 @@
 """What is compared with what. Shapes are M×N×K, and schedules are the default ones."""
 
 from functools import partial
+from itertools import cycle, product
 
 import torch
 from torch.nn import functional
@@ -9,22 +10,71 @@ import tileroller as tr
 from benchmarks.case import Case
 
 BLAS = "hipBLAS" if torch.version.hip else "cuBLAS"
+IS_FNUZ = torch.version.hip and torch.cuda.get_device_properties().gcnArchName.startswith("gfx942")
+FP8 = torch.float8_e4m3fnuz if IS_FNUZ else torch.float8_e4m3fn
+TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
+
+# N and K of the fused QKV, output, gate (or up) and down projections
+LLAMA_8B = ((6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336))
+LLAMA_70B = ((10240, 8192), (8192, 8192), (28672, 8192), (8192, 28672))
+CUBES = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
+DENSE = [
+    *CUBES,
+    *((m, n, k) for m in (16, 128, 1024, 4096) for n, k in LLAMA_8B + LLAMA_70B if (m, n, k) not in CUBES),
+    (2176, 2176, 8192),
+    (256, 256, 65536),
+    (64, 512, 512, 512),
+]
+# For each of a and b: N if it is row-major, T if it is the transpose of such an array. A linear layer is NT.
+FORMS = list(product(("bf16", "f16"), ("NT", "NN", "TN", "TT")))
 
 
 def normal(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, device="cuda").to(dtype)
 
 
+def named(shape):
+    return "×".join(map(str, shape))
+
+
+def dense_case(shape, dtype="bf16", layout="NT"):
+    *batch, m, n, k = shape
+
+    def matrix(rows, columns, order):
+        made = partial(normal, *batch, dtype=TYPES[dtype])
+        return made(rows, columns) if order == "N" else made(columns, rows).mT
+
+    precise = torch.float32 if dtype in ("bf16", "f16") else torch.float64
+    return Case(
+        f"{dtype} {layout} {named(shape)}",
+        lambda: (matrix(m, k, layout[0]), matrix(k, n, layout[1])),
+        tr.matmul,
+        torch.matmul,
+        BLAS,
+        lambda a, b: a.to(precise) @ b.to(precise),
+        noise={"f32": 1e-4, "f64": 1e-12}.get(dtype, 1e-3),
+        has_triton=precise is torch.float32,
+    )
+
+
 def dense():
-    for size in (4096, 8192):
-        yield Case(
-            f"bf16 {size}×{size}×{size}",
-            lambda size=size: (normal(size, size), normal(size, size).T),
-            tr.matmul,
-            torch.matmul,
-            BLAS,
-            lambda a, b: a.float() @ b.float(),
-        )
+    """Each shape as a bf16 linear layer, and again in one of the other seven forms, which take turns."""
+    for shape, form in zip(DENSE, cycle(FORMS[1:]), strict=False):
+        yield dense_case(shape)
+        yield dense_case(shape, *form)
+
+
+def dense_in_every_form():
+    return (dense_case(shape, *form) for shape in DENSE for form in FORMS)
+
+
+def unaligned():
+    for shape in ((4095, 4097, 4093), (4096, 50257, 768), (1000, 1001, 1003)):
+        yield dense_case(shape)
+
+
+def wide():
+    return (dense_case(CUBES[2], dtype) for dtype in ("f32", "f64"))
 
 
 @tr.kernel
@@ -41,40 +91,57 @@ def layer_reference(x, w, bias, residual, seed):
     return functional.gelu(x.float() @ w.float().T + bias) * kept / 0.9 + residual
 
 
+@tr.kernel
+def swiglu(x, gate, up):
+    return tr.silu(x @ gate.T) * (x @ up.T)
+
+
+def torch_swiglu(x, gate, up):
+    return functional.silu(x @ gate.T) * (x @ up.T)
+
+
+@tr.kernel
+def to_fp8(x, w, scale):
+    return (x @ w.T * scale).astype(FP8)
+
+
+def torch_to_fp8(x, w, scale):
+    return (x @ w.T * scale).to(FP8)
+
+
 def fused():
-    for m, n, k in ((4096, 4096, 4096), (8192, 4096, 1024)):
-        yield Case(
-            f"bias + gelu + dropout + residual {m}×{n}×{k}",
-            lambda m=m, n=n, k=k: (normal(m, k), normal(n, k) / k**0.5, normal(n), normal(m, n), 7),
+    for shape in ((4096, 4096, 4096), (8192, 4096, 1024)):
+        yield from fused_cases(*shape)
+
+
+def fused_cases(m, n, k):
+    def case(name, others, ours, peer, reference):
+        compiled = torch.compile(peer, dynamic=False)
+        inputs = lambda: (normal(m, k), weights(), *others())  # noqa: E731
+        return Case(f"{name} {m}×{n}×{k}", inputs, ours, compiled, "torch.compile", reference)
+
+    def weights():
+        return normal(n, k) / k**0.5
+
+    return (
+        case(
+            "bias + gelu + dropout + residual",
+            lambda: (normal(n), normal(m, n), 7),
             layer,
-            torch.compile(torch_layer, dynamic=False),
-            "torch.compile",
+            torch_layer,
             layer_reference,
-        )
-
-
-def mx_case(format, m, n, k, *, relayout=False):
-    def inputs():
-        q = tr.quantize(normal(n, k), format)
-        return normal(m, k), (q.relayout() if relayout else q).T, q.dequantize().bfloat16().T
-
-    return Case(
-        f"bf16 × {format}{', re-laid out' * relayout} {m}×{n}×{k}",
-        inputs,
-        lambda x, q, dense: tr.matmul(x, q),
-        lambda x, q, dense: x @ dense,
-        f"dense {BLAS}",
-        lambda x, q, dense: x.float() @ dense.float(),
-        bytes_read=n * k // 2,
+        ),
+        case(
+            "SwiGLU", lambda: (weights(),), swiglu, torch_swiglu, lambda *all: torch_swiglu(*(x.float() for x in all))
+        ),
+        case(
+            "scale and convert to fp8",
+            lambda: (torch.tensor(16.0, device="cuda"),),
+            to_fp8,
+            torch_to_fp8,
+            lambda x, w, scale: x.float() @ w.float().T * scale,
+        ),
     )
-
-
-def mx():
-    for m in (1, 16, 4096):
-        for relayout in (False, True):
-            yield mx_case("mxfp4", m, 8192, 8192, relayout=relayout)
-    for format in ("mxfp6_e2m3", "mxfp6_e3m2"):
-        yield mx_case(format, 16, 8192, 8192)
 
 
 @tr.kernel
@@ -83,10 +150,8 @@ def scaled_product(a, b, scale_a, scale_b):
 
 
 def fp8_case(m, n, k, *, fast=False):
-    is_fnuz = torch.version.hip and torch.cuda.get_device_properties().gcnArchName.startswith("gfx942")
-
     def inputs():
-        a, b = (normal(rows, k, dtype=torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn) for rows in (m, n))
+        a, b = (normal(rows, k, dtype=FP8) for rows in (m, n))
         return a, b.T, torch.tensor(0.5, device="cuda"), torch.tensor(0.25, device="cuda")
 
     return Case(
@@ -101,9 +166,65 @@ def fp8_case(m, n, k, *, fast=False):
 
 
 def fp8():
-    for size in (4096, 8192):
-        for fast in (False,) if torch.version.hip else (False, True):  # AMD's matrix units have one way to sum
-            yield fp8_case(size, size, size, fast=fast)
+    return (fp8_case(*shape) for shape in DENSE if shape[0] >= 1024)
 
 
-GROUPS = {"dense": dense, "fused": fused, "mx": mx, "fp8": fp8}
+def fp8_fast():
+    """AMD's matrix units have only one way to sum."""
+    return () if torch.version.hip else (fp8_case(*shape, fast=True) for shape in CUBES[2:])
+
+
+def mx_case(format, m, n, k, *, relayout=False):
+    def inputs():
+        q = tr.quantize(normal(n, k), format)
+        return normal(m, k), (q.relayout() if relayout else q).T, q.dequantize().bfloat16().T
+
+    return Case(
+        f"bf16 × {format}{', re-laid out' * relayout} {m}×{n}×{k}",
+        inputs,
+        lambda x, q, dense, **options: tr.matmul(x, q, **options),
+        lambda x, q, dense: x @ dense,
+        f"dense {BLAS}",
+        lambda x, q, dense: x.float() @ dense.float(),
+        bytes_read=n * k // 2,
+    )
+
+
+def mxfp4(rows=(1, 16), *, relayout=False):
+    return (mx_case("mxfp4", m, n, k, relayout=relayout) for m in rows for n, k in LLAMA_70B)
+
+
+def mx_others():
+    yield from mxfp4((64, 256))
+    yield from (mx_case("mxfp4", 4096, 8192, 8192, relayout=relayout) for relayout in (False, True))
+    yield from (mx_case(format, 16, 8192, 8192) for format in ("mxfp6_e2m3", "mxfp6_e3m2"))
+
+
+def elementwise():
+    """Each input is 256 MB."""
+
+    def case(name, dtype, count, ours, peer):
+        rows = 2**28 // 8192 // dtype.itemsize
+        inputs = lambda: tuple(normal(rows, 8192, dtype=dtype) for _ in range(count))  # noqa: E731
+        return Case(
+            f"{name} {rows}×8192", inputs, tr.kernel(ours), peer, "PyTorch", lambda *all: peer(*all).float(), noise=0
+        )
+
+    yield case("add bf16", torch.bfloat16, 2, lambda x, y: x + y, torch.add)
+    yield case("convert f32 to bf16", torch.float32, 1, lambda x: x.astype(tr.bf16), torch.Tensor.bfloat16)
+    yield case("transpose bf16", torch.bfloat16, 1, lambda x: x.T, lambda x: x.T.contiguous())
+
+
+GROUPS = {
+    "dense": dense,
+    "unaligned": unaligned,
+    "fused": fused,
+    "fp8": fp8,
+    "fp8-fast": fp8_fast,
+    "mxfp4": mxfp4,
+    "mxfp4-relaid": partial(mxfp4, relayout=True),
+    "mx-others": mx_others,
+    "wide": wide,
+    "elementwise": elementwise,
+}
+ON_REQUEST = {"dense-every-form": dense_in_every_form}

@@ -26,9 +26,12 @@ class Batch:
     @staticmethod
     def capture(calls, launches):
         batch = Batch(torch.cuda.CUDAGraph(), launches)
-        with torch.cuda.graph(batch.graph):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):  # torch.cuda.graph would collect garbage each time
+            batch.graph.capture_begin()
             for call in islice(cycle(calls), launches):
                 call()
+            batch.graph.capture_end()
         batch.graph.replay()
         return batch
 
