@@ -70,7 +70,7 @@ def _random_schedule(pick, target, dtype):
     fields |= pick(
         {}, {"persistent": True}, {"persistent": False}, {"workgroups": 1}, {"workgroups": 2}, {"workgroups": 3}
     )
-    if mode := pick(None, None, None, None, "standard", "two_tile", "two_tile_dp_first"):
+    if mode := pick(None, None, None, None, "standard", "two_tile", "two_tile_dp_first", "split"):
         fields |= {"stream_k": mode, "workgroups": pick(2, 3, 7, 16)}
     if target == "sm_90a":
         m, n = pick((64, 8), (64, 24), (64, 64), (128, 128), (128, 152), (128, 256), (192, 64), (256, 96), (40, 128))

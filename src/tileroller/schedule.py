@@ -12,7 +12,7 @@ _CHOICES = {
     "scales": ("registers", "lds"),
     "accumulation": ("f32", "fast"),
     "store": ("registers", "lds", "tma"),
-    "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first"),
+    "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first", "split"),
     "scheduler": ("priority", "sequential", "round_robin", "cooperative", "random"),
 }
 _LENGTHS = {"tile": (2, 3), "waves": (2, 3), "instruction": (3,)}

@@ -139,9 +139,7 @@ def test_copies_and_casts(dense, x):
         nn.functional.linear(x, layer.weight)
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.float16, pytest.param(torch.float32, marks=pytest.mark.xfail(raises=tr.Error, strict=False))]
-)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_activations_of_other_types(dense, x, dtype):
     assert torch.equal(converted(dense).to(dtype)(x.to(dtype)), dense(x).to(dtype))
 

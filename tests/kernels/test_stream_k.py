@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from machines import F16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, run
+from machines import F16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
 
 import tileroller as tr
 from tileroller.api.kernel import run_on
 from tileroller.runtime.emulated import Emulator
 
 rng = np.random.default_rng(9)
-MODES = ("standard", "two_tile", "two_tile_dp_first")
+MODES = ("standard", "two_tile", "two_tile_dp_first", "split")
 once = tr.kernel(lambda a, b, c: tr.relu(a @ b) + c)  # wrong if the epilogue sees a partial sum
 
 
@@ -20,6 +20,14 @@ def test_exact_with_one_epilogue(target, mode, m, n, k, workgroups):
     a, b, c = (Padded.of(integers(rng, shape, F16), align=8) for shape in ((m, k), (k, n), (m, n)))
     schedule = tr.Schedule(tile=(64, 64, 32), stream_k=mode, workgroups=workgroups, tile_order=("m", 2))
     assert_same(run(once, target, a, b, c, schedule=schedule), np.maximum(exact(a) @ exact(b), 0) + exact(c))
+
+
+@on_both_vendors
+@pytest.mark.parametrize("tile", [(64, 16, 32), (64, 64, 32), (64, 256, 32)])
+def test_trees_of_every_width(target, tile):
+    a, b = integers(rng, (64, 608), F16), integers(rng, (608, tile[1]), F16)
+    schedule = tr.Schedule(tile=tile, waves=(1, 1) if target == "sm_90a" else (2, 1), stream_k="split", workgroups=19)
+    assert_same(run(once, target, a, b, 0.0, schedule=schedule), np.maximum(exact(a) @ exact(b), 0))
 
 
 def test_bits_do_not_depend_on_the_order_of_workgroups():

@@ -33,6 +33,10 @@ def framework(request):
 
 @pytest.mark.parametrize("dtype", [F32, F16, BF16, tr.e4m3.numpy, tr.e5m2.numpy, np.int8])
 def test_results_are_of_the_callers_kind(framework, dtype):
+    if isinstance(framework, CuPy) and dtype in (tr.e4m3.numpy, tr.e5m2.numpy):
+        with pytest.raises(tr.Error, match="CuPy has no arrays of e"):
+            tr.kernel(lambda x: x.astype(dtype))(framework.put(np.ones(4, F32)))
+        return
     a, b = integers(rng, (70, 96), dtype, largest=2), integers(rng, (96, 48), dtype, largest=2)
     wide, narrow = tr.kernel(lambda a, b: ((a @ b).astype(tr.f32), (a @ b / 64).astype(dtype)))(
         framework.put(a), framework.put(b)

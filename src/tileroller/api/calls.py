@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
-from itertools import starmap
+from itertools import compress, starmap
 from numbers import Integral, Real
 from typing import Any
 
@@ -49,6 +49,13 @@ def _look(cls: type) -> Callable[[Any], tuple[Hashable, Any]] | None:
     if kind := array_kind(cls):  # type: ignore[arg-type]
         return kind.glance
     return _constant if issubclass(cls, _CONSTANTS) else _other
+
+
+@cache
+def _address(cls: type) -> Callable[[Any], int]:
+    look = _look(cls)
+    assert look is not None
+    return getattr(cls, "data_ptr", lambda array: look(array)[1])
 
 
 def _constant(argument: object) -> tuple[Hashable, None]:
@@ -138,18 +145,18 @@ class Call:
         self._names, self._returns_tuple, self._result_count = signature.names, trace.returns_tuple, len(results)
         self._allocators = [device.allocator(*result) for result in results] if allocates else []
         self._check = None if allocates else OverlapCheck(trace.command, signature.tensors)
-        self._tensors = [i for i, name in enumerate(self._names) if name in signature.tensors]
-        names = [self._names[i] for i in self._tensors]
+        self._is_tensor = [name in signature.tensors for name in self._names]
+        names = list(compress(self._names, self._is_tensor))
         self._launch = None if 0 in trace.shapes[0] else device.launcher(code, fixed, names, len(results))
 
-    def __call__(self, arguments: list[Any], values: list[Any]) -> Any:
+    def run(self, arguments: list[Any], values: list[Any]) -> Any:
         """Both lists are as for `glance`, with `out` last, and are used up."""
         for allocate in self._allocators:
             arguments.append(result := allocate())
-            values.append(_look(result.__class__)(result)[1])  # type: ignore[misc]
+            values.append(_address(result.__class__)(result))
         if self._launch:
-            changing = dict(zip(self._names, values, strict=True))
+            changing = dict(zip(self._names, values))  # noqa: B905 (asking costs a third of a microsecond)
             if self._check:
                 self._check(changing)
-            self._launch(changing, [arguments[i] for i in self._tensors])
+            self._launch(changing, compress(arguments, self._is_tensor))
         return tuple(arguments[-self._result_count :]) if self._returns_tuple else arguments[-1]

@@ -57,10 +57,14 @@ class _Dispatcher:
         self.variants = variants  # if there are any, they are used whatever the sizes
         self.calls: dict[Hashable, Call] = {}
 
-    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
-        results = _as_list(out)
-        signature, arguments, values = glance([*args, *kwargs.values(), *results])
-        key = (signature, len(args), *kwargs)
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
+        if out is None and not kwargs:
+            key, arguments, values = glance(args)
+            results: Sequence[Any] = ()
+        else:
+            results = _as_list(out)
+            signature, arguments, values = glance([*args, *kwargs.values(), *results])
+            key = (len(args), signature, *kwargs)
         call = self.calls.get(key)
         if call is None:
             with COMPILING:
@@ -69,7 +73,7 @@ class _Dispatcher:
                 call = self.calls[key] = self._prepare(self.function.signature(args, kwargs, results), bool(results))
         if results:
             mark_written(results)
-        return call(arguments, values)
+        return call.run(arguments, values)
 
     def built(self, signature: Signature) -> Built:
         built = self.variants.get(signature.problem) if self.variants else None
@@ -101,7 +105,7 @@ class CompiledKernel:
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if in_torch_compile():
             return kernel_in_graph(self, args, kwargs, out)
-        return self._dispatcher(args, kwargs, out)
+        return self._dispatcher.call(args, kwargs, out)
 
     @property
     def assembly(self) -> str:
@@ -149,11 +153,11 @@ class Kernel:
         if in_torch_compile():
             return kernel_in_graph(self, args, kwargs, out, target, schedule, passes)
         if target is None and schedule is None and passes is None:
-            return self._plain(args, kwargs, out)
+            return self._plain.call(args, kwargs, out)
         options = Options.of(target, schedule, passes)
         if options not in self._with_options:
             self._with_options[options] = _Dispatcher(self._function, options)
-        return self._with_options[options](args, kwargs, out)
+        return self._with_options[options].call(args, kwargs, out)
 
     def compile(
         self,
@@ -198,4 +202,4 @@ def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: A
     with COMPILING:
         signature = dispatcher.function.signature(args, {}, _as_list(out))
         call = Call(signature, dispatcher.built(signature), device, allocates=out is None)
-    return call(*glance(arguments)[1:])
+    return call.run(*glance(arguments)[1:])

@@ -14,7 +14,14 @@ from tileroller.schedule import Schedule
 
 
 @kernel
-def gemm(a: Value, b: Value, c: Value | None, alpha: Value | None, beta: Value | None, dtype: DType | None) -> Value:
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    alpha: Value | None = None,
+    beta: Value | None = None,
+    dtype: DType | None = None,
+) -> Value:
     result = product = as_value(a) @ b
     for name, scalar in (("alpha", alpha), ("beta", beta)):
         if scalar is not None and set(as_value(scalar).shape) - {1}:
@@ -26,6 +33,10 @@ def gemm(a: Value, b: Value, c: Value | None, alpha: Value | None, beta: Value |
             refuse(f"c is {c!r}; give an array that broadcasts to the result's shape, {product.shape}")
         result += c if beta is None else read_only_if(beta, c) * beta
     return result.stored_as(dtype or product.dtype)
+
+
+_plain_product = gemm._plain.call
+_NO_KEYWORDS: dict[str, Any] = {}
 
 
 def matmul(
@@ -49,6 +60,8 @@ def matmul(
     if dtype and hasattr(out, "dtype") and as_dtype(out.dtype) is not dtype:
         raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(out.dtype)}; leave out_dtype out")
     try:
+        if c is None and alpha is None and dtype is None and target is None and schedule is None:  # the shortest way
+            return _plain_product((a, b), _NO_KEYWORDS, out)
         return gemm(a, b, c, alpha, None if c is None else beta, dtype, out=out, target=target, schedule=schedule)
     except NeedsGradient:
         pass

@@ -1,6 +1,5 @@
 """`Quantized` and `quantize`."""
 
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -68,8 +67,9 @@ class Quantized(Composite):
     @property
     def T(self) -> "Quantized":
         """The same `data` and `scales`, read with the last two dimensions exchanged."""
-        twin = copy(self)
-        twin.is_transposed = not self.is_transposed
+        twin = object.__new__(Quantized)  # field by field, since PyTorch 2.11's TorchDynamo cannot trace a copy
+        twin.data, twin.scales, twin.format, twin.axis = self.data, self.scales, self.format, self.axis
+        twin.layout, twin.parts, twin.is_transposed = self.layout, self.parts, not self.is_transposed
         return twin
 
     def dequantize(self) -> Any:

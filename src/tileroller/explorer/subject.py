@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tileroller.api.building import COMPILING, Built
-from tileroller.api.calls import Signature
-from tileroller.api.kernel import CompiledKernel, Kernel, _Dispatcher
+from tileroller.api.building import COMPILING
+from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
@@ -53,31 +52,29 @@ class Subject:
 
 def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
     """Takes the arguments of `kernel.compile`."""
-    with _example_sizes() as sizes:
-        compiled = kernel.compile(*args, **kwargs)
-    return _subject(compiled, sizes[compiled._dispatcher])
+    return _subject(kernel.compile(*args, **kwargs))
 
 
 def examine_file(path: Path, name: str) -> Subject:
     """Run a Python file, and examine the compiled kernel that it calls `name`."""
     if not path.is_file():
         raise Error(f"there is no file {path}")
-    with _replaced(sys, "path", [str(path.resolve().parent), *sys.path]), _example_sizes() as sizes:
+    with _replaced(sys, "path", [str(path.resolve().parent), *sys.path]):
         found = _run(path)
         compiled = found.get(name)
-        if not isinstance(compiled, CompiledKernel) or compiled._dispatcher not in sizes:
+        if not isinstance(compiled, CompiledKernel):
             raise Error(_not_compiled(path, name, found))
-        return _subject(compiled, sizes[compiled._dispatcher])
+        return _subject(compiled)
 
 
-def _subject(compiled: CompiledKernel, sizes: Sizes) -> Subject:
+def _subject(compiled: CompiledKernel) -> Subject:
     built, own = compiled._built, dict(compiled._dispatcher.options.passes)
     with COMPILING:
         graphs = lower(built.choice.problem, built.choice.plan, own)
         stages = tuple(Stage(*heading, graph) for heading, graph in zip(_headings(own), graphs, strict=True))
     if own and show(stages[-1].graph) != show(built.graph):
         raise Error("a pass of your own gives another graph when it runs again; keep what it reads unchanged")
-    return Subject(stages, built.code, built.schedule, sizes)
+    return Subject(stages, built.code, built.schedule, compiled._example.signature.trace.sizes)
 
 
 def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:
@@ -91,20 +88,6 @@ def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:
 
 def _purpose(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n\n")[0]
-
-
-@contextmanager
-def _example_sizes() -> Iterator[dict[_Dispatcher, Sizes]]:
-    """A compiled kernel runs on any sizes, and forgets those of its example. So note them while it is made."""
-    sizes: dict[_Dispatcher, Sizes] = {}
-    original = _Dispatcher.built
-
-    def built(dispatcher: _Dispatcher, signature: Signature) -> Built:
-        sizes.setdefault(dispatcher, signature.trace.sizes)
-        return original(dispatcher, signature)
-
-    with _replaced(_Dispatcher, "built", built):
-        yield sizes
 
 
 @contextmanager

@@ -192,10 +192,14 @@ class Barrier(Operation):
 
 @dataclass(frozen=True)
 class Meet(Operation):
-    """Two waves of different workgroups each add one at the view `source`. `dest` becomes 1 in the second to do so.
+    """Waves of different workgroups each add an `amount` at the view `source`, which together are one `whole`.
 
-    The second then sees all that the first has stored. Neither waits.
+    That is a power of two, and more than any amount. `dest` becomes 1 in the last to arrive, which then sees all
+    that the others have stored. Nobody waits.
     """
+
+    amount: Expr
+    whole: int
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """Adding up the pieces of a tile that several workgroups have computed.
 
-The pieces are the leaves of a binary tree. At each node both children store their sum and count their arrival.
-The first leaves; the second adds the other's sum and climbs on. So nobody waits, the chain is log n long, and
-as a + b is b + a the bits do not depend on who was first. Each wave does this for its own sub-tile.
+The pieces are the leaves of a tree. At each node all children store their sum and count their arrival. The last
+adds the others' sums and climbs on, and the rest leave. So nobody waits, and the chain is log n long. Child i adds
+(i + i^1) + (i^2 + i^3), and so on, which gives the same bits for any i. Each wave does this for its own sub-tile.
 
-A node is named after its right child's first workgroup, which has no other. Its counter gains two in every launch,
-so it is never reset: its parity tells who is second. A workgroup has two slots, for its first and its last piece.
+A node is named after its second child's first workgroup, which has no other. Its counter gains the same in every
+launch, so it is never reset. A workgroup has two slots, for its first and its last piece.
 """
 
 from math import gcd
 
-from tileroller.expr import ONE, Expr, Stage, equal, select, variable
+from tileroller.expr import ONE, TRUE, Expr, Stage, assume, equal, minimum, select, variable
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind, MacroTile, Tensor
 from tileroller.graph.edges import Flatten, Tile
@@ -20,15 +20,23 @@ from tileroller.numerics.types import DType, u32
 from tileroller.passes.layouts import VECTOR_BITS
 from tileroller.passes.loop_over_tiles import WORKGROUPS
 
+_WIDEST = 8  # and what any node's counter gains, since kernels share counters
+
+
+def fan_in(accumulator_words: int) -> int:
+    """The children of a node, whose sums a lane fetches all at once."""
+    return _WIDEST if accumulator_words <= 16 else 4 if accumulator_words <= 64 else 2
+
 
 def add_fix_up(graph: KernelGraph, loop: Tag, leader: Expr, rank: Expr, pieces: Expr) -> None:
     """This workgroup has piece `rank` of `pieces`, and workgroup `leader` has piece 0."""
     c, control = graph.coordinates, graph.control
     accumulators = [graph.mapper.one(tag, "dest") for tag in control.descendants(loop, ops.Multiply)]
+    width = fan_in(sum(c.count(c.registers(tile)) * c.get(tile, MacroTile).dtype.bits // 32 for tile in accumulators))
     epilogue = [tag for tag in graph.body(control.ancestors(loop)[0]) if tag in control.later(loop)]
-    counters = [c.dimension(Kind.COUNTER, 2 * WORKGROUPS.hi + 1, name) for name in ("node", "nodes", "span")]
-    counters.append(c.dimension(Kind.COUNTER, 2, "is second"))
-    node, nodes, span, is_second = map(c.value, counters)
+    counters = [c.dimension(Kind.COUNTER, width * WORKGROUPS.hi + 1, name) for name in ("node", "nodes", "span")]
+    counters.append(c.dimension(Kind.COUNTER, 2, "is last"))
+    node, nodes, span, is_last = map(c.value, counters)
 
     def assign(*values: Expr) -> list[Tag]:
         return [graph.add(ops.Assign(value), dest=tag) for tag, value in zip(counters, values, strict=False)]
@@ -37,28 +45,37 @@ def add_fix_up(graph: KernelGraph, loop: Tag, leader: Expr, rank: Expr, pieces: 
         c.define_as(tag := c.dimension(Kind.LINEAR, size, name), value)
         return tag
 
-    own, other = (
+    children = [node ^ i for i in range(width)]
+    slots = [
         dimension(2 * WORKGROUPS, "slot", 2 * (leader + child * span) + select(equal(child, 0), 1, 0))
-        for child in (node, node ^ 1)
-    )
+        for child in children
+    ]
     sends, receives = [], []
     for number, accumulator in enumerate(accumulators):
-        dtype = c.get(accumulator, MacroTile).dtype
+        dtype, sums = c.get(accumulator, MacroTile).dtype, [c.value(accumulator)]
         memory = _scratch(graph, f"partials{number}", dtype, 2 * WORKGROUPS * c.count(c.shape(accumulator)))
-        received = c.tile(MacroTile("partial sum", dtype), c.shape(accumulator))
-        c.set_registers(received, c.registers(accumulator))
-        sends.append(graph.add(ops.StoreTile(), source=accumulator, dest=_slot(graph, memory, own, accumulator)))
-        receives.append(graph.add(ops.LoadTile(), source=_slot(graph, memory, other, accumulator), dest=received))
-        receives.append(graph.add(ops.Assign(c.value(accumulator) + c.value(received)), dest=accumulator))
+        own, *others = (_slot(graph, memory, slot, accumulator) for slot in slots)
+        sends.append(graph.add(ops.StoreTile(), source=accumulator, dest=own))
+        for child, view in zip(children[1:], others, strict=True):
+            received = c.tile(MacroTile("partial sum", dtype), c.shape(accumulator))
+            c.set_registers(received, c.registers(accumulator))
+            receives.append(graph.add(ops.LoadTile(child < nodes if width > 2 else TRUE), source=view, dest=received))
+            sums.append(c.value(received))
+        while len(sums) > 1:
+            sums = [a + b for a, b in zip(sums[::2], sums[1::2], strict=True)]
+        receives.append(graph.add(ops.Assign(sums[0]), dest=accumulator))
 
-    wave = graph.mapper.one(graph.kernel, "wave")
+    wave, first = graph.mapper.one(graph.kernel, "wave"), node // width * width
     arrivals = _scratch(graph, "arrivals", u32, WORKGROUPS * c.size(wave), is_kept=True)
-    parent = dimension(WORKGROUPS, "tree node", leader + (node // 2 * 2 + 1) * span)
+    parent = dimension(WORKGROUPS, "tree node", leader + (first + 1) * span)
     counter = c.view(arrivals, (parent, wave), (32 * c.size(wave), 32))
-    meet = graph.add(ops.Meet(), source=counter, dest=counters[-1])
-    climbs = equal(is_second, 1)
-    level = graph.add(ops.Conditional((node ^ 1) < nodes), *sends, meet, graph.add(ops.Conditional(climbs), *receives))
-    tree = graph.add(ops.DoWhile(climbs & (nodes > 1)), level, *assign(node // 2, (nodes + 1) // 2, 2 * span))
+    siblings = assume(minimum(nodes - first, width), 2, width)  # the first arrives for those that are missing, too
+    meet = ops.Meet(select(equal(node % width, 0), _WIDEST + 1 - siblings, 1), _WIDEST)
+    climbs = equal(is_last, 1)
+    steps = [*sends, graph.add(meet, source=counter, dest=counters[-1]), graph.add(ops.Conditional(climbs), *receives)]
+    level = graph.add(ops.Conditional(first + 1 < nodes), *steps)
+    above = assign(node // width, (nodes + width - 1) // width, width * span)
+    tree = graph.add(ops.DoWhile(climbs & (nodes > 1)), level, *above)
     control.wrap(graph.add(ops.Conditional(climbs)), *epilogue)
     control.insert_after(loop, *assign(rank, pieces, ONE, ONE), graph.add(ops.Conditional(nodes > 1), tree))
 

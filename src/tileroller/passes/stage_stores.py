@@ -4,7 +4,7 @@
                                 store block to LDS; Barrier; CopyTile
 
 Where the engine cannot write the tensor, the lanes read the block back row by row, and store that.
-Each wave has two buffers for each result, and uses them in turn.
+Each wave has two buffers for each result, and uses them in turn. Narrow blocks go several to a buffer.
 """
 
 from dataclasses import dataclass
@@ -15,14 +15,15 @@ from tileroller.graph.coordinates import Buffer, Kind, MacroTile
 from tileroller.graph.edges import Flatten, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.types import DType
 from tileroller.passes.add_tensor_copies import cut_into_boxes
 from tileroller.passes.layouts import blocked
-from tileroller.passes.plan import Plan
+from tileroller.passes.plan import PANEL_BYTES, Plan
 from tileroller.passes.queries import contiguous_axis, tensor_stores, vector_length, widest_result
 from tileroller.passes.rings import make_ring
 from tileroller.passes.swizzle_lds import panel_width, swizzle
 
-SLOTS = 2
+BUFFERS = 2
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,19 @@ class _Staging:
     tile: Tag
 
 
+def blocks_in_buffer(plan: Plan, widest: DType) -> int:
+    columns = plan.block_extent(plan.axes["col"], widest)
+    return min(8 * PANEL_BYTES // widest.bits, plan.instruction_extent(plan.axes["col"])) // columns
+
+
 def stage_stores(graph: KernelGraph, plan: Plan) -> None:
     if plan.store == "registers":
         return
     c, control, stores = graph.coordinates, graph.control, tensor_stores(graph)
     branch = control.enclosing(stores[0], ops.Waves) or graph.kernel
     extents = {axis: plan.block_extent(axis, widest_result(graph)) for axis in "mn"}
-    slot = c.dimension(Kind.STEP, SLOTS, "slot")
+    together = blocks_in_buffer(plan, widest_result(graph))
+    slot = c.dimension(Kind.STEP, slots := BUFFERS * together, "slot")
     owners = (*graph.mapper.all(branch, "team"), graph.mapper.one(graph.kernel, "wave"), slot)
     c.define(own := c.dimension(Kind.LINEAR, c.count(owners), "wave's slot"), Tile(), owners)
     results = {graph.mapper.one(tag, "dest"): graph.mapper.one(tag, "source") for tag in stores}
@@ -49,20 +56,21 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
         view, block = graph.mapper.one(store, "dest"), number // len(results)
         staging = stagings[view]
         graph.connect(store, dest=staging.write)
-        control.wrap(graph.add(ops.SetCoordinate((const(block % SLOTS),)), bound=slot), store)
-        # After an odd number of blocks, the next tile starts in the slot that was used last.
-        is_reused = block == 0 and blocks % SLOTS > 0
+        control.wrap(graph.add(ops.SetCoordinate((const(block % slots),)), bound=slot), store)
+        # Unless the blocks make whole laps, the next tile starts in a slot that was used lately.
+        is_reused, is_first = block == 0 and blocks % slots > 0, number % (together * len(results)) == 0
+        before: list[ops.Operation] = []
         if plan.store == "tma":
-            wait = graph.add(ops.Wait("store", len(results) * (1 if is_reused else SLOTS) - 1))
-            before = [wait, graph.add(ops.Barrier(within_wave=True))]
+            if is_first:
+                before = [ops.Wait("store", 0 if is_reused else together * len(results)), ops.Barrier(within_wave=True)]
             after = [graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)]
         else:
-            before = [graph.add(ops.Barrier(within_wave=True))] if is_reused else []
+            before = [ops.Barrier(within_wave=True)] * (is_reused and is_first)
             after = [
                 graph.add(ops.LoadTile(), source=staging.read, dest=staging.tile),
                 graph.add(ops.StoreTile(), source=staging.tile, dest=view),
             ]
-        control.insert_before(store, *before)
+        control.insert_before(store, *map(graph.add, before))
         control.insert_after(store, graph.add(ops.Barrier(within_wave=True, publish=plan.store == "tma")), *after)
     if plan.store == "tma":
         control.append(branch, graph.add(ops.Wait("store")))  # LDS must outlive them

@@ -1,7 +1,8 @@
 """Stream-K: share out K iterations, not tiles, so that no workgroup idles in the last round.
 
 Each of W workgroups takes c consecutive iterations of the streamed tiles, cut into pieces at tile boundaries,
-and every W-th of the other tiles whole.
+and every W-th of the other tiles whole. "split" streams only the last round's tiles, and cuts each at the same
+places: workgroups then read the same operands at the same time, which the cache depends on.
 
     for tile: { for k in all: ...; epilogue }
     becomes
@@ -37,12 +38,10 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
         return c.value(tag)
 
     tiles, depth = c.size(tile), control.get(loop, ops.ForLoop).stop
-    steps = maximum(depth, 1)  # with K = 0 a tile still needs its epilogue
+    streamed, steps, share = _sharing(plan.stream_k, tiles, maximum(depth, 1))  # with K = 0 there is still an epilogue
     limit = ops.Assert(tiles * steps <= _MOST, "there are too many iterations for Stream-K; leave stream_k out")
     control.insert_before(outer, graph.add(limit))
-    streamed = tiles if plan.stream_k == "standard" else minimum(tiles, tiles % WORKGROUPS + WORKGROUPS)
     iterations = assume(streamed * steps, 0, _MOST)
-    share = assume(maximum(ceil_div(iterations, WORKGROUPS), 1), 1, _MOST)
 
     workgroup = control.get(outer, ops.ForLoop).start
     begin = named(minimum(assume(workgroup * share, 0, 2 * _MOST), iterations), "first iteration")
@@ -53,7 +52,7 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
 
     piece = c.dimension(Kind.LOOP, 2 * _MOST, "piece")
     graph.replace(outer, ops.ForLoop(ZERO, partial + whole), counter=piece)
-    if plan.stream_k == "two_tile_dp_first":
+    if plan.stream_k in ("two_tile_dp_first", "split"):
         is_streamed, in_stream, in_rest = c.value(piece) >= whole, c.value(piece) - whole, c.value(piece)
     else:
         is_streamed, in_stream, in_rest = c.value(piece) < partial, c.value(piece), c.value(piece) - partial
@@ -66,6 +65,16 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
     leader = named(origin // share, "tile's first workgroup", WORKGROUPS.hi)
     last = assume(origin + steps - 1, 0, _MOST) // share
     add_fix_up(graph, loop, leader, workgroup - leader, select(is_streamed, last - leader + 1, 1))
+
+
+def _sharing(mode: str, tiles: Expr, steps: Expr) -> tuple[Expr, Expr, Expr]:
+    """How many tiles are streamed, how many iterations each counts for, and how many a workgroup takes."""
+    if mode == "split":
+        streamed = tiles % WORKGROUPS
+        share = assume(ceil_div(steps, maximum(WORKGROUPS // maximum(streamed, 1), 1)), 1, _MOST)
+        return streamed, assume(ceil_div(steps, share) * share, 1, 2 * steps.hi), share
+    streamed = tiles if mode == "standard" else minimum(tiles, tiles % WORKGROUPS + WORKGROUPS)
+    return streamed, steps, assume(maximum(ceil_div(assume(streamed * steps, 0, _MOST), WORKGROUPS), 1), 1, _MOST)
 
 
 def _sunder(graph: KernelGraph, tile: Tag, streamed: Expr, in_stream: Expr, in_rest: Expr, is_streamed: Expr) -> None:

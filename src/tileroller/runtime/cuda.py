@@ -42,7 +42,7 @@ def properties(ordinal: int) -> Properties:
 
 
 def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
-    return CudaLaunch(ordinal, code, fixed, borrow)
+    return CudaLaunch(ordinal, code, fixed, borrow).launch
 
 
 def is_capturing(stream: int) -> bool:
@@ -112,10 +112,10 @@ class CudaLaunch:
             kernels = [_Kernel(ordinal, part, fixed) for part in (*code.copies, code)]
         self._kernels, self._scratch = [kernel for kernel in kernels if kernel.block.grid], kernels[-1].block.scratch
 
-    def __call__(self, changing: LaunchValues, stream: int) -> object:
+    def launch(self, changing: LaunchValues, stream: int) -> object:
         if driver.cuCtxGetCurrent()[1] != self._context:
             with _current(self._context):
-                return self(changing, stream)
+                return self.launch(changing, stream)
         borrowed = None
         if self._scratch:
             changing, borrowed = with_workspace(changing, self._scratch, stream, self._counters, self._borrow)
@@ -130,18 +130,21 @@ class _Kernel:
         self.block, self._function = ArgumentBlock(code.launch, fixed), _function(ordinal, code)
         self._pointers = (ctypes.c_void_p * 1)(self.block.address)
         self._arguments = ctypes.addressof(self._pointers)
-        self._maps: list[tuple[Any, str]] = []
+        self._maps: list[tuple[int, Any, str]] = []
+        self._pointed: dict[int, int] = {}  # where each map points now
         for argument in code.launch.arguments:
             if isinstance(argument.value, TensorMap):
                 place, encoded = self.block.address + argument.slot.offset, _encode(argument.value, fixed)
                 ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
-                self._maps.append((driver.CUtensorMap(_ptr=place), argument.value.address.value))
+                self._maps.append((place, driver.CUtensorMap(_ptr=place), argument.value.address.value))
         self._config, self._stream = _configuration(self.block.grid, code.launch), 0
 
     def launch(self, changing: LaunchValues, stream: int) -> None:
         self.block.update(changing)
-        for tensor_map, name in self._maps:
-            checked(driver.cuTensorMapReplaceAddress(tensor_map, changing[name] or _NOWHERE))
+        for place, tensor_map, name in self._maps:
+            if (address := changing[name]) != self._pointed.get(place):
+                checked(driver.cuTensorMapReplaceAddress(tensor_map, address or _NOWHERE))
+                self._pointed[place] = address
         if stream != self._stream:
             self._config.hStream = self._stream = stream
         checked(driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0))

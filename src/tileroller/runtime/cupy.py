@@ -7,6 +7,7 @@ import cupy
 
 from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
+from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.runtime.device import Launcher, LaunchValues
 from tileroller.runtime.gpu import Gpu
@@ -31,6 +32,9 @@ class CupyGpu(Gpu):
     framework = "CuPy"
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+        if dtype.is_float and dtype.bits <= 8:
+            raise Error(f"CuPy has no arrays of {dtype}; convert the result with astype, or use quantize")
+
         def allocate() -> Any:
             with cupy.cuda.Device(self.ordinal):
                 return (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)

@@ -1,6 +1,6 @@
 """What the rest of the library needs from a place where kernels run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from tileroller.codegen import Code
@@ -9,7 +9,7 @@ from tileroller.numerics.types import DType
 from tileroller.targets import Target
 
 LaunchValues = Mapping[str, Any]
-Launcher = Callable[[LaunchValues, Sequence[Any]], object]  # takes the values that change, and the arrays
+Launcher = Callable[[LaunchValues, Iterable[Any]], object]  # takes the values that change, and the arrays
 
 
 class NeedsGradient(Error):

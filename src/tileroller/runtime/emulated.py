@@ -1,6 +1,6 @@
 """NumPy arrays, on the emulator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from threading import Lock
@@ -69,11 +69,11 @@ class Emulator:
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         block, program, lock = ArgumentBlock(code.launch, fixed), _program(code.assembly), Lock()
 
-        def launch(changing: LaunchValues, arrays: Sequence[Any]) -> Statistics:
+        def launch(changing: LaunchValues, arrays: Iterable[Any]) -> Statistics:
             memory = Memory()
             for number, (name, array) in enumerate(zip(tensors, arrays, strict=True)):
                 memory.map(
-                    spanned_bytes(getattr(array, "array", array)), writable=number >= len(arrays) - written, name=name
+                    spanned_bytes(getattr(array, "array", array)), writable=number >= len(tensors) - written, name=name
                 )
             scratch = {}
             for name, size, is_kept in block.scratch:

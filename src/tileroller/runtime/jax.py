@@ -4,7 +4,7 @@ JAX has no current stream, and takes an array for finished once its own work on 
 inputs, fills arrays that nobody else has seen yet, and waits for the kernel.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -86,7 +86,7 @@ class JaxGpu(Gpu):
         driver = self.driver
         launch = driver.prepare(self.ordinal, code, fixed, borrow)
 
-        def run(changing: LaunchValues, arrays: Sequence[Any]) -> object:
+        def run(changing: LaunchValues, arrays: Iterable[Any]) -> object:
             plain = [getattr(array, "array", array) for array in arrays]
             if any(_unseen.pop(id(result), None) is None for result in plain[-written:]):
                 raise Error("out= is a JAX array, and those never change; leave out= out, and take the result")

@@ -74,13 +74,27 @@ class TorchGpu(Gpu):
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
         if not hasattr(torch, dtype.numpy.name):
             raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
-        make = torch.zeros if zeroed else torch.empty
-        return partial(make, shape, dtype=getattr(torch, dtype.numpy.name), device=torch.device("cuda", self.ordinal))
+        kind = getattr(torch, dtype.numpy.name)
+        make = partial(
+            torch.zeros if zeroed else torch.empty, shape, dtype=kind, device=torch.device("cuda", self.ordinal)
+        )
+        if zeroed:
+            return make
+        strides, ordinal = torch.empty(shape, device="meta").stride(), self.ordinal
+        # What torch.compile allocates with. It takes a third of the time, but knows only the current GPU.
+        quickly, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda: quickly(shape, strides, kind) if current() == ordinal else make()
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         def borrow(size: int) -> tuple[object, int]:
-            memory = torch.empty(size, dtype=torch.uint8, device=self.ordinal)
+            memory = torch._C._dynamo.guards._empty_strided_cuda(
+                (size,), (1,), torch.uint8
+            )  # the launch's GPU is current
             return memory, memory.data_ptr()
 
-        launch = self.driver.prepare(self.ordinal, code, fixed, borrow)
-        return lambda changing, arrays: launch(changing, torch._C._cuda_getCurrentRawStream(self.ordinal))
+        launch, ordinal, stream = (
+            self.driver.prepare(self.ordinal, code, fixed, borrow),
+            self.ordinal,
+            torch._C._cuda_getCurrentRawStream,
+        )
+        return lambda changing, arrays: launch(changing, stream(ordinal))

@@ -2,7 +2,7 @@
 
 from tileroller.graph.layout import Digit, Layout
 from tileroller.numerics.types import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32
-from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target, fused_multiply_add
+from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Speeds, Target, fused_multiply_add
 
 
 def _result(warps: int, width: int) -> Layout:
@@ -68,5 +68,6 @@ SM_90A = Target(
         Exchange("stmatrix.sync.aligned.m8n8.x4", True, 16, ("r0", "l0", "l1"), ("l2", "l3", "l4", "r1", "r2")),
         Exchange("stmatrix.sync.aligned.m8n8.x4.trans", True, 16, ("l2", "l3", "l4"), ("r0", "l0", "l1", "r1", "r2")),
     ),
+    speeds=Speeds(products=3500, copy_bytes=108, cache_bytes=18000, memory_bytes=3050),  # an H100 SXM
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )

@@ -76,6 +76,16 @@ class Exchange:
     address: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Speeds:
+    """As measured, in each nanosecond."""
+
+    products: float  # of 16-bit operands, in a compute unit
+    copy_bytes: float  # into a compute unit
+    cache_bytes: float
+    memory_bytes: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Target:
     name: str
@@ -96,6 +106,7 @@ class Target:
     fp6_padding: int = 0  # bytes after every 16 elements, for a transposing read
     lds_read_groups: tuple[tuple[int, ...], ...] = ()  # lanes that a 16-byte read serves together, if not neighbours
     features: tuple[str, ...] = ()  # that its name may switch on or off
+    speeds: Speeds | None = None
     max_threads: int = 1024
     unit_threads: int = 2048
 

@@ -3,21 +3,24 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import lru_cache, partial
 from math import prod
 
-from tileroller.command.problem import VECTOR_BYTES, Problem
+import numpy as np
+
+from tileroller.command.problem import Problem
 from tileroller.errors import Unfit
-from tileroller.passes.plan import PANEL_BYTES, Plan
+from tileroller.passes.plan import Plan
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 from tileroller.tuning.aligning import aligned
-from tileroller.tuning.operands import families
+from tileroller.tuning.candidates import Candidate, Traits, candidates, traits_of
+from tileroller.tuning.menu import menu, ranking
+from tileroller.tuning.model import Array, Sizes, estimate
 from tileroller.tuning.plans import instruction_shape, make_plan
+from tileroller.tuning.tiles import elementwise_tiles, product_tiles
 
-_SIDES = (256, 128, 64, 32, 16)
-_GROUP_ROWS = 2048
-_EDGE_COST = 96  # loading one more row or column of a tile takes as long as computing this many elements
+_GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
 
 @dataclass(frozen=True)
@@ -44,82 +47,78 @@ def _copying(copy: Problem, sizes: Mapping[str, int], target: Target) -> Choice:
 
 
 def _choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
-    faults = []
-    tiles = [given] if given.tile else list(_skinny(problem, sizes, target, given))
-    tiles += [] if given.tile else [replace(given, tile=tile) for tile in _tiles(problem, sizes, target, given)]
-    for schedule in tiles:
+    fault, seen = None, set()
+    for schedule in _schedules(problem, sizes, target, given):
         try:
             plan = make_plan(problem, target, schedule)
-        except Unfit as fault:
-            faults.append(fault)
+        except Unfit as unfit:
+            fault = fault or unfit
         else:
-            yield Choice(problem, plan, _as_schedule(plan, given))
-    if len(faults) == len(tiles):
-        raise faults[0]
+            if plan not in seen:
+                seen.add(plan)
+                yield Choice(problem, plan, _as_schedule(plan, given, sizes))
+    if fault and not seen:
+        raise fault
 
 
-def _as_schedule(plan: Plan, given: Schedule) -> Schedule:
-    order = (plan.grouped_axis, max(_GROUP_ROWS // plan.extent(plan.grouped_axis), 1)) if plan.grouped_axis else None
-    schedule = replace(given, tile=plan.tile, waves=plan.waves, persistent=plan.persistent)
+def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:
+    command = problem.command
+    if given.tile:
+        yield given
+    elif not command.products:
+        yield from (replace(given, tile=tile) for tile in elementwise_tiles(problem, sizes, given))
+    else:
+        batch = max(prod(sizes[axis] for axis in command.axes[:-2]), 1)
+        m, n, k = (max(sizes[axis], 1) for axis in ("m", "n", command.products[0].depth))
+        if traits := traits_of(problem, target, given):
+            options, on_menu = _menu(traits, target, given, n, k, batch)
+            if options:
+                order = ranking(estimate(traits, target, options, Sizes(np.array([m]), n, k, batch))[:, 0], on_menu)
+                yield from (options[number].schedule(traits, given) for number in order)
+        yield from (replace(given, tile=tile) for tile in product_tiles(problem, target, given, m, n, batch))
+
+
+@lru_cache(maxsize=256)
+def _menu(
+    traits: Traits, target: Target, given: Schedule, n: int, k: int, batch: int
+) -> tuple[list[Candidate], list[int]]:
+    def times(options: list[Candidate], ms: Array) -> Array:
+        return estimate(traits, target, options, Sizes(ms, n, k, batch))
+
+    options = candidates(traits, n, given)
+    return options, menu(partial(times, options), n) if options else []
+
+
+def _as_schedule(plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Schedule:
     schedule = replace(
-        schedule, tile_order=given.tile_order or order, xcc=plan.chiplets if plan.target.chiplets > 1 else given.xcc
+        given,
+        tile=plan.tile,
+        waves=plan.waves,
+        persistent=plan.persistent,
+        tile_order=given.tile_order or _tile_order(plan, sizes),
+        xcc=plan.chiplets if plan.target.chiplets > 1 else given.xcc,
     )
     if plan.instruction is None:
         return schedule
-    paths = {
-        "load_a": plan.loads[0],
-        "load_b": plan.loads[1],
-        "scales": plan.scales or given.scales,
-        "store": plan.store,
-    }
-    return replace(schedule, instruction=instruction_shape(plan), stages=plan.stages, **paths)  # type: ignore[arg-type]
+    return replace(
+        schedule,
+        instruction=instruction_shape(plan),
+        stages=plan.stages,
+        load_a=plan.loads[0],
+        load_b=plan.loads[1],
+        scales=plan.scales or given.scales,
+        store=plan.store,
+        stream_k=given.stream_k if plan.stream_k == "none" else plan.stream_k,
+        cluster=given.cluster if plan.cluster == 1 else plan.cluster,
+        ping_pong=plan.teams > 1 or given.ping_pong,
+    )
 
 
-def _skinny(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:
-    if problem.command.products:
-        family, swapped = next(families(problem, target))
-        if family[0].decodes_late:
-            tokens = min(1 << (max(sizes["m" if swapped else "n"], 8) - 1).bit_length(), 256)
-            rows, depth, waves = (64, 512, (1, 1, 4)) if tokens <= 32 else (128, 64 if tokens == 256 else 128, None)
-            yield replace(
-                given, tile=(tokens, rows, depth) if swapped else (rows, tokens, depth), waves=given.waves or waves
-            )
-
-
-def _tiles(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> list[tuple[int, ...]]:
-    if not problem.command.products:
-        return _elementwise_tiles(problem, sizes, given)
-    operands = [operand.load.access for operand in problem.command.operands]
-    element = max(max(dtype.bits for dtype in next(families(problem, target))[0][0].inputs) / 8, 0.5)
-    element = 1 if element == 0.75 else element
-    is_aligned = all(problem.vector_bytes(access) == VECTOR_BYTES for access in operands)
-    depth = int(PANEL_BYTES // element) // (1 if is_aligned and element < 4 else 2)
-    depth = max(depth, next(families(problem, target))[0][0].shape[2])
-    batch = prod(sizes[axis] for axis in problem.command.axes[:-2])
-
-    def cost(tile: tuple[int, ...]) -> tuple[bool, int]:
-        m, n = tile[:2]
-        rounds = -(-batch * -(-sizes["m"] // m) * -(-sizes["n"] // n) // target.compute_units)
-        too_small = any(side < min(64, sizes[axis]) for axis, side in zip("mn", tile, strict=False))
-        return too_small, max(rounds, 1) * (m * n + _EDGE_COST * (m + n))
-
-    # Narrow loads take a register for each element, and plain arithmetic needs its operands in registers too.
-    largest = 256 if is_aligned and element < 4 else 128
-    unit = [a * b for a, b in zip(given.waves or (1, 1), given.instruction or (1, 1), strict=False)]
-    sides = ({-(-side // step) * step for side in _SIDES if side <= largest} for step in unit)
-    tiles = [(m, n, d) for m, n in product(*map(sorted, sides)) for d in (depth, depth // 2)]
-    return sorted(tiles, key=lambda tile: (tile[2] < depth, cost(tile)))
-
-
-def _elementwise_tiles(problem: Problem, sizes: Mapping[str, int], given: Schedule) -> list[tuple[int, ...]]:
-    matrices = [access for access in problem.command.accesses if {"m", "n"} <= problem.strides(access).keys()]
-    contiguous = {problem.contiguous_axis(access) for access in matrices}
-    inner, outer = "mn" if contiguous == {"m"} or sizes["n"] == 1 else "nm"
-    tiles = []
-    for area in (4096, 2048, 1024):
-        length = 64 if contiguous >= {"m", "n"} else min(1 << (max(sizes[inner], 32) - 1).bit_length(), area)
-        extents = {inner: length, outer: area // length}
-        tiles.append(
-            tuple(-(-extents[axis] // waves) * waves for axis, waves in zip("mn", given.waves or (1, 1), strict=True))
-        )
-    return tiles
+def _tile_order(plan: Plan, sizes: Mapping[str, int]) -> tuple[str, int] | None:
+    """A few tiles more in each group are better than a thin group at the end."""
+    if (axis := plan.grouped_axis) is None:
+        return None
+    extent = plan.extent(axis) * (plan.cluster if axis == plan.cluster_axis else 1)
+    if sizes[axis] <= _GROUP_ROWS:
+        return axis, max(_GROUP_ROWS // extent, 1)
+    return axis, -(-sizes[axis] // (extent * round(sizes[axis] / _GROUP_ROWS)))

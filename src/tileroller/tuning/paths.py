@@ -16,7 +16,7 @@ _MAX_RANK = 5
 
 def with_paths(problem: Problem, plan: Plan, schedule: Schedule, *, has_two_stages: bool) -> Plan:
     given, operands = (schedule.load_a, schedule.load_b), sides(problem)
-    obstacle = next(filter(None, (_engine_obstacle(problem, plan, side) for side in operands)), None)
+    obstacle = engine_obstacle(problem, plan)
     engine = "tdm" if plan.target.has(Capability.QUEUED_TENSOR_COPY) or "tdm" in given else "tma"
     if engine == "tdm":
         obstacles = (_queued_obstacle(problem, plan, side) for side in operands)
@@ -75,10 +75,13 @@ def _copy_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     return tensor_obstacle(problem, access, (side.axis, side.product.depth))
 
 
-def _engine_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
-    if plan.extent("k") * side.bits_in_lds(plan) % (8 * VECTOR_BYTES):
-        return f"a tile's rows are no multiple of {VECTOR_BYTES} bytes"
-    return _no_engine(plan) or _copy_obstacle(problem, plan, side)
+def engine_obstacle(problem: Problem, plan: Plan) -> str | None:
+    for side in sides(problem):
+        if plan.extent("k") * side.bits_in_lds(plan) % (8 * VECTOR_BYTES):
+            return f"a tile's rows are no multiple of {VECTOR_BYTES} bytes"
+        if obstacle := _no_engine(plan) or _copy_obstacle(problem, plan, side):
+            return obstacle
+    return None
 
 
 def _queued_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:

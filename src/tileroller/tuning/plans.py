@@ -9,7 +9,7 @@ from tileroller.command.problem import VECTOR_BYTES, Problem
 from tileroller.errors import Unfit
 from tileroller.numerics.mx import BLOCK
 from tileroller.passes.plan import Plan
-from tileroller.passes.stage_stores import SLOTS
+from tileroller.passes.stage_stores import BUFFERS, blocks_in_buffer
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
 from tileroller.tuning.operands import families, sides
@@ -202,6 +202,7 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         room -= 1024  # for barriers
     if plan.store != "registers":
         types = [output.access.dtype for output in problem.command.outputs]
-        block = prod(plan.block_extent(axis, max(types, key=lambda dtype: dtype.bits)) for axis in "mn")
-        room -= SLOTS * plan.teams * plan.wave_count * block * sum(dtype.bits for dtype in types) // 8
+        widest = max(types, key=lambda dtype: dtype.bits)
+        buffer = prod(plan.block_extent(axis, widest) for axis in "mn") * blocks_in_buffer(plan, widest)
+        room -= BUFFERS * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
     return max(min(room // _stage_bytes(problem, plan), 8 if plan.uses_engine else 2), 1)

@@ -62,7 +62,7 @@ class SavedKernel:
                 call = self._calls[key] = Call(signature, self._contents, device, allocates=not results)
         if results:
             mark_written(results)
-        return call(parts, values)
+        return call.run(parts, values)
 
     @property
     def assembly(self) -> str:

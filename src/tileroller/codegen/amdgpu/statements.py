@@ -12,7 +12,7 @@ from tileroller.codegen.lane.statements import Access, Statement
 from tileroller.codegen.lane.words import byte_source, pack
 from tileroller.errors import GraphError, Unfit
 from tileroller.expr import TRUE, Expr, Stage, const, select, terms
-from tileroller.numerics.types import e8m0, u32
+from tileroller.numerics.types import e8m0
 from tileroller.targets import MatrixInstruction, Target
 
 _MEMORY_WIDTHS = {4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
@@ -116,19 +116,21 @@ class Selection(Values):
     def _meet(self, meet: lane.Meet) -> None:
         """LLVM's sequence for an atomic that releases and acquires across the whole GPU."""
         address = self.register(self.lower.wide(meet.address), "v")
-        one, before = self.register(const(1, u32), "v"), Register.fresh("v")
+        amount, before = self.register(self.lower(meet.amount), "v"), Register.fresh("v")
         self._wait(load=0, store=0)
         for text in self.dialect.write_back:
             self.emit(Instruction.parse(text))
             self._wait(store=0)
         with self._only_where(meet.guard):
-            operands, returning = (address, one, "off"), self.dialect.returning
+            operands, returning = (address, amount, "off"), self.dialect.returning
             self.emit(
                 Instruction(Unit.VECTOR_MEMORY, "global_atomic_add", (before,), operands, returning, (self.exec,))
             )
         dest = self.register_of(self.lower(meet.dest))
         self.move(dest, before)  # from the first lane, which is the one that passed the guard
-        self.scalar("s_and_b32", dest, dest, 1)
+        self.scalar("s_add_u32", dest, dest, self.register(self.lower(meet.amount), "s"))
+        for opcode, constant in (("s_and_b32", meet.whole - 1), ("s_min_u32", 1), ("s_xor_b32", 1)):
+            self.scalar(opcode, dest, dest, constant)
         for text in self.dialect.invalidate:
             self.emit(Instruction.parse(text))
 

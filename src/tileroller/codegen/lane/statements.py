@@ -167,12 +167,14 @@ class ClusterBarrier(Statement):
 
 @dataclass(frozen=True)
 class Meet(Statement):
-    """Release, add one at `address` from one of the barrier's lanes, acquire. All get the parity of what was there."""
+    """Release, add `amount` at `address` from one of the barrier's lanes, acquire. All learn whether it is `whole`."""
 
     dest: Expr
     address: Expr
     guard: Expr
     barrier: Barrier
+    amount: Expr
+    whole: int
 
 
 @dataclass(frozen=True)

@@ -160,11 +160,13 @@ class _Walk:
                 yield lane.ClusterBarrier()
             case ops.Barrier(True, publish):
                 yield self.wave_barrier(publish=publish)
-            case ops.Meet():
+            case ops.Meet(amount, whole):
                 view = mapper.one(tag, "source")
                 address = c.get(c.storage(view), Tensor).address + tiles.offset(view, place) // 8
                 dest, guard = c.value(mapper.one(tag, "dest")), one_lane_in(self.kernel.lanes)
-                yield lane.Meet(dest, address, guard, self.wave_barrier(publish=False))
+                yield lane.Meet(
+                    dest, address, guard, self.wave_barrier(publish=False), self.scalar(amount, place), whole
+                )
             case ops.Barrier(_, publish):
                 yield lane.Barrier(const(place.barrier), place.threads, publish)
             case ops.Wait(queue, pending):

@@ -7,7 +7,7 @@ from itertools import count
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import THREAD, Access, Statement
 from tileroller.codegen.lane.words import join
-from tileroller.codegen.ptx.values import LDS, Values
+from tileroller.codegen.ptx.values import LDS, LDS_IN_WORKGROUP, Values
 from tileroller.errors import GraphError
 from tileroller.expr import TRUE, Expr, Stage, const, terms, total
 from tileroller.numerics.types import boolean, i64, u32
@@ -125,20 +125,18 @@ class Printer(Values):
 
     def _meet(self, meet: lane.Meet) -> None:
         """The barriers extend one lane's release and acquire to the others."""
-        address, guard, before = (
-            self.value(self.lower.wide(meet.address)),
-            self._if(meet.guard),
-            self.result(u32, "mov.b32", 0),
-        )
+        address, amount = self.value(self.lower.wide(meet.address)), self.operand(self.lower(meet.amount))
+        guard, before = self._if(meet.guard), self.result(u32, "mov.b32", 0)  # no amount makes a whole count of 0
         self._synchronise(meet.barrier)
-        self.line(f"{guard}atom.acq_rel.gpu.global.add.u32", before, f"[{address}]", 1)
-        is_odd = self.result(boolean, "setp.ne.u32", self.result(u32, "and.b32", before, 1), 0)
+        self.line(f"{guard}atom.acq_rel.gpu.global.add.u32", before, f"[{address}]", amount)
+        short_by = self.result(u32, "and.b32", self.result(u32, "add.u32", before, amount), meet.whole - 1)
+        is_last = self.result(boolean, "setp.eq.u32", short_by, 0)
         if meet.barrier.threads == _WARP:
             self._synchronise(meet.barrier)
-            shared = self.result(boolean, "vote.sync.any.pred", is_odd, -1)
+            shared = self.result(boolean, "vote.sync.any.pred", is_last, -1)
         else:
             number = self.operand(self.lower(meet.barrier.number))
-            shared = self.result(boolean, "bar.red.or.pred", number, meet.barrier.threads, is_odd)
+            shared = self.result(boolean, "bar.red.or.pred", number, meet.barrier.threads, is_last)
         self.line("selp.u32", self.register_of(self.lower(meet.dest)), 1, 0, shared)
 
     def _if(self, guard: Expr) -> str:
@@ -185,7 +183,7 @@ class Printer(Values):
         leading, stride = matrix.panel_pitch, 8 * matrix.width
         if matrix.transposed and matrix.width == 16:  # with no swizzle the two fields trade meanings
             leading, stride = stride, leading
-        low = (LDS + matrix.offset) // 16 + (leading >> 4 << 16)
+        low = (LDS_IN_WORKGROUP + matrix.offset) // 16 + (leading >> 4 << 16)
         return self.value(join(self.lower(low), const(stride >> 4 | _SWIZZLE_MODES[matrix.width] << 30, u32)))
 
     def _place_of(self, tensor: lane.TensorMap) -> str:

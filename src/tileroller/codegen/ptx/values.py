@@ -14,6 +14,7 @@ from tileroller.numerics.types import DType, boolean, f16, i64, u32
 from tileroller.targets import Target
 
 LDS = variable("lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
+LDS_IN_WORKGROUP = variable("own lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 _SPECIAL = {THREAD.value: "%tid.x", WORKGROUP.value: "%ctaid.x", LDS.value: "lds"}
 _CLASSES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
 _BITWISE = {"and", "or", "xor", "not", "shl"}
@@ -68,6 +69,8 @@ class Values(Selector[str, tuple[str, int | None]]):
                 return self.result(dtype, f"mov.{_name(dtype)}", x.value if dtype is boolean else self.operand(x))
             case "var", _ if isinstance(x.value, Slot):
                 return self.result(dtype, f"ld.param.b{dtype.bits}", f"[arguments+{x.value.offset}]")
+            case "var", _ if x.value == LDS_IN_WORKGROUP.value:  # in a cluster, an address has the rank on top
+                return self.result(dtype, "and.b32", self.value(self.lower(LDS)), hex(2**24 - 1))
             case "var", _:
                 return self.result(dtype, "mov.u32", _SPECIAL[x.value]) if x.value in _SPECIAL else self.register_of(x)
             case "bitcast", (a,):

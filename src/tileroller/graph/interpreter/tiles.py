@@ -94,12 +94,12 @@ class Tiles:
         self._memory(dest).scatter(write_at[writable], dtype, values[writable])
         return int(writable.sum()) * dtype.bits // 8
 
-    def count_arrival(self, view: Tag, bound: Bindings) -> int:
-        """Adds one to every wave's counter, and returns what they were."""
+    def count_arrival(self, view: Tag, amount: int, bound: Bindings) -> int:
+        """Adds to every wave's counter, and returns what they then are."""
         (bits,), dtype = self.evaluate([self.indexer.index(view)], bound), self.coordinates.memory(view).dtype
         before = self._memory(view).gather(bits, dtype)
-        self._memory(view).scatter(bits, dtype, before + 1)
-        return int(before.flat[0])
+        self._memory(view).scatter(bits, dtype, before + amount)
+        return int(before.flat[0]) + amount
 
     def multiply(self, tag: Tag, bound: Bindings, *, accumulate: bool) -> None:
         """The product of the parts of the operands that the bound leaves select, matched up by axis."""

@@ -133,8 +133,9 @@ class _Workgroup:
                 state = self.graph.coordinates.value(mapper.one(tag, "source"))
                 tiles.assign(state.value, apply("prng", state), bound)
                 tiles.assign(mapper.one(tag, "dest"), state, bound)
-            case ops.Meet():
-                branch.counters[mapper.one(tag, "dest")] = tiles.count_arrival(mapper.one(tag, "source"), bound) % 2
+            case ops.Meet(amount, whole):
+                count = tiles.count_arrival(mapper.one(tag, "source"), self.scalar(amount, branch, bound), bound)
+                branch.counters[mapper.one(tag, "dest")] = int(count % whole == 0)
             case ops.Assert(condition, message):
                 if not tiles.evaluate([condition], bound)[0].all():
                     raise GraphError(f"assertion failed: {message}")
