@@ -43,6 +43,7 @@ SCALAR = "s_load_dword s9, s[4:5], 0"
 READ = "v_mov_b32 v6, v16"
 ATOMIC = "global_atomic_add_u32 v1, v2, s[4:5] scope:SCOPE_DEV"
 NOP = "s_nop 0"
+TWOS = "v_mov_b32 v2, 2.0 / v_mov_b32 v3, 2.0 / v_mov_b32 v40, 2.0"
 
 # The first instruction, the second, what must come between them, and how many times.
 HAZARDS = {
@@ -135,6 +136,7 @@ def test_hazards(target, first, second, filler, count):
     ("target", "accesses", "enough", "too_little", "use"),
     [
         ("gfx1030", f"{LOAD} / {STORE}", "s_waitcnt vmcnt(0)", "s_waitcnt vmcnt(1)", "v_mov_b32 v6, v5"),
+        ("gfx1030", LOAD, "s_waitcnt vmcnt(0)", "s_nop 0", "v_fmac_f32 v6, v1, v1 / v_fmac_f32 v7, v5, v1"),
         ("gfx1201", f"{LOAD} / {STORE}", "s_wait_loadcnt 0", "s_wait_storecnt 0", "v_mov_b32 v6, v5"),
         ("gfx1201", f"{LOAD} / global_inv", "s_wait_loadcnt 1", "s_wait_loadcnt 2", LOAD),
         ("gfx1201", SCALAR, "s_wait_kmcnt 0", "s_wait_dscnt 0", "s_mov_b32 s10, s9"),
@@ -247,6 +249,12 @@ def test_lines_that_a_target_refuses(target, line, objection):
         ("gfx1201", "v_max_num_f32 v40, 0x7f800001, 1.0", 0x3F800000),
         ("gfx1201", "v_cvt_f32_fp8 v40, v1 byte_sel:2", 0x3F400000),
         ("gfx1201", "v_mov_b32 v40, 0 / v_cvt_sr_fp8_f32 v40, 1.0, v1 byte_sel:3", 0x38000000),
+        (
+            "gfx1030",
+            f"{TWOS} / v_fma_f32 v40, v2, v2, v2 / v_fmac_f32 v2, v2, v2 / v_fma_f32 v40, v2, v40, v3",
+            0x42180000,
+        ),
+        ("gfx1030", f"{TWOS} / s_mov_b32 exec_lo, 0 / v_fmac_f32 v3, v2, v2 / v_fmac_f32 v40, v2, v2", 0x40000000),
         ("gfx908", "s_cmp_eq_u32 0, 0 / s_mov_b32 s8, scc / v_mov_b32 v40, s8", 1),
     ],
 )

@@ -19,6 +19,7 @@ from tileroller.emulator import (
     wmma,
 )
 from tileroller.emulator.descriptor import Descriptor
+from tileroller.emulator.execution import batched
 from tileroller.emulator.hazards import History, check_hazards
 from tileroller.emulator.instruction import Flow, Instruction, Mode, Objection, Step
 from tileroller.emulator.registers import lowest, name_of
@@ -54,6 +55,7 @@ class Block:
     """Code that is left only after its last instruction."""
 
     steps: list[Step]
+    batches: list[Step]  # the same, as it is run
     following: int
     checked: dict[History, History] = field(default_factory=dict)
 
@@ -87,6 +89,7 @@ class Code:
     def _cut_block(self, start: int) -> Block:
         for index in range(start, len(self._steps)):
             if self._steps[index][1].flow is not Flow.NEXT:
-                block = self._blocks[start] = Block(self._steps[start : index + 1], index + 1)
+                steps = self._steps[start : index + 1]
+                block = self._blocks[start] = Block(steps, batched(steps), index + 1)
                 return block
         raise Objection("execution runs past the last instruction", self._steps[-1][0])

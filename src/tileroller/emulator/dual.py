@@ -58,7 +58,7 @@ def _pair(decode: Decode, statement: Statement) -> Instruction:
         wave.v[rows] = new
 
     sets = {name: getattr(x, name) | getattr(y, name) for name in ("reads", "writes", "touches", "needs", "defines")}
-    return replace(x, run=run, **sets)
+    return replace(x, run=run, fma_rows=(), **sets)
 
 
 def decoders(target: Target, decode: Decode) -> dict[str, Decoder]:

@@ -119,6 +119,7 @@ class Instruction:
     writes_part: bool = False  # the result goes through the destination selector
     lane_select: int = 0
     carry_in: int = 0
+    fma_rows: tuple[int, ...] = ()  # the result and the sources of an f32 FMA on VGPRs, with no modifier or flushing
     wide_store_data: int = 0
     matrix: MatrixUse | None = None
     counter: Counter | None = None  # of an access to global memory

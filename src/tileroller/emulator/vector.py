@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tileroller.emulator.float_operations import float_operations
-from tileroller.emulator.floats import flush, saturate
+from tileroller.emulator.floats import flush, fma, saturate
 from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
 from tileroller.emulator.integer_operations import bitop3, integer_operations
 from tileroller.emulator.operation import Operation, uniform
@@ -194,6 +194,8 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
     if not suffix and _has_sdwa(operation, mode.target) and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers):
         suffix = "_sdwa"
     _check_encoding(operation, suffix, statement, results, sources)
+    plain = not statement.modifiers and all(operand.file == "v" and not operand.modified for operand in sources)
+    plain_fma = plain and compute is fma and kind == "f32" and mode.denormals_32 == 3
 
     if suffix == "_sdwa":
         readers, write, writes_part = _sdwa_access(operation, statement, results, sources)
@@ -226,7 +228,13 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
     chained = operation.results[-1] == operation.sources[-1] == "mask"
     carry_in = sources[2].registers & ~(sources[0].registers | sources[1].registers) if chained else 0
     return statement.finish(
-        Unit.VALU, run, unchecked=unchecked, trait=operation.trait, writes_part=writes_part, carry_in=carry_in
+        Unit.VALU,
+        run,
+        unchecked=unchecked,
+        trait=operation.trait,
+        writes_part=writes_part,
+        carry_in=carry_in,
+        fma_rows=tuple(operand.first for operand in results + sources) if plain_fma else (),
     )
 
 

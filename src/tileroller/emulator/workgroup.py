@@ -6,8 +6,9 @@ from random import Random
 
 import numpy as np
 
-from tileroller.emulator.decode import Block, Code
+from tileroller.emulator.decode import Code
 from tileroller.emulator.descriptor import Descriptor
+from tileroller.emulator.execution import execute
 from tileroller.emulator.hazards import History
 from tileroller.emulator.instruction import Flow, Objection
 from tileroller.emulator.lds import Lds
@@ -131,7 +132,7 @@ class Workgroup:
     def _advance(self, runner: _Runner) -> None:
         while True:
             block, runner.history = self._code.enter(runner.position, runner.history)
-            taken = _execute(block, runner.wave)
+            taken = execute(block.batches, runner.wave)
             runner.instructions += len(block.steps)
             if runner.probe:
                 runner.probe.trail += block.steps
@@ -163,20 +164,6 @@ class Workgroup:
             runner.probe = None
         elif number >= _FIRST_PROBE and number.bit_count() == 1:
             runner.probe = Probe(branch, wave.s.copy(), wave.v.copy())
-
-
-def _execute(block: Block, wave: Wave) -> object:
-    """Returns what the last instruction does."""
-    outcome = None
-    for wave.line, instruction in block.steps:
-        if instruction.touches & wave.pending:
-            wave.check_pending(instruction)
-        if instruction.needs & wave.undefined:
-            wave.require(instruction.needs, wave.all_lanes if instruction.ignores_exec else wave.exec)
-        outcome = instruction.run(wave)
-        if instruction.defines & wave.undefined:
-            wave.define(instruction.defines, wave.all_lanes if instruction.ignores_exec else wave.exec)
-    return outcome
 
 
 def _set_up(wave: Wave, descriptor: Descriptor, ids: tuple[int, int, int], arguments: Buffer) -> None:
