@@ -1,5 +1,6 @@
 """The places where a kernel can run, behind one interface, and arrays that show a stray access."""
 
+import mmap
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -81,6 +82,14 @@ class Padded:
         intact = (self.buffer == POISON).all()
         self.view[...] = kept
         return intact
+
+
+def spread(values, pitch):
+    """With rows `pitch` bytes apart. The pages between them are never touched, so they take no memory."""
+    memory = mmap.mmap(-1, pitch * len(values), mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000))
+    array = np.ndarray(values.shape, values.dtype, memory, strides=(pitch, *values.strides[1:]))
+    array[...] = values
+    return array
 
 
 def run(function, target, *arguments, emulated=False, **options):

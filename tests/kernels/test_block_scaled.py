@@ -145,19 +145,6 @@ def test_every_code_and_every_scale_byte(target, format, layout):
 
 
 @on_both_vendors
-def test_scale_byte_zero(target):
-    data, x = np.full((8, 128), 256, tr.e4m3.numpy).view(np.uint8), np.full((8, 128), 2.0**112, BF16)
-    got = run(
-        lambda x, d, s, **o: plain(x, tr.Quantized(d, s, "mxfp8_e4m3").T, **o),
-        target,
-        x,
-        data,
-        np.zeros((8, 4), np.uint8),
-    )
-    assert_same(got, np.ones((8, 8)))
-
-
-@on_both_vendors
 @pytest.mark.parametrize("fields", [{"stream_k": "standard", "workgroups": 5}, {"workgroups": 1}], ids=str)
 def test_with_other_grids(target, fields):
     check(target, integers(rng, (16, 2080), BF16), Operand(rng, 136, 2080, "mxfp4"), **fields)

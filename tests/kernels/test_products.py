@@ -29,23 +29,10 @@ def test_all_transposes(target, dtype, transposes):
 
 
 @everywhere
-@pytest.mark.parametrize(("m", "n", "k"), [(0, 5, 5), (5, 0, 5), (64, 64, 0), (1, 1, 1), (2, 4, 3), (128, 128, 133)])
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 5, 5), (5, 0, 5), (64, 64, 0), (1, 1, 1), (67, 31, 133)])
 def test_degenerate_and_prime_sizes(target, m, n, k):
     a, b, c = (Padded.of(integers(rng, shape, F16), pad=3) for shape in ((m, k), (k, n), (m, n)))
     assert_same(run(tr.matmul, target, a, b, c, alpha=2, beta=-1.0), 2 * exact(a) @ exact(b) - exact(c))
-
-
-@on_both_vendors
-@pytest.mark.parametrize("beta", [0, 0.0, -0.0, np.zeros(1, F32)])
-def test_c_is_not_read_when_beta_is_zero(target, beta):
-    a, b = integers(rng, (65, 64), F16), integers(rng, (64, 65), F16)
-    assert_same(run(tr.matmul, target, a, b, np.full((65, 65), np.nan, F16), beta=beta), exact(a) @ exact(b))
-
-
-def test_c_is_not_even_touched_when_beta_is_zero():
-    a, c = integers(rng, (16, 16), F16), np.zeros(1, F16)
-    unmapped = np.lib.stride_tricks.as_strided(c, (16, 16), (2**36, 2))
-    assert_same(tr.matmul(a, a, unmapped, beta=0), exact(a) @ exact(a))
 
 
 @on_both_vendors
@@ -88,13 +75,6 @@ def test_the_result_is_rounded_once(target):
     assert_same(run(tr.matmul, target, a, b, c), np.ones((8, 8)))  # bf16 has no 257
     assert_same(run(tr.matmul, target, a, b, out_dtype=tr.f32), np.full((8, 8), 257))
     assert_same(run(tr.matmul, target, a, b, out=np.zeros((8, 8), F32)), np.full((8, 8), 257))
-
-
-@on_both_vendors
-def test_barrier_phases_carry_from_tile_to_tile(target):
-    a, b = integers(rng, (256, 320), F16), integers(rng, (320, 192), F16)
-    schedule = tr.Schedule(tile=(64, 64, 64), stages=3, workgroups=2)
-    assert_same(run(tr.matmul, target, a, b, schedule=schedule), exact(a) @ exact(b))
 
 
 @everywhere

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from machines import F16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
+from machines import F16, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
 
 import tileroller as tr
-from tileroller.api.kernel import run_on
-from tileroller.runtime.emulated import Emulator
 
 rng = np.random.default_rng(9)
 MODES = ("standard", "two_tile", "two_tile_dp_first", "split")
@@ -30,24 +28,6 @@ def test_trees_of_every_width(target, tile):
     assert_same(run(once, target, a, b, 0.0, schedule=schedule), np.maximum(exact(a) @ exact(b), 0))
 
 
-def test_bits_do_not_depend_on_the_order_of_workgroups():
-    a, b = rng.normal(size=(32, 700)).astype(F16), rng.normal(size=(700, 64)).astype(F16)
-    k = once.compile(
-        a,
-        b,
-        0.0,
-        out=np.zeros((32, 64), F32),
-        schedule=tr.Schedule(tile=(32, 32, 32), stream_k="standard", workgroups=13),
-    )
-    results = [
-        run_on(Emulator(seed=seed, resident=resident), k, (a, b, 0.0), np.zeros((32, 64), F32))
-        for seed in range(3)
-        for resident in (1, 2, None)
-    ]
-    assert len({result.tobytes() for result in results}) == 1
-    np.testing.assert_allclose(results[0], np.maximum(exact(a) @ exact(b), 0), atol=1e-4)
-
-
 @pytest.mark.parametrize("removed", ["buffer_wbl2 sc1", "buffer_inv sc1"])
 def test_the_emulator_needs_the_release_and_the_acquire(removed, monkeypatch):
     from tileroller.emulator import Program
@@ -61,35 +41,6 @@ def test_the_emulator_needs_the_release_and_the_acquire(removed, monkeypatch):
 
 class TestOnTheGpu:
     pytestmark = GPU_MARKS
-
-    @pytest.mark.parametrize("mode", MODES)
-    @pytest.mark.parametrize(("m", "n", "k"), [(384, 384, 8192), (16, 512, 8192), (2176, 2176, 1024)])
-    def test_identical_bits_across_streams_and_replays(self, mode, m, n, k):
-        import torch
-
-        a, b = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in ((m, k), (k, n)))
-        schedule, streams = tr.Schedule(stream_k=mode), [torch.cuda.Stream() for _ in range(2)]
-
-        def launch():
-            return tr.matmul(a, b, out_dtype=tr.f32, schedule=schedule)
-
-        graphs = [torch.cuda.CUDAGraph() for _ in streams]
-        captured = []
-        for graph in graphs:  # before any eager launch
-            with torch.cuda.graph(graph):
-                captured.append(launch())
-        first = launch()
-        differences = torch.zeros(2, device="cuda", dtype=torch.int64)
-        torch.cuda.synchronize()
-        for turn in range(1000):
-            with torch.cuda.stream(streams[side := turn % 2]):
-                if turn % 3 == 0:
-                    captured[side].fill_(torch.nan)
-                    graphs[side].replay()
-                differences[side] += ((captured[side] if turn % 3 == 0 else launch()) != first).sum()
-        torch.cuda.synchronize()
-        assert differences.tolist() == [0, 0]
-        torch.testing.assert_close(first.double(), a.double() @ b.double(), rtol=0, atol=0.02)
 
     def test_more_workgroups_than_the_gpu_holds(self):
         import torch

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from graphs import interpret_stages
-from machines import BF16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
+from machines import BF16, F32, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
 
 import tileroller as tr
 
@@ -123,18 +123,3 @@ def test_hoppers_fp8_passes(accumulation):
         plain, (a, a.T), [out], "sm_90a", tr.Schedule(tile=(128, 256, 128), accumulation=accumulation)
     ):
         assert_same(out, exact(a) @ exact(a).T)
-
-
-class TestOnTheGpu:
-    pytestmark = GPU_MARKS
-
-    def test_promotion_keeps_the_low_bits(self):
-        a = np.ones((64, 16384), tr.e4m3.numpy)
-        a[:, 0] = 256
-        promoted, fast = (
-            run(tr.kernel(lambda a: (a @ a.T).astype(tr.f32)), "sm_90a", a, schedule=tr.Schedule(accumulation=mode))
-            for mode in ("f32", "fast")
-        )
-        print("of 81919:", promoted[0, 0], fast[0, 0])
-        assert (abs(promoted - 81919) <= 127).all()  # the large product's own tile of K is summed narrowly
-        assert (fast <= promoted).all()

@@ -65,6 +65,15 @@ def test_every_order_is_a_bijection(axis, xcc, grid):
         assert work == list(product(range(batch), range(m), range(n), range(2))), (batch, m, n, group)
 
 
+@pytest.mark.parametrize("xcc", [1, 8])
+def test_groups_of_eight_on_every_grid_of_up_to_256_tiles(xcc):
+    """https://github.com/ROCm/FlyDSL/pull/979: a remap that was no permutation lost some tiles, and ran past others."""
+    visit = visitor(tile_order=("m", 8), xcc=xcc)
+    for m in range(1, 257):
+        for n in range(1, 256 // m + 1):
+            assert sorted(one[2:4] for one in visit(1, m, n, group=8)) == list(product(range(m), range(n))), (m, n)
+
+
 @pytest.mark.parametrize("mode", ["standard", "two_tile", "two_tile_dp_first"])
 def test_stream_k_shares_all_iterations_evenly(mode):
     for tiles, k, workgroups in product(range(1, 14), (1, 2, 3, 7), range(1, 10)):

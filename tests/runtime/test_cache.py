@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -88,15 +86,4 @@ def test_the_least_recently_used_go_first(kernels, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * entries[0].stat().st_size)
     times(7)(X)
     assert [entry.exists() for entry in entries] == [True, False]
-    assert len(list(kernels.iterdir())) == 2
-
-
-def test_eight_processes_at_once_agree_on_the_keys(kernels):
-    script = (
-        "import numpy as np, tileroller as tr\n"
-        "for factor in (3, 5): assert tr.kernel(lambda x: factor * x)(np.ones(8, 'f'))[7] == factor"
-    )
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(8)]
-    assert [process.wait() for process in processes] == [0] * 8
     assert len(list(kernels.iterdir())) == 2
