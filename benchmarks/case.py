@@ -28,10 +28,9 @@ class Case:
 
     def checked_candidates(self, triton=None):
         """For each side, a call on each set of inputs."""
-        sets, sides = (
-            self.input_sets(),
-            {"ours": self.ours} | ({"triton": triton} if triton and self.has_triton else {}),
-        )
+        sets, sides = self.input_sets(), {"ours": self.ours}
+        if triton and self.has_triton:
+            sides["triton"] = triton
         reference = self.reference(*sets[0])
         for side, function in sides.items():
             check(f"{self.name}, {side}", function(*sets[0]), reference, self.noise)

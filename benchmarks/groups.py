@@ -1,7 +1,9 @@
 """What is compared with what. Shapes are M×N×K, and schedules are the default ones."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle, product
+from typing import NamedTuple
 
 import torch
 from torch.nn import functional
@@ -25,6 +27,7 @@ DENSE = [
     (256, 256, 65536),
     (64, 512, 512, 512),
 ]
+FUSED = [(4096, 4096, 4096), (8192, 4096, 1024)]
 # For each of a and b: N if it is row-major, T if it is the transpose of such an array. A linear layer is NT.
 FORMS = list(product(("bf16", "f16"), ("NT", "NN", "TN", "TT")))
 
@@ -110,7 +113,7 @@ def torch_to_fp8(x, w, scale):
 
 
 def fused():
-    for shape in ((4096, 4096, 4096), (8192, 4096, 1024)):
+    for shape in FUSED:
         yield from fused_cases(*shape)
 
 
@@ -215,16 +218,31 @@ def elementwise():
     yield case("transpose bf16", torch.bfloat16, 1, lambda x: x.T, lambda x: x.T.contiguous())
 
 
+def headlines():
+    yield from map(dense_case, CUBES[2:])
+    yield dense_case((4095, 4097, 4093))
+    yield from (fused_cases(*shape)[0] for shape in FUSED)
+    yield fp8_case(*CUBES[3])
+    yield mx_case("mxfp4", 16, 8192, 8192)
+
+
+class Group(NamedTuple):
+    title: str
+    cases: Callable
+    is_sustained: bool = False
+
+
 GROUPS = {
-    "dense": dense,
-    "unaligned": unaligned,
-    "fused": fused,
-    "fp8": fp8,
-    "fp8-fast": fp8_fast,
-    "mxfp4": mxfp4,
-    "mxfp4-relaid": partial(mxfp4, relayout=True),
-    "mx-others": mx_others,
-    "wide": wide,
-    "elementwise": elementwise,
+    "dense": Group("dense bf16 and f16", dense),
+    "unaligned": Group("unaligned rows", unaligned),
+    "fused": Group("fused layers", fused),
+    "fp8": Group("fp8", fp8),
+    "fp8-fast": Group("fp8, fast accumulation", fp8_fast),
+    "mxfp4": Group("MXFP4 weights, M ≤ 16", mxfp4),
+    "mxfp4-relaid": Group("the same, re-laid out", partial(mxfp4, relayout=True)),
+    "mx-others": Group("MXFP6, and larger M", mx_others),
+    "wide": Group("true f32 and f64", wide),
+    "elementwise": Group("element-wise", elementwise),
+    "sustained": Group("under sustained load", headlines, is_sustained=True),
 }
-ON_REQUEST = {"dense-every-form": dense_in_every_form}
+ON_REQUEST = {"dense-every-form": Group("dense, in all eight forms", dense_in_every_form)}

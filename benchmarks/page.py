@@ -1,0 +1,99 @@
+"""The tables and the plot of docs/performance.md."""
+
+import re
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from statistics import geometric_mean
+
+import torch
+import triton
+from matplotlib.figure import Figure
+
+from tileroller.files import write_atomically
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+_WIN, _LOSS = "#2a6f97", "#c8553d"
+
+
+@dataclass(frozen=True)
+class Row:
+    """Times are in microseconds."""
+
+    name: str
+    peer_name: str
+    ours: float
+    peer: float
+    triton: float | None = None
+
+    @property
+    def ratio(self):
+        return self.peer / self.ours
+
+
+def mean(rows):
+    return geometric_mean(row.ratio for row in rows)
+
+
+def machine():
+    toolkit = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+    return f"{torch.cuda.get_device_name()}, {toolkit}, PyTorch {torch.__version__}, Triton {triton.__version__}"
+
+
+def write(results, latencies):
+    """Only what stands between each pair of marks is replaced."""
+    parts = {
+        "summary": f"Measured on {machine()}.\n\n{_summary(results)}",
+        "latency": _table(["On the host", "Time"], latencies.items()),
+        "cases": "\n\n".join(f"### {title}\n\n{_cases(rows)}" for title, rows in results.items()),
+    }
+    text = PAGE.read_text("utf-8")
+    for name, part in parts.items():
+        before, _, after = re.split(f"<!-- /?{name} -->", text)
+        text = f"{before}<!-- {name} -->\n{part}\n<!-- /{name} -->{after}"
+    write_atomically(PAGE.with_suffix(".svg"), _plot(results))
+    write_atomically(PAGE, text.encode())
+
+
+def _table(heads, rows):
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (heads, ["---"] * len(heads), *rows))
+
+
+def _summary(results):
+    def line(title, rows):
+        ratios, peers = [row.ratio for row in rows], dict.fromkeys(row.peer_name for row in rows)
+        over_triton = f"{geometric_mean(r.triton / r.ours for r in rows):.2f}" if all(r.triton for r in rows) else ""
+        figures = (f"{figure:.2f}" for figure in (mean(rows), min(ratios), max(ratios)))
+        return title, ", ".join(peers), *figures, f"{sum(ratio < 1 for ratio in ratios)} of {len(rows)}", over_triton
+
+    heads = ["Group", "Peer", "Geometric mean", "Worst", "Best", "Losses", "Mean against Triton"]
+    return _table(heads, (line(*group) for group in results.items()))
+
+
+def _cases(rows):
+    def line(row):
+        against_triton = [f"{row.triton:.1f}", f"{row.triton / row.ours:.2f}"] if has_triton else []
+        return row.name, f"{row.ours:.1f}", f"{row.peer:.1f}", f"{row.ratio:.2f}", *against_triton
+
+    has_triton = all(row.triton for row in rows)
+    return _table(["Case", "Ours, µs", "Peer, µs", "Ratio", *["Triton, µs", "Ratio"] * has_triton], map(line, rows))
+
+
+def _plot(results):
+    figure = Figure((8, 0.9 + 0.36 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for place, rows in enumerate(results.values()):
+        ratios = [row.ratio for row in rows]
+        heights = [place + 0.12 * (number % 5 - 2) * (len(rows) > 10) for number in range(len(rows))]
+        axes.scatter(ratios, heights, 18, [_WIN if ratio >= 1 else _LOSS for ratio in ratios], alpha=0.7, linewidths=0)
+        axes.vlines(mean(rows), place - 0.38, place + 0.38, "black", linewidth=1.5)
+    ticks = [0.75, 1, 1.5, 2, 3, 4, 6, 8]
+    axes.set(xscale="log", xlabel="the peer's time over ours: a dot for each case, a bar for the geometric mean")
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.set_yticks(range(len(results)), results)
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(drawing := BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return drawing.getvalue()
