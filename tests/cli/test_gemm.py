@@ -53,6 +53,18 @@ def test_kinds_of_product_on_hopper(flags):
     assert "correct in all 262144 elements;" in gemm(f"-M 512 -N 512 -K 512 {flags} validate").output
 
 
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        ("--arch gfx1201 --type_A bf16 --type_B bf16 --type_acc bf16 --mi 16x16x16", "type_acc=bf16 has no meaning"),
+        ("--arch gfx942 --type_A xf32 --type_B tf32", "type_B=xf32 has no meaning"),
+    ],
+)
+def test_asking_for_fewer_bits_gives_floats_and_says_so(flags, note):
+    result = gemm(f"-M 64 -N 32 -K 64 {flags} validate")
+    assert note in result.stderr and "correct in all 2048 elements;" in result.stdout
+
+
 def test_the_conventions_are_column_major(monkeypatch):
     def spy(device, kernel, arguments, out):
         seen.extend(x.strides for x in (*arguments[:3], out))

@@ -11,12 +11,11 @@ import numpy as np
 
 from tileroller.cli.gemm.inputs import Filled
 from tileroller.cli.gemm.problem import GemmProblem
-from tileroller.numerics.types import bf16, f16
 
 Part = tuple[slice, slice]
 _ALL = slice(None)
 _F32_ROUNDOFF = 2.0**-23  # twice the usual, since matrix units may truncate
-_SHORT_PRODUCTS = 2.0**-8  # for xf32, and for a matrix unit that adds up fp8 in 14 bits
+_SHORT_SUMS = 2.0**-8  # for a matrix unit that adds up fp8 in 14 bits
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,7 @@ def _compare(problem: GemmProblem, matrices: Sequence[Filled], rows: slice, colu
 
 
 def _summing_roundoff(problem: GemmProblem) -> float:
-    """For sums in f32 the worst case, in any order. For narrow ones that would pass anything, so errors cancel."""
-    settings, depth = problem.settings, problem.sizes[2]
-    if narrow := {"half": f16, "bf16": bf16}.get(settings["type_acc"]):
-        return 2.0 ** -(narrow.mantissa_bits + 1) * float(np.sqrt(depth / 8 + 4))
+    """The worst case, in any order."""
     types = {problem.matrix(name).dtype for name in "AB"}
     is_short = any(row.sums_narrowly and set(row.inputs) == types for row in problem.target.instructions)
-    return (depth + 2) * _F32_ROUNDOFF + _SHORT_PRODUCTS * (is_short or settings["type_A"] == "xf32")
+    return (problem.sizes[2] + 2) * _F32_ROUNDOFF + _SHORT_SUMS * is_short

@@ -56,7 +56,6 @@ def to_schedule(settings: Settings, target: Target, note: Note) -> Schedule:
         workgroups=settings["numWGs"] if stream_k else None,
         cluster=_cluster(settings, target),
         scheduler=_scheduler(settings, target, note),
-        accumulation=_accumulation(settings),
     )
 
 
@@ -201,10 +200,3 @@ def _scheduler(settings: Settings, target: Target, note: Note) -> str | None:
     if target.language == "ptx" and name not in (None, "Priority"):
         note(f"scheduler has no meaning for {target}: ptxas orders the instructions")
     return None if target.language == "ptx" else _SCHEDULERS.get(name)
-
-
-def _accumulation(settings: Settings) -> str | None:
-    types = {settings["type_A"], settings["type_B"]}
-    if "xf32" in types and (len(types) > 1 or settings["type_acc"] != "float"):
-        raise Error("xf32 is for both of type_A and type_B, with type_acc=float")
-    return "tf32" if "xf32" in types else {"half": "f16", "bf16": "bf16"}.get(settings["type_acc"])
