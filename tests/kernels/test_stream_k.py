@@ -28,6 +28,13 @@ def test_trees_of_every_width(target, tile):
     assert_same(run(once, target, a, b, 0.0, schedule=schedule), np.maximum(exact(a) @ exact(b), 0))
 
 
+@on_both_vendors
+def test_waves_that_share_out_k_each_have_room_in_the_workspace(target):
+    a, b = integers(rng, (64, 512), F16), integers(rng, (512, 96), F16)
+    schedule = tr.Schedule(tile=(64, 16, 128), waves=(1, 1, 4), stream_k="standard", workgroups=5)
+    assert_same(run(once, target, a, b, 0.0, schedule=schedule), np.maximum(exact(a) @ exact(b), 0))
+
+
 @pytest.mark.parametrize("removed", ["buffer_wbl2 sc1", "buffer_inv sc1"])
 def test_the_emulator_needs_the_release_and_the_acquire(removed, monkeypatch):
     from tileroller.emulator import Program

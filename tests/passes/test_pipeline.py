@@ -46,6 +46,9 @@ def test_hoppers_ring_keeps_its_phase_from_tile_to_tile(stages):
         {"ping_pong": True, "workgroups": 2, "cluster": 2, "stages": 3, "store": "lds"},
         {"cluster": 2, "tile": (128, 64, 64), "stages": 2},
         {"cluster": 2, "persistent": False},
+        {"cluster": 2, "stream_k": "standard", "workgroups": 8},
+        {"cluster": 2, "stream_k": "split", "workgroups": 10, "tile": (128, 128, 32)},
+        {"stream_k": "split", "workgroups": 4, "tile": (64, 48, 128), "waves": (1, 1, 2)},
     ],
 )
 def test_teams_and_clusters_share_the_ring(fields):

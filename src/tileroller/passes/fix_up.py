@@ -18,7 +18,6 @@ from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.numerics.types import DType, u32
 from tileroller.passes.layouts import VECTOR_BITS
-from tileroller.passes.loop_over_tiles import WORKGROUPS
 
 _WIDEST = 8  # and what any node's counter gains, since kernels share counters
 
@@ -28,13 +27,13 @@ def fan_in(accumulator_words: int) -> int:
     return _WIDEST if accumulator_words <= 16 else 4 if accumulator_words <= 64 else 2
 
 
-def add_fix_up(graph: KernelGraph, loop: Tag, leader: Expr, rank: Expr, pieces: Expr) -> None:
+def add_fix_up(graph: KernelGraph, loop: Tag, workgroups: Expr, leader: Expr, rank: Expr, pieces: Expr) -> None:
     """This workgroup has piece `rank` of `pieces`, and workgroup `leader` has piece 0."""
     c, control = graph.coordinates, graph.control
     accumulators = [graph.mapper.one(tag, "dest") for tag in control.descendants(loop, ops.Multiply)]
     width = fan_in(sum(c.count(c.registers(tile)) * c.get(tile, MacroTile).dtype.bits // 32 for tile in accumulators))
     epilogue = [tag for tag in graph.body(control.ancestors(loop)[0]) if tag in control.later(loop)]
-    counters = [c.dimension(Kind.COUNTER, width * WORKGROUPS.hi + 1, name) for name in ("node", "nodes", "span")]
+    counters = [c.dimension(Kind.COUNTER, width * workgroups.hi + 1, name) for name in ("node", "nodes", "span")]
     counters.append(c.dimension(Kind.COUNTER, 2, "is last"))
     node, nodes, span, is_last = map(c.value, counters)
 
@@ -47,13 +46,15 @@ def add_fix_up(graph: KernelGraph, loop: Tag, leader: Expr, rank: Expr, pieces: 
 
     children = [node ^ i for i in range(width)]
     slots = [
-        dimension(2 * WORKGROUPS, "slot", 2 * (leader + child * span) + select(equal(child, 0), 1, 0))
+        dimension(2 * workgroups, "slot", 2 * (leader + child * span) + select(equal(child, 0), 1, 0))
         for child in children
     ]
+    *waves, lane = _owners(graph)
     sends, receives = [], []
     for number, accumulator in enumerate(accumulators):
         dtype, sums = c.get(accumulator, MacroTile).dtype, [c.value(accumulator)]
-        memory = _scratch(graph, f"partials{number}", dtype, 2 * WORKGROUPS * c.count(c.shape(accumulator)))
+        in_slot = c.count([*waves, lane, *c.registers(accumulator)])  # more than a tile, if waves share out K
+        memory = _scratch(graph, f"partials{number}", dtype, 2 * workgroups * in_slot)
         own, *others = (_slot(graph, memory, slot, accumulator) for slot in slots)
         sends.append(graph.add(ops.StoreTile(), source=accumulator, dest=own))
         for child, view in zip(children[1:], others, strict=True):
@@ -65,10 +66,10 @@ def add_fix_up(graph: KernelGraph, loop: Tag, leader: Expr, rank: Expr, pieces: 
             sums = [a + b for a, b in zip(sums[::2], sums[1::2], strict=True)]
         receives.append(graph.add(ops.Assign(sums[0]), dest=accumulator))
 
-    wave, first = graph.mapper.one(graph.kernel, "wave"), node // width * width
-    arrivals = _scratch(graph, "arrivals", u32, WORKGROUPS * c.size(wave), is_kept=True)
-    parent = dimension(WORKGROUPS, "tree node", leader + (first + 1) * span)
-    counter = c.view(arrivals, (parent, wave), (32 * c.size(wave), 32))
+    first = node // width * width
+    arrivals = _scratch(graph, "arrivals", u32, workgroups * c.count(waves), is_kept=True)
+    parent = dimension(workgroups, "tree node", leader + (first + 1) * span)
+    counter = _dense_view(graph, arrivals, (parent, *waves))
     siblings = assume(minimum(nodes - first, width), 2, width)  # the first arrives for those that are missing, too
     meet = ops.Meet(select(equal(node % width, 0), _WIDEST + 1 - siblings, 1), _WIDEST)
     climbs = equal(is_last, 1)
@@ -89,7 +90,7 @@ def _slot(graph: KernelGraph, memory: Tag, slot: Tag, tile: Tag) -> Tag:
     """Only the same lane of another workgroup reads it, so it is laid out by register: a vector for each lane."""
     c = graph.coordinates
     bits, registers = c.get(tile, MacroTile).dtype.bits, c.registers(tile)
-    wave, lane = (graph.mapper.one(graph.kernel, role) for role in ("wave", "lane"))
+    *waves, lane = _owners(graph)
     run = gcd(VECTOR_BITS // bits, c.count(registers))
     number = c.dimension(Kind.LINEAR, c.count(registers), "register")
     vector, element = (
@@ -98,5 +99,15 @@ def _slot(graph: KernelGraph, memory: Tag, slot: Tag, tile: Tag) -> Tag:
     )
     c.define(number, Tile(), registers)
     c.define((vector, element), Flatten(), number)
-    order = (slot, wave, vector, lane, element)
+    return _dense_view(graph, memory, (slot, *waves, vector, lane, element))
+
+
+def _owners(graph: KernelGraph) -> list[Tag]:
+    """What tells apart the lanes that work on one piece."""
+    return [tag for role in ("rank", "wave", "lane") for tag in graph.mapper.all(graph.kernel, role)]
+
+
+def _dense_view(graph: KernelGraph, memory: Tag, order: tuple[Tag, ...]) -> Tag:
+    c = graph.coordinates
+    bits = c.get(memory, Tensor).dtype.bits
     return c.view(memory, order, [bits * c.count(order[i + 1 :]) for i in range(len(order))])

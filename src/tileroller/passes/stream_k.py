@@ -3,6 +3,7 @@
 Each of W workgroups takes c consecutive iterations of the streamed tiles, cut into pieces at tile boundaries,
 and every W-th of the other tiles whole. "split" streams only the last round's tiles, and cuts each at the same
 places: workgroups then read the same operands at the same time, which the cache depends on.
+A cluster counts as one workgroup here.
 
     for tile: { for k in all: ...; epilogue }
     becomes
@@ -17,7 +18,6 @@ from tileroller.graph.edges import Sunder
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.fix_up import add_fix_up
-from tileroller.passes.loop_over_tiles import WORKGROUPS
 from tileroller.passes.plan import Plan
 from tileroller.passes.queries import product_loops
 
@@ -38,17 +38,18 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
         return c.value(tag)
 
     tiles, depth = c.size(tile), control.get(loop, ops.ForLoop).stop
-    streamed, steps, share = _sharing(plan.stream_k, tiles, maximum(depth, 1))  # with K = 0 there is still an epilogue
+    workgroup, workgroups = control.get(outer, ops.ForLoop).start, control.get(outer, ops.ForLoop).step
+    # With K = 0 there is still an epilogue.
+    streamed, steps, share = _sharing(plan.stream_k, tiles, maximum(depth, 1), workgroups)
     limit = ops.Assert(tiles * steps <= _MOST, "there are too many iterations for Stream-K; leave stream_k out")
     control.insert_before(outer, graph.add(limit))
     iterations = assume(streamed * steps, 0, _MOST)
 
-    workgroup = control.get(outer, ops.ForLoop).start
     begin = named(minimum(assume(workgroup * share, 0, 2 * _MOST), iterations), "first iteration")
     end = named(minimum(begin + share, iterations), "end of iterations")
     first_tile = begin // steps
     partial = named(select(begin < end, assume(end - 1, 0, _MOST) // steps - first_tile + 1, 0), "streamed pieces")
-    whole = assume((tiles - streamed) // WORKGROUPS, 0, _MOST)
+    whole = assume((tiles - streamed) // workgroups, 0, _MOST)
 
     piece = c.dimension(Kind.LOOP, 2 * _MOST, "piece")
     graph.replace(outer, ops.ForLoop(ZERO, partial + whole), counter=piece)
@@ -56,25 +57,25 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
         is_streamed, in_stream, in_rest = c.value(piece) >= whole, c.value(piece) - whole, c.value(piece)
     else:
         is_streamed, in_stream, in_rest = c.value(piece) < partial, c.value(piece), c.value(piece) - partial
-    _sunder(graph, tile, streamed, first_tile + in_stream, in_rest * WORKGROUPS + workgroup, is_streamed)
+    _sunder(graph, tile, streamed, first_tile + in_stream, in_rest * workgroups + workgroup, is_streamed)
 
     origin = named(c.value(tile) * steps, "tile's first iteration")
     start = named(select(is_streamed, maximum(begin - origin, 0), 0), "first k")
     stop = named(select(is_streamed, minimum(end - origin, depth), depth), "end of k")
     graph.replace(loop, ops.ForLoop(start, stop))
-    leader = named(origin // share, "tile's first workgroup", WORKGROUPS.hi)
+    leader = named(origin // share, "tile's first workgroup", workgroups.hi)
     last = assume(origin + steps - 1, 0, _MOST) // share
-    add_fix_up(graph, loop, leader, workgroup - leader, select(is_streamed, last - leader + 1, 1))
+    add_fix_up(graph, loop, workgroups, leader, workgroup - leader, select(is_streamed, last - leader + 1, 1))
 
 
-def _sharing(mode: str, tiles: Expr, steps: Expr) -> tuple[Expr, Expr, Expr]:
+def _sharing(mode: str, tiles: Expr, steps: Expr, workgroups: Expr) -> tuple[Expr, Expr, Expr]:
     """How many tiles are streamed, how many iterations each counts for, and how many a workgroup takes."""
     if mode == "split":
-        streamed = tiles % WORKGROUPS
-        share = assume(ceil_div(steps, maximum(WORKGROUPS // maximum(streamed, 1), 1)), 1, _MOST)
+        streamed = tiles % workgroups
+        share = assume(ceil_div(steps, maximum(workgroups // maximum(streamed, 1), 1)), 1, _MOST)
         return streamed, assume(ceil_div(steps, share) * share, 1, 2 * steps.hi), share
-    streamed = tiles if mode == "standard" else minimum(tiles, tiles % WORKGROUPS + WORKGROUPS)
-    return streamed, steps, assume(maximum(ceil_div(assume(streamed * steps, 0, _MOST), WORKGROUPS), 1), 1, _MOST)
+    streamed = tiles if mode == "standard" else minimum(tiles, tiles % workgroups + workgroups)
+    return streamed, steps, assume(maximum(ceil_div(assume(streamed * steps, 0, _MOST), workgroups), 1), 1, _MOST)
 
 
 def _sunder(graph: KernelGraph, tile: Tag, streamed: Expr, in_stream: Expr, in_rest: Expr, is_streamed: Expr) -> None:

@@ -102,9 +102,10 @@ def candidates(traits: Traits, n: int, given: Schedule) -> list[Candidate]:
     """A field that is given stands in for all that could be chosen there."""
     found = []
     for shape in _plain_shapes(traits, n) if traits.decoded is None else _decoding_shapes(traits):
-        found += [shape] + [shape._replace(cluster=2)] * (shape.columns % 16 == 0)
-        if shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
-            found += [shape._replace(splits=True), shape._replace(streams=True)]
+        for whole in [shape] + [shape._replace(cluster=2)] * (shape.columns % 16 == 0):
+            found.append(whole)
+            if shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
+                found += [whole._replace(splits=True), whole._replace(streams=True)]
     mode = given.stream_k if given.stream_k in (None, "none", "split") else "standard"
     return [
         way
@@ -129,7 +130,8 @@ def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:
             is_worthwhile = teams == 1 or (columns >= 96 and not traits.promotes)
             if needed <= room and is_worthwhile and (rows <= 128 or columns >= 128):
                 panels = 4 if rows + columns <= 80 else 2 if rows + columns <= 192 else 1
-                yield Candidate(swapped, rows, columns, panel * max(panels // traits.products, 1), waves, teams=teams)
+                panels = 1 if traits.promotes else max(panels // traits.products, 1)  # a deeper tile would lose bits
+                yield Candidate(swapped, rows, columns, panel * panels, waves, teams=teams)
 
 
 def _decoding_shapes(traits: Traits) -> Iterator[Candidate]:

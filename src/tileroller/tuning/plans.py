@@ -57,8 +57,8 @@ def _check_sharing(plan: Plan, schedule: Schedule) -> None:
     for name in ["cluster"] * (cluster > 1) + ["ping_pong"] * bool(schedule.ping_pong):
         if not plan.uses_engine:
             raise Unfit(f"{name} needs a product whose operands are loaded by 'tma'")
-        if schedule.stream_k not in (None, "none"):
-            raise Unfit(f"{name} and Stream-K do not go together; leave one out")
+    if schedule.ping_pong and schedule.stream_k not in (None, "none"):
+        raise Unfit("ping_pong and Stream-K do not go together; leave one out")
     if (schedule.workgroups or cluster) % cluster:
         raise Unfit(f"workgroups={schedule.workgroups} is no multiple of cluster={cluster}")
     if schedule.ping_pong and (schedule.persistent is False or plan.waves_along("k") > 1):
