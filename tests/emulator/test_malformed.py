@@ -2,6 +2,7 @@
 
 import random
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def outcome(attempt, *arguments):
     try:
         attempt(*arguments)
     except EmulatorError as error:
-        assert re.match(r"line \d+ `|the assembly must have one \S+, and has 0|k takes \d+ bytes", str(error))
+        assert re.match(r"line \d+ `|the assembly must have one \.amd\S+, and has 0|k takes \d+ bytes", str(error))
         return "refused"
     except AssertionError as error:
         if "Arrays are not equal" not in str(error):  # a damaged kernel may well give wrong results
@@ -101,12 +102,18 @@ def plausible_line(opcode, mode, rng):
         ("s_nop 0", "a: " * 10**5, "line 5 .*at most 2000 characters"),
         ("s_nop 0", "/* " * 10**5, "line 5 .*never closed"),
         ("s_nop 0", ".amdgpu_metadata\n" * 10**4, "line 6 .*must have one"),
+        ("s_nop 0", "v_mov_b32 v\u0663, 0", r"line 5 .*U\+0663 is not ASCII"),
+        ("s_nop 0", "v_mov_b32\u00a0v3, 0", r"line 5 .*U\+00A0 is not ASCII"),
+        ("gfx950", f"gfx950:{'x' * 10**5}+", "line 1 .*wrong or repeated setting"),
+        (".end_amdhsa_kernel", "", "line 8 .*must have one .end_amdhsa_kernel"),
+        (".end_amdgpu_metadata", "", "line 17 .*must have one .end_amdgpu_metadata"),
         (".amdhsa_kernarg_size 0", "s_nop 0", "line 13 .*malformed"),
         (".amdhsa_kernarg_size 0", ".amdhsa_kernarg_size 0x" + "f" * 5000, "line 13 .*not an integer"),
         ("size: 64", "size: " + "[" * 10**5, "line 23 .*(100 levels|nesting depth)"),
         ("size: 64", "size: &a [*a]", "line 23 .*no aliases"),
         ("size: 64", "size: !!bool maybe", "line 23 .*no tags"),
         ("size: 64", "size: 2025-13-01", "line 17 .*not YAML"),
+        ("size: 64", "size: " + "1:" * 500 + "1.5", "line 17 .*not YAML"),
         ("size: 64", "size: 0x" + "f" * 5000, "line 23 .*32-bit count"),
         ("size: 64", "size: 64: 64", "line 23 .*not YAML"),
         ("size: 64", "size: \ud800", "line 17 .*not YAML"),
@@ -114,13 +121,21 @@ def plausible_line(opcode, mode, rng):
     ids=lambda text: ascii(text[:24]),
 )
 def test_extreme_texts(old, new, objection):
-    with pytest.raises(EmulatorError, match=objection):
+    with pytest.raises(EmulatorError, match=objection) as caught:
         Program(wrap("s_nop 0").replace(old, new, 1))
+    assert len(str(caught.value)) < 1000
 
 
-def test_line_ends_letter_case_and_comments_change_nothing():
-    text = wrap("V_MOV_B32 v1, 0 ; /* not a comment's start / v_mov_b32 /* nor ; this */ v2, v1").replace("\n", "\r\n")
-    assert launch(text).instructions == 4
+@pytest.mark.parametrize(("mark", "line_end"), [("", "\r\n"), ("", "\r"), ("\ufeff", "\n")])
+def test_line_ends_letter_case_and_comments_change_nothing(mark, line_end):
+    text = wrap("V_MOV_B32 v1, 0 ; /* not a comment's start / v_mov_b32 /* nor ; this */ v2, v1 ; \u00d7")
+    assert launch(mark + text.replace("\n", line_end)).instructions == 4
+
+
+def test_a_huge_grid_can_only_be_sampled():
+    with pytest.raises(EmulatorError, match="at most 4194304 can be emulated"):
+        launch(wrap(""), grid=(2**31, 2**31, 2**31))
+    assert launch(wrap(""), grid=(2**31, 2**31, 2**31), workgroups=[2**92]).workgroups_run == 1
 
 
 @pytest.mark.parametrize(
@@ -134,6 +149,24 @@ def test_line_ends_letter_case_and_comments_change_nothing():
 def test_endless_loops_are_found_in_a_large_grid(loop, objection):
     with pytest.raises(EmulatorError, match=f"^line .* `s_cbranch.*endless loop.*{objection}"):
         run(f"v_mov_b32 v1, 0 / s_mov_b64 s[8:9], 0 / again: / {loop}", grid=10**5, threads=128)
+
+
+@pytest.mark.parametrize(
+    "access", ["global_store_dword v1, v0, s[4:5] / s_waitcnt vmcnt(0)", "ds_write_b32 v1, v0 / s_waitcnt lgkmcnt(0)"]
+)
+def test_an_endless_loop_does_not_fill_the_host_memory(access, monkeypatch):
+    def peak_bytes(laps):
+        monkeypatch.setattr(workgroup, "LAP_BUDGET", laps)
+        loop = f"again: / {access} / s_add_u32 s8, s8, 2 / s_cmp_lg_u32 s8, 9 / s_cbranch_scc1 again"
+        tracemalloc.start()
+        with pytest.raises(EmulatorError, match=f"this branch {laps} times"):
+            run(f"v_lshlrev_b32 v1, 2, v0 / s_mov_b32 s8, 0 / {loop}", np.zeros(64, np.uint32), lds=256)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    peak_bytes(100)  # fills the caches
+    assert peak_bytes(2000) < peak_bytes(100) + 50_000
 
 
 def test_a_loop_whose_count_reaches_its_branch_a_lap_late_is_not_endless():

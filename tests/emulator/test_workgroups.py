@@ -62,7 +62,7 @@ def test_release_and_acquire(seed):
         ("buffer_wbl2 sc1", "buffer_wbl2 sc0", "missing release"),
         ("s_waitcnt vmcnt(0) ; written back", "", "missing release"),
         ("v2, v3, s[6:7] sc1", "v2, v3, s[6:7]", "missing release"),
-        ("v3, v2, s[6:7] sc1", "v3, v2, s[6:7]", "missing acquire"),
+        ("v3, v2, s[6:7] sc1", "v3, v2, s[6:7]", "missing acquire.*must be loaded with sc1"),
         ("buffer_inv sc1", "", "missing acquire.*no buffer_inv"),
         ("buffer_inv sc1", "buffer_inv sc0", "missing acquire"),
         ("s_barrier ; acquired", "", "wave 1: missing (acquire|release)"),

@@ -15,7 +15,7 @@ from tileroller.emulator.transfer import gather, scatter, windows
 from tileroller.emulator.wave import Wave
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """The active lanes' addresses, counted from the lowest. Few patterns occur, so each is analysed once."""
 
@@ -78,7 +78,7 @@ class Lds:
         self._windows = {width: windows(self._data, width) for width in (1, 2, 4, 8, 12, 16)}
         self._unwritten = (1 << size) - 1
         # Accesses that no barrier has ordered yet, and the bytes that each wave reads and writes in them.
-        self._unordered: list[Access] = []
+        self._unordered: dict[Access, None] = {}  # a set that keeps its order
         self._read = [0] * waves
         self._written = [0] * waves
         # Each wave's accesses that it has not waited for: DS instructions, then direct loads from memory.
@@ -135,7 +135,7 @@ class Lds:
 
     def barrier(self) -> None:
         """Orders the accesses that each wave had waited for when it arrived before all later ones."""
-        self._unordered = [access for late in self._late.values() for access in late]
+        self._unordered = {access: None for late in self._late.values() for access in late}
         self._late = {}
         self._read, self._written = [0] * len(self._open), [0] * len(self._open)
         for access in self._unordered:
@@ -162,7 +162,7 @@ class Lds:
                 # A wave's DS instructions keep their order, and so do its direct loads, but not with each other.
                 rivals = [a for group in other_path for a in group] if own else self._unordered
                 _check_race(access, [rival for rival in rivals if rival.wave == index])
-        self._unordered.append(access)
+        self._unordered[access] = None
         self._open[wave][direct][-1].append(access)
         if wave in self._late:
             self._late[wave].append(access)

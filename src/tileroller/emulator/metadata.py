@@ -14,7 +14,7 @@ def read_metadata(text: str, name: str, directive_line: int) -> dict[str, Any]:
     try:
         _check_plain(text, directive_line)
         document = yaml.load(text, _LOADER)
-    except (yaml.YAMLError, ValueError) as error:  # a value such as 2025-13-01 gives the second
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two from dates and numbers
         line = _line(getattr(error, "problem_mark", None), text, directive_line)
         raise Objection(f"the metadata is not YAML: {getattr(error, 'problem', error)}", line) from None
     match document:

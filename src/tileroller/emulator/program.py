@@ -16,6 +16,7 @@ from tileroller.emulator.workgroup import Workgroup
 from tileroller.errors import EmulatorError
 
 _ARGUMENT_ALIGNMENT = 16  # compilers widen the last load of the arguments up to this
+_MOST_WORKGROUPS = 1 << 22
 
 
 class Program:
@@ -50,6 +51,8 @@ class Program:
             raise EmulatorError(f"resident is {resident}, and must be at least 1")
         width, height, depth = map(int, grid)
         total = width * height * depth
+        if workgroups is None and total > _MOST_WORKGROUPS:
+            raise EmulatorError(f"the grid has {total} workgroups, and at most {_MOST_WORKGROUPS} can be emulated")
         numbers = range(total) if workgroups is None else [int(number) for number in workgroups]
         if workgroups is not None and len({number for number in numbers if 0 <= number < total}) != len(numbers):
             raise EmulatorError(f"the sample of workgroups must be different numbers below {total}")

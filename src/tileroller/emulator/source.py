@@ -14,6 +14,7 @@ _LABEL = re.compile(r"([\w.$]+):\s*")
 _TARGET = re.compile(r'"amdgcn-amd-amdhsa-\w*-(\w+)((?::\w+[+-])*)"')
 _LONGEST_CODE_LINE = 2000
 _LONGEST_QUOTE = 200
+_LONGEST_MESSAGE = 600
 
 _ENDS_CODE = frozenset({".section", ".rodata", ".data", ".size", ".amdhsa_kernel"})
 _EMITS_NO_CODE = frozenset({".text", ".p2align", ".globl", ".global", ".protected", ".type", ".set", ".loc", ".file"})
@@ -38,7 +39,7 @@ class Source:
         return _quote(self.lines, line)
 
     def error(self, line: int, message: object) -> EmulatorError:
-        return EmulatorError(f"{self.quote(line)}: {message}")
+        return _error(self.lines, line, message)
 
     def line_of_key(self, key: str) -> int:
         """The first line of the metadata that has a key, or else the line that opens the metadata."""
@@ -46,19 +47,24 @@ class Source:
         return next((number for number in later if f"{key}:" in self.lines[number - 1]), self.metadata_line)
 
 
+def _clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest // 2]}...{text[-longest // 2 :]}"
+
+
 def _quote(lines: list[str], line: int) -> str:
-    text = " ".join(lines[line - 1].split())
-    return f"line {line} `{text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + '...'}`"
+    return f"line {line} `{_clipped(' '.join(lines[line - 1].split()), _LONGEST_QUOTE)}`"
+
+
+def _error(lines: list[str], line: int, message: object) -> EmulatorError:
+    return EmulatorError(f"{_quote(lines, line)}: {_clipped(str(message), _LONGEST_MESSAGE)}")
 
 
 def read_source(assembly: str) -> Source:
-    lines = assembly.split("\n")
+    lines = re.split(r"\r\n?|\n", assembly.removeprefix("\ufeff"))
     try:
         return _read(lines)
     except Objection as objection:
-        raise EmulatorError(
-            f"{_quote(lines, objection.line)}: {objection}" if objection.line else str(objection)
-        ) from None
+        raise _error(lines, objection.line, objection) if objection.line else EmulatorError(str(objection)) from None
 
 
 def _read(lines: list[str]) -> Source:
@@ -85,19 +91,20 @@ def _without_comments(lines: list[str]) -> list[Line]:
     return [(number, line) for number, line in enumerate(stripped, 1) if line]
 
 
-def _the_directive(lines: list[Line], name: str) -> tuple[int, str]:
-    """The index and the argument of a directive that must appear once."""
+def _the_directive(lines: list[Line], name: str, needed_by: int | None = None) -> tuple[int, str]:
+    """The index and the argument of a directive that must appear once. Its absence is blamed on line `needed_by`."""
     found = [index for index, (_, line) in enumerate(lines) if name in line and line.split(None, 1)[0] == name]
     if len(found) != 1:
         raise Objection(
-            f"the assembly must have one {name}, and has {len(found)}", lines[found[1]][0] if found else None
+            f"the assembly must have one {name}, and has {len(found)}", lines[found[1]][0] if found else needed_by
         )
     return found[0], lines[found[0]][1].replace(name, "", 1).strip()
 
 
 def _block(lines: list[Line], name: str) -> tuple[int, int, str]:
     """The indices of the directives that open and close a block, and the argument of the first."""
-    (start, argument), (end, _) = _the_directive(lines, f".{name}"), _the_directive(lines, f".end_{name}")
+    start, argument = _the_directive(lines, f".{name}")
+    end, _ = _the_directive(lines, f".end_{name}", needed_by=lines[start][0])
     if end < start:
         raise Objection(f"this comes before .{name}", lines[end][0])
     return start, end, argument
@@ -147,6 +154,9 @@ def _read_code(bare: list[Line], name: str, descriptor_line: int) -> tuple[list[
                 break
             if directive not in _EMITS_NO_CODE:
                 raise Objection("this directive is not supported among code", number)
+        elif not line.isascii():
+            stray = next(character for character in line if not character.isascii())
+            raise Objection(f"the character U+{ord(stray):04X} is not ASCII", number)
         elif line:
             code.append((number, line))
     if not code:

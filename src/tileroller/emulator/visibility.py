@@ -77,7 +77,7 @@ class _Stored:
 
     low: int
     high: int
-    unindexed: list[tuple[Array, int, Store]] = field(default_factory=list)
+    unindexed: dict[tuple[bytes, int], Store] = field(default_factory=dict)  # by addresses and size, oldest first
 
 
 class GlobalMemory:
@@ -101,7 +101,9 @@ class GlobalMemory:
                     self._index(stored)
             stored = self._stored.setdefault(buffer, _Stored(low, high))
             stored.low, stored.high = min(stored.low, low), max(stored.high, high)
-            stored.unindexed.append((addresses[share], size, store))
+            places = addresses[share].astype(np.int64, copy=False).tobytes(), size
+            stored.unindexed.pop(places, None)  # so that a loop which repeats a store takes no more room
+            stored.unindexed[places] = store
 
     def read(self, addresses: Array, size: int) -> tuple[Array, dict[Store, int]]:
         """Bytes at [access, byte], and the stores that they come from, each with one of its addresses."""
@@ -121,12 +123,12 @@ class GlobalMemory:
         return keys
 
     def _index(self, stored: _Stored) -> None:
-        for addresses, size, store in stored.unindexed:
+        for (addresses, size), store in stored.unindexed.items():
             if size < self._unit:
                 parts = range(0, self._unit, size)
                 self._last_store = {key + part: old for key, old in self._last_store.items() for part in parts}
                 self._unit = size
-            self._last_store.update(dict.fromkeys(self._keys(addresses, size), store))
+            self._last_store.update(dict.fromkeys(self._keys(np.frombuffer(addresses, np.int64), size), store))
         stored.unindexed.clear()
 
 
@@ -255,7 +257,7 @@ class Port:
                 f"run {invalidate}, and pass a barrier before other waves load"
             )
         if store.carries is not None and flag:
-            return f"missing acquire: {origin} as a flag, which must be loaded with {load}"
+            return f"missing acquire: {origin} with {flag}, and so must be loaded with {load}"
         steps = ["wait for the stores", "pass a barrier if several waves stored"]
         steps += [f"run {write_back}", "wait"] if write_back else []
         return f"missing release: {origin}; {', '.join(steps)}, then set a flag with {flag or 'a store'} or an atomic"
