@@ -34,6 +34,7 @@ class Traits:
     widest_result: int  # in bytes
     is_ragged: bool  # the engine cannot store it
     work: float  # operations for each element
+    random_work: float  # the part of them that four elements along n have in common
 
 
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
@@ -50,6 +51,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     outputs = [output.access for output in command.outputs]
     moved = [access for access in (*outputs, *(load.access for load in command.loads)) if {"m", "n"} <= {*access.axes}]
     nodes = [x for x in subexpressions(output.value for output in command.outputs) if x.args]
+    random_work = sum(not x.dtype.is_float for x in nodes) / 4
     m_along_k, n_along_k = (problem.contiguous_axis(side.operand.load.access) != side.axis for side in (m, n))
     return Traits(
         len(command.products),
@@ -63,7 +65,8 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         sum(access.dtype.bits for access in moved) / 8,
         max(-(-access.dtype.bits // 8) for access in outputs),
         any(problem.vector_bytes(access) < VECTOR_BYTES for access in outputs),
-        sum(1 if x.dtype.is_float else 0.25 for x in nodes),  # random words come four at a time
+        sum(x.dtype.is_float for x in nodes) + random_work,
+        random_work,
     )
 
 
@@ -121,7 +124,7 @@ def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:
     # Along n an odd width is of use only if it is the least that covers n in so many tiles.
     fitting = {-(-n // width): width for width in reversed(traits.widths)}.values()
     along_n = [width for width in traits.widths if width in fitting or width % ROWS == 0]
-    along_m = [width for width in traits.widths if width <= 32 or width % 32 == 0]
+    along_m = [width for width in traits.widths if width <= 32 or width % 16 == 0]
     arrangements = ((64, 1, 1), (128, 2, 1), (192, 3, 1), (256, 2, 1), (128, 1, 2), (128, 2, 2))
     for (rows, waves, teams), swapped in product(arrangements, (False, True)):
         for columns in along_m if swapped else along_n:

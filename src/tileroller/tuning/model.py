@@ -27,41 +27,46 @@ class Sizes(NamedTuple):
     batch: int
 
 
-_START = 1800  # from the launch to the first operands
+_START = 1600  # from the launch to the first operands
 _STEP = 110  # the least for a turn round the ring
-_CLOSE = 0.07  # what two equal limits lose
-_POWER = 0.0012  # for each byte that a busy chip loads: its clock is held down by the power that it draws
-_OUTSIDE_ROW = 3.3  # zeros for a row outside the tensor take this many times as long as fetching one
-_REREAD = 0.1  # of what neighbouring tiles share, the part that the second fetches from memory again
-_CLUSTER, _IN_STEP = 150, 0.02  # to start and to end one; and the part of each turn that it loses waiting
-_BLOCK = 60  # to hand one block of the result to the engine
-_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.02, 0.0052, 0.08  # in an epilogue that two consumers share
-_UNHIDDEN, _BESIDE = 0.3, 2.0  # of an epilogue, the part that holds the other team up; and how much longer it takes
-_MEETING, _FIX_UP_BYTE = 1700, 0.009  # at each level of Stream-K's tree
-_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.9, 0.008, 0.5  # for 64 rows of one k
+_CLOSE = 0.23  # what two equal limits lose
+_POWER = 0.00099  # for each byte that a busy chip loads: its clock is held down by the power that it draws
+_OUTSIDE_BYTE = 0.00047  # for the zeros of rows outside the tensor, which the whole chip gets from one place
+_REREAD = 0.25  # what memory loses on an operand that many workgroups read
+_UNEVEN = 0.18  # and what it loses when few workgroups read it
+_ODD_WIDTH = 0.066  # that an instruction loses if its width is no multiple of 16
+_CLUSTER = 520  # to start and to end one
+_IN_STEP = 0.019  # the part of each turn that a cluster loses waiting
+_BLOCK = 110  # to hand one block of the result to the engine
+_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.0033, 0.0043, 0.08  # in an epilogue that two consumers share
+_SUMMING = 1300  # where waves share out K
+_SWAPPED_RANDOM = 1.2  # how many times more random words are then computed
+_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.14, 0.8  # the part of each that holds the other team up
+_STREAMING = 290  # for Stream-K to find a workgroup's pieces
+_MEETING, _RECEIVED_BYTE = 1800, 0.0029  # at each level of its tree
+_SENT_BYTE = 0.00045  # of all the chip's partial sums
+_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 2.0, 0.003, 0.52  # for 64 rows of one k
 
 
 def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes: Sizes) -> Array:
     c: Any = Candidate(*np.array(options, np.float32).T[:, :, None])
     loop, units = _Loop(traits, target, c, sizes), target.compute_units
-    tiles, steps, epilogue = loop.tiles, loop.steps, _epilogue(traits, c)
+    storing, working = _epilogue(traits, c)
+    tiles, steps, epilogue = loop.tiles, loop.steps, storing + working
     rounds, whole = _up(tiles, units), np.floor(tiles / units)
 
     step = loop.step(tiles / rounds)
-    hidden = np.maximum(steps * step + _UNHIDDEN * epilogue, (steps * step + _BESIDE * epilogue) / 2)
+    hidden = steps * step + _UNHIDDEN_STORING * storing + _UNHIDDEN_WORK * working
     times = steps * step + epilogue + (rounds - 1) * np.where(c.teams > 1, hidden, steps * step + epilogue)
 
     rest = tiles - whole * units
     pieces = np.minimum(np.floor(units / np.maximum(rest, 1)), steps)
-    last = _up(steps, pieces) * loop.step(rest * pieces) + _fix_up(traits, c, pieces) + epilogue
+    last = _up(steps, pieces) * loop.step(rest * pieces) + _fix_up(traits, c, pieces, rest * pieces) + epilogue
     split = whole * (steps * loop.step(units) + epilogue) + (rest > 0) * last
     streamed = _up(tiles * steps, units) * loop.step(units, apart=True) + rounds * epilogue
-    streamed += 1.5 * _fix_up(traits, c, _up(units, tiles) + 1)
-    times = np.where(c.splits, split + _MEETING / 4, np.where(c.streams, streamed, times))
-
-    edges = np.maximum(rounds / np.minimum(*loop.counts), 1)  # that the unluckiest workgroup has
-    edges *= np.where(c.splits + c.streams, np.minimum(tiles / units, 1), 1)
-    total: Array = times + np.maximum(loop.at_edge - step, 0) * steps * edges + _START + _CLUSTER * (c.cluster - 1)
+    streamed += _fix_up(traits, c, _up(units, tiles) + 1, units + np.minimum(tiles, units))
+    times = np.where(c.splits + c.streams, np.where(c.splits, split, streamed) + _STREAMING, times)
+    total: Array = times + _START + _CLUSTER * (c.cluster - 1)
     return total
 
 
@@ -78,9 +83,7 @@ class _Loop:
 
         row_bytes = [traits.operands[i] * traits.element_bytes[i] * c.depth for i in _BOTH]  # in one turn
         row_time = [row_bytes[i] / speeds.copy_bytes * _narrowness(traits, c, i) for i in _BOTH]
-        outside = [np.minimum(self.counts[i] * tile[i] - extents[i], tile[i]) * row_time[i] for i in _BOTH]
         copying = tile[0] * row_time[0] + tile[1] * row_time[1]
-        self.at_edge = copying + (_OUTSIDE_ROW - 1) * np.maximum(*outside)
         self._own = _slowest(_multiplying(traits, speeds.products, c), np.maximum(copying, _STEP))
         self._own *= 1 + _IN_STEP * (c.cluster - 1)
 
@@ -88,18 +91,21 @@ class _Loop:
         loaded = [np.minimum(tile[i], extents[i]) * row_bytes[i] for i in _BOTH]
         self._power = _POWER * (loaded[0] + loaded[1]) / target.compute_units
         self._cache = (loaded[0] / paired[1] + loaded[1] / paired[0]) / speeds.cache_bytes
+        outside = [(tile[i] - extents[i] / self.counts[i]) * row_bytes[i] / paired[1 - i] for i in _BOTH]
+        self._zeros = _OUTSIDE_BYTE * (outside[0] + outside[1])
         stored = [sizes.batch * extents[i] * row_bytes[i] / self.tiles for i in _BOTH]
-        larger, readers = (
-            np.maximum(*stored),
-            np.where(stored[1] > stored[0], *(self.counts[i] / paired[i] for i in _BOTH)),
-        )
+        readers = [self.counts[1 - i] / paired[1 - i] for i in _BOTH]
         written = sizes.batch * extents[0] * extents[1] * traits.result_bytes / (self.tiles * self.steps)
-        self._memory = (stored[0] + stored[1] + written + _REREAD * larger * (readers > 1)) / speeds.memory_bytes
-        self._memory_apart = self._memory + larger * (readers - 1) / speeds.memory_bytes
+        read = sum(stored[i] * (1 + _REREAD * (1 - 1 / readers[i])) for i in _BOTH)
+        self._memory = (read + written) / speeds.memory_bytes
+        again = np.where(stored[1] > stored[0], *(stored[i] * (readers[i] - 1) for i in (1, 0)))
+        self._memory_apart = self._memory + again / speeds.memory_bytes
+        self._units, self._uneven = target.compute_units, _UNEVEN * (c.cluster == 1)
 
     def step(self, active: Array | int, *, apart: bool = False) -> Array:
         """One turn round the ring. Workgroups that are far `apart` along K find nothing in the cache."""
-        supply = active * np.maximum(self._cache, self._memory_apart if apart else self._memory)
+        memory = (self._memory_apart if apart else self._memory) * (1 + self._uneven * (1 - active / self._units))
+        supply = active * _slowest(np.maximum(self._cache, self._zeros), memory)
         return _slowest(self._own + active * self._power, supply)
 
 
@@ -124,7 +130,7 @@ def _narrowness(traits: Traits, c: Any, side: int) -> Array | int:
 def _multiplying(traits: Traits, products: float, c: Any) -> Array:
     """One turn. A narrow instruction waits for LDS, and a wide one reads less of it."""
     columns = np.maximum(c.columns, (ROWS + c.columns) / 2) + 3
-    each = ROWS * columns / products * 16 / traits.depth
+    each = ROWS * columns / products * 16 / traits.depth * (1 + _ODD_WIDTH * (c.columns % 16 > 0))
     if traits.decoded is not None:
         decoding = _DECODING + _DECODING_COLUMN * c.columns + _FEW_DECODERS * (c.waves * c.k_waves < 4)
         each = np.maximum(1.03 * each, decoding * max(2 * traits.element_bytes[traits.decoded], 1) ** 0.5)
@@ -132,16 +138,19 @@ def _multiplying(traits: Traits, products: float, c: Any) -> Array:
     return traits.products * c.rows / ROWS * c.depth * each * alone  # type: ignore[no-any-return]
 
 
-def _epilogue(traits: Traits, c: Any) -> Array:
+def _epilogue(traits: Traits, c: Any) -> tuple[Array, Array]:
+    """Storing, and the work before that."""
     blocks = c.rows / c.waves / ROWS * c.columns / np.gcd(c.columns.astype(int), PANEL_BYTES // traits.widest_result)
-    each = _ELEMENT + _OPERATION * traits.work + _RAGGED_ELEMENT * traits.is_ragged
-    slowed = 2 / np.minimum(c.waves, 2)
-    return (_BLOCK * blocks + c.rows * c.columns * each * slowed + 300 * (c.k_waves > 1)).astype(np.float32)  # type: ignore[no-any-return]
+    elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
+    storing = _BLOCK * blocks + elements * (_ELEMENT + _RAGGED_ELEMENT * traits.is_ragged) + _SUMMING * (c.k_waves > 1)
+    work = traits.work + _SWAPPED_RANDOM * traits.random_work * c.swapped
+    return storing.astype(np.float32), elements * work * _OPERATION
 
 
-def _fix_up(traits: Traits, c: Any, pieces: Array) -> Array:
+def _fix_up(traits: Traits, c: Any, pieces: Array, senders: Array) -> Array:
     words = traits.products * c.rows * c.columns
     in_lane = words / (c.waves * 2 * ROWS)
     width = np.array([[fan_in(int(count))] for count in in_lane[:, 0]], np.float32)
-    levels = np.ceil(np.log2(pieces) / np.log2(width) - 1e-3)
-    return levels * (_MEETING + _FIX_UP_BYTE * 4 * words * np.minimum(width, pieces))  # type: ignore[no-any-return]
+    levels, size = np.ceil(np.log2(pieces) / np.log2(width) - 1e-3), 4 * words * c.k_waves
+    received = (width - 1) * np.maximum(levels - 1, 0) + np.ceil(pieces / width ** np.maximum(levels - 1, 0)) - 1
+    return np.asarray(levels * _MEETING + size * (_RECEIVED_BYTE * received + _SENT_BYTE * senders * (pieces > 1)))
