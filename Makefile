@@ -22,5 +22,5 @@ benchmark: $(VENV)/ready
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e '.[amd,cuda,dev]' $(TORCH)
+	$(BIN)/pip install -q -e '.[amd,benchmark,cluster,cuda,dev]' $(TORCH)
 	touch $@

@@ -4,6 +4,7 @@ from tileroller.api.kernel import kernel
 from tileroller.api.matmul import matmul
 from tileroller.api.quantized import Quantized, quantize
 from tileroller.api.saved import load
+from tileroller.api.tuner import tune
 from tileroller.command.functions import (
     abs,
     clip,
@@ -83,6 +84,7 @@ __all__ = [
     "sqrt",
     "stochastic_round",
     "tanh",
+    "tune",
     "u8",
     "u32",
     "where",

@@ -1,8 +1,10 @@
 """From a problem to code, once for each plan."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from threading import RLock
 from typing import Protocol
 
@@ -62,16 +64,28 @@ class Built:
             return self.own_graph or _lowered(self.choice.problem, self.choice.plan, {})
 
 
-def build(problem: Problem, sizes: Mapping[str, int], target: Target, options: Options) -> Built:
+def build(
+    problem: Problem, sizes: Mapping[str, int], target: Target, options: Options, tuned: Schedule | None = None
+) -> Built:
     faults, given = [], options.schedule
     if options.passes:  # one that moves tiles about would part those of a cluster
         given = replace(given, cluster=given.cluster or 1)
-    for choice in choices(problem, sizes, target, given):
+    for choice in ranked(problem, sizes, target, given, tuned):
         try:
             return build_choice(choice, dict(options.passes))
         except Unfit as fault:
             faults.append(fault)
     raise faults[0]
+
+
+def ranked(
+    problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule, tuned: Schedule | None
+) -> Iterator[Choice]:
+    """The tuned schedule comes first, if it still fits."""
+    if tuned and given.given().items() <= tuned.given().items():
+        with suppress(Unfit):
+            yield from choices(problem, sizes, target, tuned)
+    yield from choices(problem, sizes, target, given)
 
 
 def build_choice(choice: Choice, passes: Mapping[str, UserPass]) -> Built:
@@ -83,6 +97,34 @@ def build_choice(choice: Choice, passes: Mapping[str, UserPass]) -> Built:
     return Built(choice, _with_copies(_shared(fresh), choice), graph)
 
 
+def generate_all(choice: Choice) -> list[Code]:
+    """The kernel and then its copies, for another process to `adopt`."""
+    return [_generated(part.problem, part.plan) for part in (choice, *choice.copies)]
+
+
+def adopt(choice: Choice, codes: Sequence[Code]) -> Built:
+    for entry, code in zip(_entries(choice), codes, strict=True):
+        if entry:
+            cache.save(entry, code)
+    return Built(choice, codes[0].after(tuple(codes[1:])))
+
+
+def find_cached(choice: Choice) -> Built | None:
+    """Only if all its launches are on disk."""
+    entries = _entries(choice)
+    codes = [code for entry in entries if entry and (code := cache.load(entry))]
+    return Built(choice, codes[0].after(tuple(codes[1:]))) if len(codes) == len(entries) else None
+
+
+def _entries(choice: Choice) -> list[Path | None]:
+    return [_entry(part.plan.target, (part.problem, part.plan)) for part in (choice, *choice.copies)]
+
+
+def _entry(target: Target, inputs: object) -> Path | None:
+    tool = assembler(target)
+    return cache.entry(inputs, tool) if tool else None
+
+
 def _with_copies(code: Code, choice: Choice) -> Code:
     return code.after(tuple(_code(copy.problem, copy.plan) for copy in choice.copies))
 
@@ -92,11 +134,13 @@ def _lowered(problem: Problem, plan: Plan, passes: Mapping[str, UserPass]) -> Ke
     return graph
 
 
+def _generated(problem: Problem, plan: Plan) -> Code:
+    return generate(_lowered(problem, plan, {}), plan.target, plan.scheduler)
+
+
 @lru_cache(maxsize=512)
 def _code(problem: Problem, plan: Plan) -> Code:
-    return _cached(
-        plan.target, (problem, plan), lambda: generate(_lowered(problem, plan, {}), plan.target, plan.scheduler)
-    )
+    return _cached(plan.target, (problem, plan), lambda: _generated(problem, plan))
 
 
 @lru_cache(maxsize=64)
@@ -105,12 +149,11 @@ def _shared(code: Code) -> Code:
 
 
 def _cached(target: Target, inputs: object, make: Callable[[], Code]) -> Code:
-    tool = assembler(target)
-    entry = cache.entry(inputs, tool) if tool else None
+    entry = _entry(target, inputs)
     if entry and (found := cache.load(entry)):
         return found
     code = make()
-    if tool:
+    if assembler(target):
         code.registers()  # ptxas may find it unfit, while another schedule can still be tried
     if entry:
         cache.save(entry, code)

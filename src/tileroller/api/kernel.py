@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import update_wrapper
 from typing import Any
+from weakref import WeakSet
 
 from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.calls import Call, Signature, glance
@@ -18,7 +19,11 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass
 from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
+from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
+from tileroller.targets import Target
+from tileroller.tuning.keys import key_of
+from tileroller.tuning.results import all_results, best_schedule
 
 _OPTIONS = ("out", "target", "schedule", "passes")
 _MOST_CALLS = 4096  # signatures to remember
@@ -56,6 +61,8 @@ class _Dispatcher:
         self.function, self.options = function, options
         self.variants = variants  # if there are any, they are used whatever the sizes
         self.calls: dict[Hashable, Call] = {}
+        with COMPILING:
+            _dispatchers.add(self)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         if out is None and not kwargs:
@@ -79,7 +86,8 @@ class _Dispatcher:
         built = self.variants.get(signature.problem) if self.variants else None
         if built is None:
             target = self.options.target or (signature.device or Emulator()).default_target
-            built = build(signature.problem, signature.trace.sizes, target, self.options)
+            tuned = None if self.options.passes else tuned_schedule(signature, target, self.options.schedule)
+            built = build(signature.problem, signature.trace.sizes, target, self.options, tuned)
             if self.variants is not None:
                 self.variants[signature.problem] = built
         return built
@@ -90,6 +98,24 @@ class _Dispatcher:
             raise Error(f"{self.function.name} needs arrays to run on; a Tensor has no values, and is for compile only")
         device.check(self.options.target or device.default_target)
         return Call(signature, self.built(signature), device, allocates=not has_out)
+
+
+_dispatchers: WeakSet[_Dispatcher] = WeakSet()
+
+
+def tuned_schedule(signature: Signature, target: Target, given: Schedule) -> Schedule | None:
+    if not (results := all_results()):
+        return None
+    device = signature.device
+    gpu = device.driver.properties(device.ordinal).name if isinstance(device, Gpu) else None
+    return best_schedule(results, gpu, key_of(signature.problem, signature.trace.sizes, target, given))
+
+
+def forget_calls() -> None:
+    """So that each looks for a tuned schedule again."""
+    with COMPILING:
+        for dispatcher in _dispatchers:
+            dispatcher.calls.clear()
 
 
 def _as_list(out: Any) -> Sequence[Any]:
@@ -172,7 +198,7 @@ class Kernel:
         """Generate the kernel for arguments like these, which may be `Tensor`s. It needs no GPU."""
         options = Options.of(target, schedule, passes)
         with COMPILING:
-            example = Example(self._function.signature, self._function.parameters, args, kwargs, _as_list(out))
+            example = example_of(self, args, kwargs, out)
             signature = example.signature
             options = replace(options, target=options.target or (signature.device or Emulator()).default_target)
             dispatcher = _Dispatcher(self._function, options, variants={})
@@ -182,6 +208,11 @@ class Kernel:
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Turn a function of arrays and numbers into a GPU kernel."""
     return Kernel(function)
+
+
+def example_of(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Example:
+    with COMPILING:
+        return Example(kernel._function.signature, kernel._function.parameters, args, kwargs, _as_list(out))
 
 
 def signature_of(kernel: Kernel | CompiledKernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:

@@ -1,6 +1,12 @@
-"""Users' files: read up to a limit, and written whole or not at all."""
+"""Users' files: read up to a limit, written whole or not at all, or run as Python."""
 
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tileroller.errors import Error
 from tileroller.files import write_atomically
@@ -24,3 +30,32 @@ def write_file(path: Path, data: bytes) -> None:
         write_atomically(path.resolve(), data)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def running(path: Path) -> Iterator[dict[str, Any]]:
+    """A Python file's variables. Meanwhile the modules beside it can be imported."""
+    if not path.is_file():
+        raise Error(f"there is no file {path}")
+    with _replaced(sys, "path", [str(path.resolve().parent), *sys.path]):
+        yield _run(path)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _run(path: Path) -> dict[str, Any]:
+    try:
+        with _replaced(sys, "argv", [str(path)]):
+            return runpy.run_path(str(path))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise Error(f"{where}: {type(error).__name__}: {error}") from error

@@ -1,9 +1,7 @@
 """`tileroller explore`."""
 
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +10,18 @@ from click.core import ParameterSource
 
 from tileroller.api.kernel import kernel
 from tileroller.api.quantized import Quantized
+from tileroller.cli.stand_ins import stand_in
 from tileroller.command.tensor import Tensor
 from tileroller.command.values import Value
 from tileroller.errors import Error
 from tileroller.explorer import Subject, examine, examine_file, graphviz, page
 from tileroller.files import write_atomically
-from tileroller.numerics import mx
-from tileroller.numerics.types import DType, as_dtype, u8
+from tileroller.numerics.types import DType, as_dtype
 from tileroller.schedule import Schedule
+from tileroller.tuning.spelling import FIELDS, read_field
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SIZE = click.IntRange(min=1)
-_SCHEDULE = [field.name for field in fields(Schedule)]
 
 
 @kernel
@@ -91,7 +89,7 @@ explore.params += [
         metavar="VALUE",
         help=f"Schedule.{name}" + (f", such as {_EXAMPLES[name]}." if name in _EXAMPLES else "."),
     )
-    for name in _SCHEDULE
+    for name in FIELDS
 ]
 
 
@@ -100,32 +98,15 @@ def _product(flags: Mapping[str, Any]) -> Subject:
     a = _operand(type_a, flags["m"], flags["k"], is_k_last=not flags["trans_a"])
     b = _operand(type_b, flags["n"], flags["k"], is_k_last=flags["trans_b"]).T
     dtype = None if flags["type_out"] is None else as_dtype(flags["type_out"])
-    schedule = Schedule(**{name: _value(flags[name]) for name in _SCHEDULE if flags[name] is not None})
+    schedule = Schedule(**{name: read_field(flags[name]) for name in FIELDS if flags[name] is not None})
     return examine(product, a, b, dtype, target=flags["target"], schedule=schedule)
 
 
 def _operand(type_name: str, side: int, depth: int, *, is_k_last: bool) -> Tensor | Quantized:
     """A matrix of `side` by `depth`. MX blocks run along the depth."""
-    rows, columns = (side, depth) if is_k_last else (depth, side)
-    stored: Tensor | Quantized
-    if type_name.lower().startswith("mx"):
-        bits = mx.element_type(type_name).bits
-        if depth % mx.BLOCK or columns % mx.BLOCK:
-            raise Error(
-                f"{type_name} is stored as {rows}×{columns} here; K and rows must be multiples of {mx.BLOCK} long"
-            )
-        scales = Tensor((rows, columns // mx.BLOCK) if is_k_last else (rows // mx.BLOCK, columns), u8)
-        stored = Quantized(Tensor((rows, columns * bits // 8), u8), scales, type_name, axis=-1 if is_k_last else -2)
-    else:
-        stored = Tensor((rows, columns), type_name)
-    return stored if is_k_last else stored.T
-
-
-def _value(text: str) -> Any:
-    """A number, a truth value, a word, or several with commas between. `Schedule` checks it."""
-    if len(parts := re.split(r",|(?<=\d)x(?=\d)", text)) > 1:
-        return tuple(_value(part.strip()) for part in parts)
-    return int(text) if re.fullmatch(r"-?\d{1,18}", text) else {"true": True, "false": False}.get(text.lower(), text)
+    if is_k_last:
+        return stand_in(type_name, (side, depth))
+    return stand_in(type_name, (depth, side), -2 if type_name.lower().startswith("mx") else -1).T
 
 
 def _check_destination(path: Path) -> None:

@@ -1,17 +1,14 @@
 """A compiled kernel with every graph on the way to it. Only this module knows the inside of `api`."""
 
 import inspect
-import runpy
-import sys
-import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tileroller.api.building import COMPILING
 from tileroller.api.kernel import CompiledKernel, Kernel
+from tileroller.api.user_files import running
 from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
@@ -57,10 +54,7 @@ def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
 
 def examine_file(path: Path, name: str) -> Subject:
     """Run a Python file, and examine the compiled kernel that it calls `name`."""
-    if not path.is_file():
-        raise Error(f"there is no file {path}")
-    with _replaced(sys, "path", [str(path.resolve().parent), *sys.path]):
-        found = _run(path)
+    with running(path) as found:
         compiled = found.get(name)
         if not isinstance(compiled, CompiledKernel):
             raise Error(_not_compiled(path, name, found))
@@ -88,26 +82,6 @@ def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:
 
 def _purpose(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n\n")[0]
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-def _run(path: Path) -> dict[str, Any]:
-    try:
-        with _replaced(sys, "argv", [str(path)]):
-            return runpy.run_path(str(path))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise Error(f"{where}: {type(error).__name__}: {error}") from error
 
 
 def _not_compiled(path: Path, name: str, found: Mapping[str, Any]) -> str:

@@ -120,6 +120,11 @@ class Expr:
     def __repr__(self) -> str:
         return _package.text.show(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets its own node with these parts."""
+        stage = self.stage if self.op in ("var", "uniform") else None
+        return node, (self.op, self.args, self.dtype, self.value, self.lo, self.hi, self.multiple, stage)
+
 
 Operand = Expr | int | float
 

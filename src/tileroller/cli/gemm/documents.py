@@ -9,6 +9,7 @@ import yaml
 from tileroller.api.user_files import read_file
 from tileroller.cli.gemm.settings import BENCHMARK, BY_KEY, PROBLEM, RUN, SOLUTION, TYPES, Settings, keys
 from tileroller.cli.gemm.values import BOOLEAN, Initialisation, folded, suggestion
+from tileroller.cli.yaml_nodes import root_of
 from tileroller.errors import Error
 from tileroller.targets import find_target
 
@@ -38,37 +39,18 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
     try:
-        for key, text, line in _entries(_root(data, path), path, ()):
+        for key, text, line in _entries(root_of(data, path), path, ()):
             kind = BOOLEAN if key in _MODES else BY_KEY[key].kind
             value = kind.read(text, f"{path}, line {line}: {key}")
             if values.setdefault(key, value) != value:
                 raise Error(f"{path} gives {key} different values, on lines {lines[key]} and {line}; keep one")
             lines[key] = line
-    except yaml.YAMLError as error:
-        raise Error(f"{path} is not valid YAML: {_problem(error, data)}") from None
     except RecursionError:
         raise Error(f"{path} is nested too deeply") from None
     modes = [f"{mode.lower()}+" for mode in _MODES if values.pop(mode, False)]
     if arch := values.pop("arch", None):
         values["arch"] = find_target(":".join(dict.fromkeys([*arch.split(":"), *modes]))).name
     return values
-
-
-def _problem(error: yaml.YAMLError, data: bytes) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        advice = "; indent with spaces" * ("'\\t'" in str(error.problem))
-        advice += "; retype its non-breaking spaces" * ("\xa0".encode() in data)
-        return f"line {error.problem_mark.line + 1}: {error.problem}{advice}"
-    return f"{str(error).splitlines()[0]}; save it as UTF-8"
-
-
-def _root(data: bytes, path: Path) -> yaml.Node:
-    """Nodes, not objects: they know their lines, keep repeated keys, and leave `N` and `1e3` as they were typed."""
-    documents = [node for node in yaml.compose_all(data, yaml.BaseLoader) if node.value]
-    if len(documents) != 1:
-        raise Error(f"{path} has {len(documents)} YAML documents; give a file with one")
-    root: yaml.Node = documents[0]
-    return root
 
 
 def _entries(node: yaml.Node, path: Path, within: tuple[str, ...]) -> Iterator[tuple[str, str, int]]:

@@ -1,0 +1,157 @@
+"""The search: the model's best schedules, then neighbours of the fastest, then a final among the leaders.
+
+Each step follows from the stored trials alone, so a search that starts again skips all that is done.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from tileroller.api.building import COMPILING, Built, Options, build
+from tileroller.api.kernel import forget_calls
+from tileroller.api.tuner.request import Request
+from tileroller.api.tuner.trials import Trials
+from tileroller.api.workers import Job, Pool, compile_all
+from tileroller.errors import Error, Unfit
+from tileroller.runtime import cache
+from tileroller.schedule import Schedule
+from tileroller.targets import Target
+from tileroller.tuning import choices, results
+from tileroller.tuning.bench import Bench, Crashed, Launch
+from tileroller.tuning.keys import key_of
+from tileroller.tuning.neighbours import neighbours
+from tileroller.tuning.spelling import read_schedule, spell
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PARENTS, _FINALISTS = 2, 4
+_ROUNDS, _FINAL_ROUNDS = 3, 11
+_NOISE = 0.01  # by which a schedule must beat the default
+
+
+@dataclass(frozen=True)
+class Outcome:
+    schedule: Schedule
+    microseconds: float
+    default_microseconds: float | None  # unless the default was rejected
+
+    def __str__(self) -> str:
+        default = f"{self.default_microseconds:.1f} µs" if self.default_microseconds else "rejected"
+        return f"{self.microseconds:.1f} µs (default: {default}) with {spell(self.schedule)}"
+
+
+class Search:
+    def __init__(
+        self, request: Request, target: Target, given: Schedule, bench: Bench, pool: Pool, progress: "Progress"
+    ) -> None:
+        self._request, self._target, self._given = request, target, given
+        self._bench, self._pool, self._progress = bench, pool, progress
+        self._problem, self._sizes = request.example.signature.problem, request.example.signature.trace.sizes
+        self._result = results.Result(bench.name, key_of(self._problem, self._sizes, target, given))
+        self._passed: dict[Schedule, list[Launch]] = {}  # in this process
+
+    def run(self, candidates: int, *, again: bool) -> Outcome:
+        if 0 in self._sizes.values():
+            raise Error(f"the sizes are {self._result.kernel['sizes']}; an empty problem has nothing to tune")
+        with COMPILING:
+            default = build(self._problem, self._sizes, self._target, Options(schedule=self._given)).schedule
+            ranked = islice(choices(self._problem, self._sizes, self._target, self._given), candidates)
+            first = list(dict.fromkeys([default, *(choice.schedule for choice in ranked)]))[:candidates]
+        with self._editing() as result:
+            if result.compiler != (compiler := cache._own_source()[:12]) or again:
+                result.compiler, result.trials, result.final = compiler, {}, {}
+        self._measure("the model's best", first)
+        parents = [schedule for schedule in _fastest(self._result.trials) if schedule in first][:_PARENTS]
+        self._measure("their neighbours", [near for parent in parents for near in self._neighbours(parent)])
+        final = self._result.final or self._final(default)
+        winner, usual = _fastest(final)[0], final.get(spell(default))
+        if usual and usual <= final[spell(winner)] * (1 + _NOISE):
+            winner = default
+        with self._editing() as result:
+            result.best, result.final = spell(winner), final
+        forget_calls()
+        return Outcome(winner, final[spell(winner)], usual)
+
+    @cached_property
+    def _trials(self) -> Trials:
+        return Trials(self._request, self._bench)
+
+    @contextmanager
+    def _editing(self) -> Iterator[results.Result]:
+        with results.editing(self._result.gpu, self._result.kernel) as self._result:
+            yield self._result
+
+    def _neighbours(self, parent: Schedule) -> Iterator[Schedule]:
+        for near in neighbours(parent, self._given, self._sizes):
+            with suppress(Unfit):
+                with COMPILING:
+                    choice = next(choices(self._problem, self._sizes, self._target, near))
+                yield choice.schedule
+
+    def _measure(self, title: str, schedules: list[Schedule]) -> None:
+        new = [schedule for schedule in dict.fromkeys(schedules) if spell(schedule) not in self._result.trials]
+        for schedule in self._checked(title, new):
+            self._record(schedule, round(self._bench.times({schedule: self._passed[schedule]}, _ROUNDS)[schedule], 3))
+
+    def _final(self, default: Schedule) -> dict[str, float]:
+        timed = _fastest(self._result.trials)
+        finalists = [schedule for place, schedule in enumerate(timed) if place < _FINALISTS or schedule == default]
+        list(self._checked("the finalists", [schedule for schedule in finalists if schedule not in self._passed]))
+        if not (launches := {schedule: self._passed[schedule] for schedule in finalists if schedule in self._passed}):
+            reason = self._result.trials.get(spell(default), "it could not be compiled")
+            raise Error(f"no schedule of {self._problem.command.name} gives a right result; the default: {reason}")
+        return {
+            spell(schedule): round(time, 3) for schedule, time in self._bench.times(launches, _FINAL_ROUNDS).items()
+        }
+
+    def _checked(self, title: str, schedules: list[Schedule]) -> Iterator[Schedule]:
+        """Those that compile and give the right result, as each is ready."""
+        if not schedules:
+            return
+        task = self._progress.add_task(f"{self._problem.command.name}: {title}", total=len(schedules))
+        jobs = [Job(self._problem, self._sizes, self._target.name, schedule) for schedule in schedules]
+        for number, built in compile_all(self._pool, jobs):
+            schedule = schedules[number]
+            if isinstance(built, Unfit):
+                self._record(schedule, f"does not fit: {str(built).splitlines()[0]}")
+            elif isinstance(built, Error):  # not recorded, since it may go better next time
+                self._say(f"skipped {spell(schedule)}: {built}")
+            elif fault := self._fault(schedule, built):
+                self._record(schedule, fault)
+                self._say(f"rejected {spell(schedule)}: {fault}")
+            else:
+                yield schedule
+            self._progress.advance(task)
+
+    def _fault(self, schedule: Schedule, built: Built) -> str | None:
+        trials = self._trials
+        try:
+            fault = trials.fault(launches := trials.launches(built))
+        except Crashed as error:
+            self._record(schedule, f"crashed: {error}")
+            raise Crashed(
+                f"{spell(schedule)} has crashed the GPU ({error}); a new process will go on past it"
+            ) from None
+        except Error as error:
+            return f"cannot run: {error}"
+        if fault is None:
+            self._passed[schedule] = launches
+        return fault
+
+    def _record(self, schedule: Schedule, trial: float | str) -> None:
+        with self._editing() as result:
+            result.trials[spell(schedule)], result.final = trial, {}
+            if isinstance(trial, str) and result.best == spell(schedule):
+                result.best = None
+
+    def _say(self, text: str) -> None:
+        self._progress.console.out(text, highlight=False)
+
+
+def _fastest(trials: Mapping[str, float | str]) -> list[Schedule]:
+    times = {text: time for text, time in trials.items() if not isinstance(time, str)}
+    return [read_schedule(text) for text in sorted(times, key=times.__getitem__)]

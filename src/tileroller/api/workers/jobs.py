@@ -1,0 +1,99 @@
+"""What is sent to a worker, and what comes back. Workers keep nothing: the caller fills its own kernel cache."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+from tileroller.api.building import COMPILING, Built, adopt, find_cached, generate_all, ranked
+from tileroller.codegen import assembler
+from tileroller.codegen.stored import restore, store
+from tileroller.command.problem import Problem
+from tileroller.errors import Error, Unfit
+from tileroller.expr import subexpressions
+from tileroller.runtime import cache
+from tileroller.schedule import Schedule
+from tileroller.targets import find_target
+from tileroller.tuning import Choice
+
+Reply = dict[str, Any]  # plain data: "choice" and "codes", or "failure", or "refusal"
+
+
+class Refused(Error):
+    """The workers can compile nothing at all."""
+
+
+class Pool(Protocol):
+    def replies(self, source: str, jobs: Sequence[bytes]) -> Iterator[tuple[int, Reply]]:
+        """Each job's number and what `perform` makes of it, as they become ready."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    sizes: Mapping[str, int]
+    target: str
+    given: Schedule
+    tuned: Schedule | None = None
+
+    def choices(self) -> Iterator[Choice]:
+        return ranked(self.problem, self.sizes, find_target(self.target), self.given, self.tuned)
+
+
+def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | Error]]:
+    """Each job's number and its kernel, or why there is none, as they become ready."""
+    waiting: dict[int, bytes] = {}
+    for number, job in enumerate(jobs):
+        outcome: Built | Error | None
+        with COMPILING:
+            try:
+                outcome = find_cached(next(job.choices()))
+            except Error as error:
+                outcome = error
+        if outcome:
+            yield number, outcome
+        else:  # arguments go before their users, so that pickle need not recurse
+            nodes = subexpressions(output.value for output in job.problem.command.outputs)
+            waiting[number] = pickle.dumps((nodes, job))
+    numbers = list(waiting)
+    for position, reply in pool.replies(cache._own_source(), list(waiting.values())):
+        yield numbers[position], _outcome(jobs[numbers[position]], reply)
+
+
+def _outcome(job: Job, reply: Reply) -> Built | Error:
+    if "refusal" in reply:
+        raise Refused(f"{reply['refusal']}; install the same tileroller everywhere")
+    if "failure" in reply:
+        return (Unfit if reply.get("is_unfit") else Error)(reply["failure"])
+    with COMPILING:
+        choice = next(islice(job.choices(), reply["choice"], None))
+        return adopt(choice, [restore(*code) for code in reply["codes"]])
+
+
+def perform(source: str, job: bytes) -> Reply:
+    """Runs in the worker. Other releases call it too, so its name, its arguments and its refusal must stay."""
+    if source != cache._own_source():
+        return {"refusal": f"a worker has another version of tileroller, in {Path(__file__).parents[2]}"}
+    with COMPILING:
+        try:
+            return _first_that_fits(pickle.loads(job)[1])
+        except Exception as error:  # a fault of the compiler's must not end the other jobs
+            return {"failure": explained(error), "is_unfit": isinstance(error, Unfit)}
+
+
+def explained(error: Exception) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def _first_that_fits(job: Job) -> Reply:
+    faults, assembles = [], assembler(find_target(job.target)) is not None
+    for number, choice in enumerate(job.choices()):
+        try:
+            return {"choice": number, "codes": [store(code, needs_binary=assembles) for code in generate_all(choice)]}
+        except Unfit as fault:
+            faults.append(fault)
+    raise faults[0]

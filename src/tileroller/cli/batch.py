@@ -1,0 +1,159 @@
+"""`tileroller tune` and `tileroller build`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tileroller.api.building import COMPILING, Built, Options, find_cached
+from tileroller.api.kernel import Kernel, tuned_schedule
+from tileroller.api.matmul import matmul
+from tileroller.api.saved import Contents, save
+from tileroller.api.tuner import tuning
+from tileroller.api.tuner.request import Request
+from tileroller.api.user_files import running
+from tileroller.api.workers import MOST_WORKERS, Job, Refused, compile_all, explained, open_pool
+from tileroller.cli.kernel_list import Entry, read_list
+from tileroller.errors import Error
+from tileroller.runtime import cache
+from tileroller.targets import find_target
+from tileroller.tuning import results
+from tileroller.tuning.bench import Crashed
+
+_LIST = click.argument("kernels", metavar="LIST.yaml", type=click.Path(path_type=Path))
+_WORKERS = click.option(
+    "--workers", type=click.IntRange(1, MOST_WORKERS), help="Local processes.  [default: one for each core, up to 16]"
+)
+_DASK = click.option("--dask", metavar="ADDRESS", help="Compile on the workers of this Dask scheduler instead.")
+
+
+@click.command()
+@_LIST
+@click.option(
+    "--candidates",
+    type=click.IntRange(1, tuning.MOST_CANDIDATES),
+    default=tuning.CANDIDATES,
+    show_default=True,
+    help="How many of the model's best schedules to measure.",
+)
+@click.option("--again", is_flag=True, help="Measure anew what is stored already.")
+@_WORKERS
+@_DASK
+def tune(kernels: Path, candidates: int, again: bool, workers: int | None, dask: str | None) -> None:
+    """Find the fastest schedule for each kernel of a list, on this machine's GPU.
+
+    Later calls use the results. A search that is interrupted goes on where it stopped.
+    """
+    with _batch(lambda text: click.echo(text, err=True)) as batch:
+        entries = read_list(kernels)
+        if (path := results.location()) is None:
+            raise Error("there is nowhere to keep the results; set TILEROLLER_TUNED to a file")
+        results.read(path)  # a damaged file would fail every kernel
+        bench = tuning.bench_for(None)
+        with open_pool(workers, dask) as pool:
+            for entry in entries:
+                with batch.attempt(entry.name):
+                    request, options = batch.request(entry), Options(schedule=entry.schedule)
+                    click.echo(f"{entry.name}: {tuning.search(request, options, bench, pool, candidates, again=again)}")
+        click.echo(f"the results are in {path}")
+
+
+@click.command()
+@_LIST
+@click.option("--target", "targets", metavar="NAME", multiple=True, required=True, help="May be given several times.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also save each kernel in this folder, as NAME.TARGET.tr.",
+)
+@_WORKERS
+@_DASK
+def build(kernels: Path, targets: tuple[str, ...], output: Path | None, workers: int | None, dask: str | None) -> None:
+    """Compile a list of kernels into the kernel cache, ahead of time. It needs no GPU."""
+    progress = tuning.progress_bars()
+    with _batch(lambda text: progress.console.out(text, highlight=False)) as batch:
+        entries, chosen = read_list(kernels), list(dict.fromkeys(map(find_target, targets)))
+        if output is None and cache.folder() is None:
+            raise Error("the kernel cache is off, so there is nowhere to keep the kernels; give --output")
+        with open_pool(workers, dask) as pool, progress:
+            _make_folder(output)
+            work: list[tuple[str, Request, Job]] = []
+            for entry in entries:
+                with batch.attempt(entry.name):
+                    signature = (request := batch.request(entry)).example.signature
+                    for target in chosen:
+                        tuned = tuned_schedule(signature, target, entry.schedule)
+                        job = Job(signature.problem, signature.trace.sizes, target.name, entry.schedule, tuned)
+                        work.append((f"{entry.name}.{target}", request, job))
+            task, kept = progress.add_task("building", total=len(work)), 0
+            for number, built in compile_all(pool, [job for *_, job in work]):
+                name, request, _ = work[number]
+                with batch.attempt(name):
+                    _keep(built, request, output and output / f"{name}.tr")
+                    kept += 1
+                progress.advance(task)
+        click.echo(f"built {kept} kernel{'s' * (kept != 1)} into {output or cache.folder()}")
+
+
+def _make_folder(folder: Path | None) -> None:
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def _keep(built: Built | Error, request: Request, path: Path | None) -> None:
+    if isinstance(built, Error):
+        raise built
+    with COMPILING:
+        if path:
+            save(Contents(request.example.interface(), built.schedule, built.code), path)
+        elif find_cached(built.choice) is None:
+            built.code.binary()  # says so if there is no assembler
+            raise Error(f"cannot write to the kernel cache in {cache.folder()}; set TILEROLLER_CACHE to another folder")
+
+
+class _Batch:
+    """Goes on past a kernel that fails."""
+
+    def __init__(self, say: Callable[[str], None], files: ExitStack) -> None:
+        self._say, self._files = say, files
+        self._variables: dict[Path, dict[str, Any]] = {}
+        self.failed: list[str] = []
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Refused, Crashed):
+            raise
+        except Exception as error:  # a user's function may raise anything
+            self._say(f"{name}: {explained(error)}")
+            self.failed.append(name)
+
+    def request(self, entry: Entry) -> Request:
+        function = self._kernel(*entry.source) if entry.source else matmul
+        return Request.of(function, (), entry.arguments, entry.out[0] if len(entry.out) == 1 else entry.out or None)
+
+    def _kernel(self, path: Path, name: str) -> Kernel:
+        if path not in self._variables:
+            self._variables[path] = self._files.enter_context(running(path))
+        kernels = {key: value for key, value in self._variables[path].items() if isinstance(value, Kernel)}
+        if name not in kernels:
+            raise Error(f"{path} has no @tileroller.kernel called {name!r}; it has {', '.join(kernels) or 'none'}")
+        return kernels[name]
+
+
+@contextmanager
+def _batch(say: Callable[[str], None]) -> Iterator[_Batch]:
+    try:
+        with ExitStack() as files:
+            yield (batch := _Batch(say, files))
+    except Error as error:
+        raise click.ClickException(str(error)) from None
+    if batch.failed:
+        raise click.ClickException(f"{len(batch.failed)} failed: {', '.join(batch.failed)}")

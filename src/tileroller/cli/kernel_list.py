@@ -1,0 +1,171 @@
+"""The list of kernels that `tune` and `build` read. `docs/tuning.md` gives its form."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tileroller.api.quantized import CHECKPOINT, LANE_WORDS, SCALE_TILES
+from tileroller.api.user_files import read_file
+from tileroller.cli.stand_ins import stand_in
+from tileroller.cli.yaml_nodes import root_of
+from tileroller.errors import Error
+from tileroller.numerics.types import as_dtype
+from tileroller.schedule import Schedule
+from tileroller.tuning.spelling import FIELDS, read_field
+
+VERSION = "1"
+MOST_KERNELS = 4096
+_LARGEST = 2**20
+_KEYS = ("name", "kernel", "sizes", "arguments", "out", "schedule")
+_WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None}
+_LAYOUTS = (CHECKPOINT, LANE_WORDS, SCALE_TILES)
+_SIZE = "[0-9]{1,13}|[A-WYZ]"
+_ARRAY = re.compile(rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+)*)", re.IGNORECASE | re.ASCII)
+_ARRAY_ADVICE = "give a type and sizes, as in `bf16 128x4096` or `mxfp4 NxK transposed`"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    source: tuple[Path, str] | None  # a file and a variable, unless it is `matmul`
+    arguments: Mapping[str, Any]
+    out: tuple[Any, ...]
+    schedule: Schedule
+
+
+def read_list(path: Path) -> list[Entry]:
+    return _Reader(path).entries(root_of(read_file(path, _LARGEST), path))
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def entries(self, root: yaml.Node) -> list[Entry]:
+        if "version" in (top := self._mapping(root)) and (version := self._text(top["version"])) != VERSION:
+            raise self._error(top["version"], f"version is {version!r:.20}, and this tileroller reads {VERSION}")
+        listed = self._mapping(root, ("version", "kernels")).get("kernels")
+        if not isinstance(listed, yaml.SequenceNode) or not listed.value:
+            raise self._error(listed or root, "expected `kernels:`, and under it an item `- name: ...` for each")
+        entries: dict[str, Entry] = {}
+        for node in listed.value:
+            for entry in self._expanded(node, MOST_KERNELS - len(entries)):
+                if entries.setdefault(entry.name.lower(), entry) is not entry:
+                    raise self._error(node, f"the name {entry.name} is taken; give each kernel its own")
+        return list(entries.values())
+
+    def _expanded(self, node: yaml.Node, room: int) -> Iterator[Entry]:
+        """One for each combination of sizes."""
+        keys = self._mapping(node, _KEYS)
+        if missing := [key for key in ("name", "arguments") if key not in keys]:
+            raise self._error(node, f"this kernel has no `{missing[0]}:`")
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name := self._text(keys["name"]), re.ASCII):
+            raise self._error(keys["name"], f"{name!r:.60} names a file, so use up to 100 letters, digits, _ . and -")
+        sizes = {letter.upper(): self._sizes(letter, x) for letter, x in self._mapping(keys.get("sizes")).items()}
+        if prod(map(len, sizes.values())) > room:
+            raise self._error(node, f"the list has more than {MOST_KERNELS} kernels; split it")
+        source, schedule = self._source(keys.get("kernel")), self._schedule(keys.get("schedule"))
+        given = self._mapping(keys["arguments"], None if source else ("a", "b", "c", "alpha", "beta", "out_dtype"))
+        for combination in product(*sizes.values()):
+            chosen = dict(zip(sizes, combination, strict=True))
+            suffix = "".join(f"-{letter}{size}" for letter, size in chosen.items() if len(sizes[letter]) > 1)
+            arguments = {parameter: self._argument(value, chosen) for parameter, value in given.items()}
+            out = tuple(self._argument(value, chosen) for value in self._items(keys.get("out")))
+            yield Entry(name + suffix, source, arguments, out, schedule)
+
+    def _sizes(self, letter: str, node: yaml.Node) -> list[int]:
+        if not re.fullmatch("[A-WYZa-wyz]", letter):
+            raise self._error(node, f"a size is called {letter!r:.60}; use one letter, other than x")
+        texts = [self._text(item) for item in self._items(node)]
+        if not texts or not all(re.fullmatch("[0-9]{1,13}", text) for text in texts):
+            raise self._error(node, f"{letter} should be a whole number, or a list such as [1, 16, 128]")
+        return list(dict.fromkeys(map(int, texts)))
+
+    def _source(self, node: yaml.Node | None) -> tuple[Path, str] | None:
+        if node is None or (text := self._text(node)).lower() == "matmul":
+            return None
+        file, _, variable = text.rpartition(":")
+        if not (file and variable):
+            raise self._error(node, f"kernel is {text!r:.60}; give matmul, or a file and a name, as in layers.py:mlp")
+        return self._path.parent / file.strip(), variable.strip()
+
+    def _schedule(self, node: yaml.Node | None) -> Schedule:
+        texts = {name: ",".join(map(self._text, self._items(x))) for name, x in self._mapping(node, FIELDS).items()}
+        with self._at(node):
+            return Schedule(**{name: read_field(text) for name, text in texts.items()})
+
+    def _argument(self, node: yaml.Node, sizes: Mapping[str, int]) -> Any:
+        text = self._text(node)
+        with self._at(node):
+            return _argument(text, sizes)
+
+    def _mapping(self, node: yaml.Node | None, allowed: Sequence[str] | None = None) -> dict[str, yaml.Node]:
+        """Keys that are `allowed` may be in any letter case."""
+        if node is None or not node.value:
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            raise self._error(node, "expected lines of `key: value`")
+        found: dict[str, yaml.Node] = {}
+        for name, value in node.value:
+            key = self._text(name).lower().replace("-", "_") if allowed else self._text(name)
+            if allowed and key not in allowed:
+                raise self._error(name, f"there is no key {name.value!r:.60} here; use {', '.join(allowed)}")
+            if key in found:
+                raise self._error(name, f"{key} appears twice; keep one")
+            found[key] = value
+        return found
+
+    def _items(self, node: yaml.Node | None) -> list[yaml.Node]:
+        return [] if node is None else node.value if isinstance(node, yaml.SequenceNode) else [node]
+
+    def _text(self, node: yaml.Node) -> str:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._error(node, "expected a single value")
+        return " ".join(node.value.split())
+
+    def _error(self, node: yaml.Node | None, message: object) -> Error:
+        return Error(f"{self._path}, line {node.start_mark.line + 1 if node else 1}: {message}")
+
+    @contextmanager
+    def _at(self, node: yaml.Node | None) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            raise self._error(node, error) from None
+
+
+def _argument(text: str, sizes: Mapping[str, int]) -> Any:
+    """An array, a number, a truth value, an element type, or else a word."""
+    if not text or len(text) > 200:
+        raise Error(f"the value is {'too long' if text else 'missing'}; {_ARRAY_ADVICE}")
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", text, re.IGNORECASE):
+        return float(text)
+    if not re.fullmatch(r"[A-Za-z_]\w*|~", text):
+        return _array(text, sizes)
+    try:
+        return as_dtype(text)
+    except Error:
+        return _WORDS.get(text.lower(), text)
+
+
+def _array(text: str, sizes: Mapping[str, int]) -> Any:
+    if not (match := _ARRAY.fullmatch(text)):
+        raise Error(f"{text!r:.60} is no number and no array; {_ARRAY_ADVICE}")
+    extents, words = re.findall(_SIZE, match[2].upper()), match[3].lower().split()
+    if unknown := [extent for extent in extents if not extent.isdigit() and extent not in sizes]:
+        raise Error(f"{unknown[0]} has no value; give it one under `sizes:`")
+    layouts = [word for word in words if word not in ("transposed", "column_blocks")]
+    if len(set(words)) < len(words) or len(layouts) > 1 or not set(layouts) <= set(_LAYOUTS):
+        raise Error(f"after the sizes may come transposed, column_blocks and one of {', '.join(_LAYOUTS)}")
+    shape = tuple(int(extent) if extent.isdigit() else sizes[extent] for extent in extents)
+    array = stand_in(match[1], shape, -2 if "column_blocks" in words else -1, *layouts)
+    return array.T if "transposed" in words else array

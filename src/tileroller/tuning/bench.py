@@ -1,0 +1,38 @@
+"""What a search needs from the place where it measures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tileroller.errors import Error
+from tileroller.runtime.device import Device
+from tileroller.schedule import Schedule
+
+Launch = Callable[[], object]
+
+
+class Crashed(Error):
+    """A kernel has left the GPU unusable for this process."""
+
+
+class Bench(Protocol):
+    @property
+    def name(self) -> str:
+        """Of the GPU's model."""
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def cache_bytes(self) -> int: ...
+
+    def upload(self, data: NDArray[np.uint8]) -> tuple[Any, int]:
+        """A copy on the device, and its address."""
+
+    def run(self, launch: Launch, results: Sequence[Any]) -> list[NDArray[np.uint8]]:
+        """Poison `results`, launch, and give what they hold then."""
+
+    def times(self, candidates: dict[Schedule, list[Launch]], rounds: int) -> dict[Schedule, float]:
+        """Microseconds for one launch. Each candidate has a launch for each set of arrays."""

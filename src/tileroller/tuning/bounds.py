@@ -1,0 +1,136 @@
+"""Interval arithmetic: the least and the greatest value that a correct GPU can give an expression.
+
+Most operators are monotonic in each argument, so their extremes lie at the corners of their arguments' bounds.
+Wherever that is not certain, the element is `lost`, and any value passes.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tileroller.expr import Expr, convert, subexpressions
+from tileroller.expr.random import round_stochastically
+from tileroller.expr.semantics import compute, typed
+
+# In units of the last place. The other operators round in one way only. NumPy's fma rounds twice.
+_ERRORS = {"fma": 1, "div": 4, "rcp": 4, "sqrt": 4, "exp2": 8}
+_MONOTONIC = frozenset({"min", "max", "lt", "le", "not", "select", "assume", "sqrt", "exp2"})
+
+
+class Bounds(NamedTuple):
+    low: Any
+    high: Any  # the same object, if the value is exact
+    lost: Any = np.False_
+
+    @staticmethod
+    def exactly(value: Any) -> "Bounds":
+        return Bounds(value, value)
+
+    @property
+    def ends(self) -> tuple[Any, ...]:
+        return (self.low,) if self.low is self.high else (self.low, self.high)
+
+    @property
+    def is_exact(self) -> Any:
+        return np.True_ if self.low is self.high else ~(self.low < self.high)
+
+    def allow(self, values: Any) -> Any:
+        inside = (self.low <= values) & (values <= self.high)
+        return self.lost | inside | ((values != values) & (self.low != self.low))
+
+
+class Bounder:
+    """Making one creates expressions. Using it does not, so threads may share it."""
+
+    def __init__(self, roots: Sequence[Expr]) -> None:
+        self._roots = roots
+        rounded = (x for x in subexpressions(roots) if x.op == "stochastic")
+        self._spelled_out = {x: convert(round_stochastically(x.args[0], x.args[1], x.dtype), x.dtype) for x in rounded}
+
+    def __call__(self, variables: Mapping[Expr, Bounds]) -> list[Bounds]:
+        known = dict(variables)
+
+        def visit(x: Expr) -> Bounds:
+            if x not in known:
+                spelled_out = self._spelled_out.get(x)
+                known[x] = _apply(x, [visit(arg) for arg in x.args]) if spelled_out is None else visit(spelled_out)
+            return known[x]
+
+        with np.errstate(all="ignore"):
+            bounds = [visit(root) for root in self._roots]
+        known.clear()  # `visit` refers to itself, so the arrays would wait for the collector
+        return bounds
+
+
+def _apply(x: Expr, args: list[Bounds]) -> Bounds:
+    if x.op == "const":
+        return Bounds.exactly(typed(x.value, x.dtype))
+    if x.op in ("eq", "ne") and x.args[0] is x.args[1]:  # asks only whether it is NaN
+        args = [args[0]._replace(high=args[0].low)] * 2
+    corners = [_compute(x, list(corner)) for corner in product(*(arg.ends for arg in args))]
+    result = Bounds(reduce(np.minimum, corners), reduce(np.maximum, corners), _lost(x, args))
+    if len(corners) > 1:
+        is_sure = _is_monotonic(x, args, result) | reduce(np.logical_and, (arg.is_exact for arg in args))
+        if x.dtype.is_float:  # NaN must be at all corners, or at none
+            is_sure = is_sure & (np.isnan(reduce(np.fmin, corners)) == np.isnan(result.low))
+        result = result._replace(lost=result.lost | ~is_sure)
+    return _widened(result, _ERRORS[x.op]) if x.op in _ERRORS else result
+
+
+def _compute(x: Expr, args: list[Any]) -> Any:
+    if x.op == "sum":
+        return sum((arg * factor for arg, factor in zip(args, x.value, strict=False)), x.value[-1])
+    return compute(x.op, x.dtype, args)
+
+
+def _lost(x: Expr, args: list[Bounds]) -> Any:
+    if x.op == "select":
+        condition, if_true, if_false = args
+        return condition.lost | (condition.high & if_true.lost) | (~condition.low & if_false.lost)
+    return reduce(np.logical_or, (arg.lost for arg in args))
+
+
+def _is_monotonic(x: Expr, args: list[Bounds], result: Bounds) -> Any:
+    first, last, source = args[0], args[-1], x.args[0].dtype
+    match x.op:
+        case "add" | "sub" if not x.dtype.is_float:  # unless it wraps around
+            return _width(result) == _width(first) + _width(last)
+        case "add" | "sub" | "mul" | "fma" | "neg" | "convert":
+            return np.bool_(x.dtype.is_float or source.is_float)
+        case "rcp" | "div" | "abs" | "bitcast":
+            keeps_sign = _sign(last.low) == _sign(last.high)
+            return keeps_sign & (x.op != "bitcast" or source.bits == x.dtype.bits == 32)
+        case "eq" | "ne":
+            return (first.high < last.low) | (last.high < first.low)
+        case "and" | "or" if not x.dtype.is_integer:
+            return np.True_
+        case "and":  # with a mask of the highest bits
+            return last.is_exact & (last.low != 0) & (~(last.low | (last.low - 1)) == 0)
+        case "or":  # with a sign bit
+            return last.is_exact & (last.low + last.low == 0) & (_sign(first.low) == _sign(first.high))
+        case "shr":
+            return last.is_exact
+    return np.bool_(x.op in _MONOTONIC)
+
+
+def _sign(values: Any) -> Any:
+    return values.view(f"i{values.itemsize}") < 0
+
+
+def _width(bounds: Bounds) -> Any:
+    return bounds.high.astype(np.float64) - bounds.low.astype(np.float64)
+
+
+def _widened(bounds: Bounds, units: int) -> Bounds:
+    """Hardware may take a subnormal for zero."""
+    limits = np.finfo(bounds.low.dtype)
+
+    def moved(values: Any, direction: int) -> Any:
+        further = values * (1 + np.sign(values) * (direction * units * limits.eps))
+        outer = np.where(values * direction > 0, np.copysign(limits.tiny, values), values * 0)
+        return np.where((abs(values) < limits.tiny) & (values != 0), outer, further)
+
+    return Bounds(moved(bounds.low, -1), moved(bounds.high, 1), bounds.lost)

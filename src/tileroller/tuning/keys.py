@@ -1,0 +1,54 @@
+"""What a tuned schedule holds for, in words. They are stored in users' files, so they must not change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tileroller.command.command import Access, Operand
+from tileroller.command.problem import Problem
+from tileroller.expr import subexpressions
+from tileroller.numerics.types import index
+from tileroller.schedule import Schedule
+from tileroller.targets import Target
+from tileroller.tuning.spelling import spell
+
+Key = dict[str, Any]  # JSON data
+
+
+def key_of(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Key:
+    """It has the kinds of operation, and neither their number nor their constants, which a release may improve."""
+    command = problem.command
+    nodes = subexpressions(output.value for output in command.outputs)
+    operations = {x.op for x in nodes if x.args and x.dtype is not index} - {"convert", "bitcast"}
+    return {
+        "target": target.processor,
+        "function": command.name,
+        "sizes": " ".join(f"{axis}={size}" for axis, size in sizes.items()),
+        "arrays": sorted({_array(problem, access) for access in command.accesses}),
+        "products": [f"{_operand(product.a)} @ {_operand(product.b)}" for product in command.products],
+        "operations": " ".join(sorted(operations)),
+        "given": spell(given),
+    }
+
+
+def _name(access: Access) -> str:
+    return access.tensor.removeprefix("$")
+
+
+def _operand(operand: Operand) -> str:
+    name = " * ".join(_name(load.access) for load in operand.loads)
+    return name if operand.conversion is None else f"{operand.dtype}({name})"
+
+
+def _array(problem: Problem, access: Access) -> str:
+    def extent(axis: str | None) -> str:
+        if axis is None or axis not in problem.strides(access):
+            return "1"
+        return axis if access.block(axis) == 1 else f"{axis}/{access.block(axis)}"
+
+    facts = [
+        f"{_name(access)}: {access.dtype}[{', '.join(map(extent, access.axes))}]",
+        f"contiguous along {problem.contiguous_axis(access) or 'no axis'}",
+        f"aligned to {problem.placement(access).address.multiple}",
+        *["shuffled"] * any(len(parts) > 1 for parts in access.indexing),
+    ]
+    return ", ".join(facts)

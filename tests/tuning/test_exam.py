@@ -1,0 +1,82 @@
+"""Right kernels pass the tuner's check, and the least that can be wrong fails it."""
+
+import numpy as np
+import pytest
+from machines import GPU_MARKS
+from tuning.support import EmulatedBench
+
+import tileroller as tr
+from tileroller.api.building import Options, build
+from tileroller.api.tuner.request import Request
+from tileroller.api.tuner.trials import Trials
+from tileroller.api.tuner.tuning import bench_for
+from tileroller.cli.stand_ins import stand_in
+from tileroller.tuning.exam import Exam
+
+T = tr.Tensor
+X, W, BIAS, Y = T((24, 64), "bf16"), T((32, 64), "bf16"), T((32,), "bf16"), T((24, 32), "bf16")
+FP8 = T((32, 4096), "e4m3")
+CASES = {
+    "layer": (lambda x, w, b, y, seed: tr.dropout(tr.gelu(x @ w.T + b), 0.1, seed) + y, X, W, BIAS, Y, 7),
+    "tanh": (lambda x, w, b: tr.tanh(x @ w.T * 0.37 + b).astype(tr.f32), X, W, BIAS),
+    "log and NaN": (lambda x, w, b: (tr.log(tr.exp(x @ w.T) + b) / tr.sqrt(b + 1.5)).astype(tr.f32), X, W, BIAS),
+    "two products": (lambda x, w, v: (tr.silu(x @ w.T) * (x @ v.T)).astype(tr.f32), X, W, W),
+    "two results": (lambda x, w: ((tr.gelu(x @ w.T) * 16).astype(tr.i8), (x @ w.T > 0).T), X, W),
+    "stochastic": (lambda x, w, seed: tr.stochastic_round(tr.gelu(x @ w.T), tr.e4m3, seed), X, W, T((1,), "i64")),
+    "generator": (lambda x, w, seed: tr.stochastic_round(x @ w.T, tr.bf16, tr.Generator(seed)), X, W, 3),
+    "mxfp4": (lambda x, q: x @ q.T, T((24, 64), "f16"), stand_in("mxfp4", (32, 64), layout="lane_words.1")),
+    "mxfp6": (lambda p, q: p @ q, stand_in("mxfp6_e2m3", (24, 128)), stand_in("mxfp8_e4m3", (128, 32), -2)),
+    "fp8": (lambda a, b, scale: (a @ b.T * scale).astype(tr.e5m2), FP8, FP8, T((1,), "f32")),
+    "i8": (lambda a, b: a @ b, T((24, 64), "i8"), T((64, 32), "i8")),
+    "converted": (lambda a, b: a.astype(tr.e4m3) @ b.astype(tr.bf16), T((24, 64), "f32"), T((64, 32), "i8")),
+    "batches": (lambda a, b, seed: tr.dropout(a @ b, 0.5, seed), T((2, 1, 9, 16), "f16"), T((3, 16, 8), "f16"), 1),
+    "strides": (lambda a, b: a + b, np.zeros((9, 11), "f4")[::-1, 1::2], np.broadcast_to(np.zeros(5, "f2"), (9, 5))),
+}
+
+
+@pytest.mark.parametrize("place", ["emulator", pytest.param("gpu", marks=GPU_MARKS)])
+@pytest.mark.parametrize("case", CASES)
+def test_a_right_kernel_passes_narrow_bounds(case, place):
+    function, *arguments = CASES[case]
+    bench = EmulatedBench() if place == "emulator" else bench_for(None)
+    request = Request.of(tr.kernel(function), arguments, {}, None)
+    signature, trials = request.example.signature, Trials(request, bench)
+    built = build(signature.problem, signature.trace.sizes, bench.device.default_target, Options())
+    assert trials.fault(trials.launches(built)) is None
+    for low, high, lost in trials._exam._bounds:
+        assert not lost.any() and np.nanmean(high - low) < 0.01 * np.nanstd(low)
+
+
+def exam_and_answer(depth, out=None):
+    request = Request.of(tr.matmul, (T((8, depth), "bf16"), T((depth, 16), "bf16")), {}, out)
+    signature = request.example.signature
+    exam = Exam(signature.trace.command, signature.trace.sizes, signature.tensors, request.numbers)
+    return exam, *(exam.buffers[name].read().astype(np.float64) for name in ("$a", "$b"))
+
+
+def fault_of(exam, values):
+    exam.buffers["out0"].write(values)
+    return exam.fault([exam.buffers["out0"].data.copy()])
+
+
+@pytest.mark.parametrize("depth", [64, 65536])
+def test_one_missing_term_fails_and_another_order_passes(depth):
+    exam, a, b = exam_and_answer(depth)
+    assert fault_of(exam, a[:, 1:] @ b[1:]).startswith("wrong in")
+    assert fault_of(exam, np.zeros((8, 16))).startswith("wrong in")
+    assert fault_of(exam, np.cumsum(a[:, ::-1, None] * b[::-1], 1, np.float32)[:, -1]) is None
+    assert fault_of(exam, np.where(np.arange(128).reshape(8, 16) == 127, np.nan, a @ b)).startswith("wrong in 1 of 128")
+
+
+@pytest.mark.parametrize("element", [-1, 16, 7 * 24 + 16])
+def test_a_write_beside_the_result_fails(element):
+    exam, a, b = exam_and_answer(64, T((8, 16), "f32", (24, 1)))
+    assert fault_of(exam, a @ b) is None
+    exam.buffers["out0"].data[exam.buffers["out0"].offset + 4 * element] = 0
+    assert fault_of(exam, a @ b) == "wrote outside out0"
+
+
+def test_results_that_depend_on_the_schedule_are_refused():
+    noisy = tr.kernel(lambda x, seed: x + (tr.Generator(seed).next() & 5))
+    with pytest.raises(tr.Error, match="Generator's numbers, which change with the schedule"):
+        Trials(Request.of(noisy, (X, 3), {}, None), EmulatedBench())
