@@ -27,7 +27,8 @@ PRINT = r"""
     printf("%u %u %u ", l->grid, l->threads, l->lds_bytes);
     for (uint32_t i = 0; i < l->argument_bytes; i++) printf("%02x", l->arguments[i]);
     for (struct tileroller_tensor_map *m = l->maps; m < l->maps + l->map_count; m++)
-      printf(" %u %lu %lu %lu %lu %u", m->offset, m->address, m->sizes[0], m->sizes[1], m->strides[0], m->box[0]);
+      printf(" %u %lu %lu %lu %lu %u %u", m->offset, m->address, m->sizes[0], m->sizes[1], m->strides[0], m->box[0],
+             m->box[1]);
     puts("");
   }
 """
@@ -63,6 +64,7 @@ def prepared_in_python(code, values):
         block, maps = ArgumentBlock(launch, values), []
         for slot, x in ((a.slot, a.value) for a in launch.arguments if isinstance(a.value, TensorMap)):
             maps += [slot.offset, *(evaluate(y, values) for y in (x.address, *x.sizes, *x.strides)), x.box[0]]
+            maps.append(x.box[1] if x.rows is None else max(evaluate(x.rows, values), 1))
         yield " ".join(map(str, [block.grid, launch.threads, launch.lds_bytes, block.data.hex(), *maps]))
 
 

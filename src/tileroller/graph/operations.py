@@ -171,11 +171,13 @@ class CopyTile(Operation):
 
     Or else the lanes move it, `by_lanes`, as they would load it. It pays its bytes to a `barrier` if it has one,
     and is otherwise a group in the load or the store queue. `to_cluster` writes and pays in all its workgroups.
+    What is outside the source arrives as zero; but along the axis `spared`, it may be anything.
     """
 
     by_lanes: bool = False
     guard: Expr = TRUE
     to_cluster: bool = False
+    spared: str | None = None
 
 
 # Synchronisation

@@ -22,9 +22,10 @@ MAX_BOX = 256
 def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
     for store, path in staging_stores(graph, plan).items():
         if path == "tma":
-            is_shared = plan.cluster_axis not in graph.coordinates.along(graph.mapper.one(store, "source"))
-            rank = graph.mapper.all(graph.kernel, "rank") if is_shared else ()
-            cut_into_boxes(graph.coordinates, *as_copy(graph, store, ops.CopyTile(to_cluster=bool(rank))), rank)
+            side = "m" if "m" in graph.coordinates.along(graph.mapper.one(store, "source")) else "n"
+            rank = graph.mapper.all(graph.kernel, "rank") if side != plan.cluster_axis else ()
+            copy = ops.CopyTile(to_cluster=bool(rank), spared=side)  # such rows only give results that are not stored
+            cut_into_boxes(graph.coordinates, *as_copy(graph, store, copy), rank)
 
 
 def add_queued_copies(graph: KernelGraph, plan: Plan) -> None:

@@ -134,9 +134,12 @@ class _Kernel:
         self._pointed: dict[int, int] = {}  # where each map points now
         for argument in code.launch.arguments:
             if isinstance(argument.value, TensorMap):
-                place, encoded = self.block.address + argument.slot.offset, _encode(argument.value, fixed)
+                tensor, place = argument.value, self.block.address + argument.slot.offset
+                rows = tensor.box[1] if tensor.rows is None else int(evaluate(tensor.rows, fixed))
+                encoded = _encode(tensor, max(rows, 1), fixed)
                 ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
-                self._maps.append((place, driver.CUtensorMap(_ptr=place), argument.value.address.value))
+                if rows:
+                    self._maps.append((place, driver.CUtensorMap(_ptr=place), tensor.address.value))
         self._config, self._stream = _configuration(self.block.grid, code.launch), 0
 
     def launch(self, changing: LaunchValues, stream: int) -> None:
@@ -162,7 +165,7 @@ def _configuration(grid: int, launch: Launch) -> Any:
     return config
 
 
-def _encode(tensor: TensorMap, fixed: LaunchValues) -> Any:
+def _encode(tensor: TensorMap, rows: int, fixed: LaunchValues) -> Any:
     kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
     width = tensor.swizzle
     kind = "FLOAT64" if tensor.element_bytes == 8 else f"UINT{8 * tensor.element_bytes}"
@@ -173,7 +176,7 @@ def _encode(tensor: TensorMap, fixed: LaunchValues) -> Any:
             _NOWHERE,
             [driver.cuuint64_t(max(int(evaluate(size, fixed)), 1)) for size in tensor.sizes],
             [driver.cuuint64_t(max(int(evaluate(stride, fixed)), 16)) for stride in tensor.strides],
-            [driver.cuuint32_t(extent) for extent in tensor.box],
+            [driver.cuuint32_t(extent) for extent in (tensor.box[0], rows, *tensor.box[2:])],
             [driver.cuuint32_t(1)] * len(tensor.box),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{'NONE' if width == 16 else f'{width}B'}"),

@@ -14,7 +14,7 @@ from tileroller.tuning.operands import families, sides
 from tileroller.tuning.paths import engine_obstacle
 
 ROWS = 64  # of one instruction
-_ACCUMULATORS = {1: 224, 2: 224, 3: 100, 4: 72}  # that a lane has room for, by the number of consumers
+_ACCUMULATORS = {1: 224, 2: 224, 3: 100, 4: 64}  # that a lane has room for, by the number of consumers
 _HEAVY = 16  # operations for each element, past which an epilogue needs registers of its own
 
 

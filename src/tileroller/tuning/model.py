@@ -27,25 +27,24 @@ class Sizes(NamedTuple):
     batch: int
 
 
-_START = 1600  # from the launch to the first operands
+_START = 1800  # from the launch to the first operands
 _STEP = 110  # the least for a turn round the ring
-_CLOSE = 0.23  # what two equal limits lose
-_POWER = 0.00099  # for each byte that a busy chip loads: its clock is held down by the power that it draws
-_OUTSIDE_BYTE = 0.00047  # for the zeros of rows outside the tensor, which the whole chip gets from one place
-_REREAD = 0.25  # what memory loses on an operand that many workgroups read
-_UNEVEN = 0.18  # and what it loses when few workgroups read it
-_ODD_WIDTH = 0.066  # that an instruction loses if its width is no multiple of 16
-_CLUSTER = 520  # to start and to end one
-_IN_STEP = 0.019  # the part of each turn that a cluster loses waiting
-_BLOCK = 110  # to hand one block of the result to the engine
-_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.0033, 0.0043, 0.08  # in an epilogue that two consumers share
-_SUMMING = 1300  # where waves share out K
-_SWAPPED_RANDOM = 1.2  # how many times more random words are then computed
-_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.14, 0.8  # the part of each that holds the other team up
-_STREAMING = 290  # for Stream-K to find a workgroup's pieces
-_MEETING, _RECEIVED_BYTE = 1800, 0.0029  # at each level of its tree
-_SENT_BYTE = 0.00045  # of all the chip's partial sums
-_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 2.0, 0.003, 0.52  # for 64 rows of one k
+_CLOSE = 0.2  # what two equal limits lose
+_POWER = 0.00049  # for each byte that a busy chip loads: its clock is held down by the power that it draws
+_REREAD = 0.24  # what memory loses on an operand that many workgroups read
+_UNEVEN = 0.19  # and what it loses when few workgroups read it
+_ODD_WIDTH = 0.043  # that an instruction loses if its width is no multiple of 16
+_CLUSTER = 470  # to start and to end one
+_IN_STEP = 0.028  # the part of each turn that a cluster loses waiting
+_BLOCK = 55  # to hand one block of the result to the engine
+_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.0018, 0.005, 0.08  # in an epilogue that two consumers share
+_SUMMING = 1600  # where waves share out K
+_SWAPPED_RANDOM = 1.3  # how many times more random words are then computed
+_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.11, 0.85  # the part of each that holds the other team up
+_STREAMING = 280  # for Stream-K to find a workgroup's pieces
+_MEETING, _RECEIVED_BYTE = 1700, 0.0027  # at each level of its tree
+_SENT_BYTE = 0.0005  # of all the chip's partial sums
+_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.9, 0.0076, 0.31  # for 64 rows of one k
 
 
 def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes: Sizes) -> Array:
@@ -82,17 +81,14 @@ class _Loop:
         self.tiles, self.steps = sizes.batch * self.counts[0] * self.counts[1], _up(np.float32(sizes.k), c.depth)
 
         row_bytes = [traits.operands[i] * traits.element_bytes[i] * c.depth for i in _BOTH]  # in one turn
-        row_time = [row_bytes[i] / speeds.copy_bytes * _narrowness(traits, c, i) for i in _BOTH]
-        copying = tile[0] * row_time[0] + tile[1] * row_time[1]
+        loaded = [np.minimum(tile[i], extents[i]) * row_bytes[i] for i in _BOTH]
+        copying = sum(loaded[i] * _narrowness(traits, c, i) for i in _BOTH) / speeds.copy_bytes
         self._own = _slowest(_multiplying(traits, speeds.products, c), np.maximum(copying, _STEP))
         self._own *= 1 + _IN_STEP * (c.cluster - 1)
 
         # What follows is for each workgroup that is active.
-        loaded = [np.minimum(tile[i], extents[i]) * row_bytes[i] for i in _BOTH]
         self._power = _POWER * (loaded[0] + loaded[1]) / target.compute_units
         self._cache = (loaded[0] / paired[1] + loaded[1] / paired[0]) / speeds.cache_bytes
-        outside = [(tile[i] - extents[i] / self.counts[i]) * row_bytes[i] / paired[1 - i] for i in _BOTH]
-        self._zeros = _OUTSIDE_BYTE * (outside[0] + outside[1])
         stored = [sizes.batch * extents[i] * row_bytes[i] / self.tiles for i in _BOTH]
         readers = [self.counts[1 - i] / paired[1 - i] for i in _BOTH]
         written = sizes.batch * extents[0] * extents[1] * traits.result_bytes / (self.tiles * self.steps)
@@ -105,7 +101,7 @@ class _Loop:
     def step(self, active: Array | int, *, apart: bool = False) -> Array:
         """One turn round the ring. Workgroups that are far `apart` along K find nothing in the cache."""
         memory = (self._memory_apart if apart else self._memory) * (1 + self._uneven * (1 - active / self._units))
-        supply = active * _slowest(np.maximum(self._cache, self._zeros), memory)
+        supply = active * _slowest(self._cache, memory)
         return _slowest(self._own + active * self._power, supply)
 
 

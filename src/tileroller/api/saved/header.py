@@ -136,6 +136,8 @@ def _fill(place: str, code: Code, binary: str, value: CExpressions, body: list[s
         computed = {"address": value(tensor.address)}
         for name, values, least in (("sizes", tensor.sizes, 1), ("strides", tensor.strides, 16)):  # even if empty
             computed |= {f"{name}[{i}]": f"{x} > {least} ? {x} : {least}" for i, x in enumerate(map(value, values))}
+        if tensor.rows is not None:
+            computed["box[1]"] = f"{value(tensor.rows)} > 1 ? (uint32_t){value(tensor.rows)} : 1"
         members |= {f"maps[{number}].{name}": x for name, x in {**own, **computed}.items()}
     body += [f"{place}.{name} = {x};" for name, x in members.items()]
     for argument in launch.arguments:

@@ -58,6 +58,7 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle: int = 16  # the bytes of a row in LDS whose chunks are shuffled
     padding: int = 0  # or else the bytes after each
+    rows: Expr | None = None  # in place of box[1]; a map with none is never followed
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class TensorCopy(Statement):
     barrier: Expr | None
     guard: Expr
     receivers: int = 1  # more than one: the whole cluster, which is that large
+    spared: int | None = None  # a dimension along which what is outside the tensor need not be written
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def copy_by_lanes(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Statemen
 def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Statement:
     c, tile = tiles.coordinates, tiles.mapper.one(tag, "tile")
     in_tensor, in_lds = sorted((tiles.mapper.one(tag, role) for role in ("source", "dest")), key=c.is_lds)
-    rows, columns = (c.value(d) for d in c.registers(tile) if c.kind(d) is Kind.ELEMENT)
+    inside = [d for d in c.registers(tile) if c.kind(d) is Kind.ELEMENT]
+    rows, columns = map(c.value, inside)
     indices = {d: tiles.resolve(c.value(d), place) for d in c.strides(in_tensor)}
     tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
     boxes = []
@@ -69,9 +70,12 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
         start = substitute(offset, {rows: ZERO, columns: ZERO}) // 8
         boxes.append((start, tuple(substitute(x, known) for x in starts)))
     barrier = next((tiles.offset(view, place) // 8 for view in tiles.mapper.all(tag, "barrier")), None)
-    control = tiles.graph.control
-    receivers = control.get(tiles.graph.kernel, ops.Kernel).cluster if control.get(tag, ops.CopyTile).to_cluster else 1
-    return lane.TensorCopy(tensor, tuple(boxes), in_lds == tiles.mapper.one(tag, "dest"), barrier, guard, receivers)
+    kernel, copy = tiles.graph.control.get(tiles.graph.kernel, ops.Kernel), tiles.graph.control.get(tag, ops.CopyTile)
+    receivers, into_lds = kernel.cluster if copy.to_cluster else 1, in_lds == tiles.mapper.one(tag, "dest")
+    spared = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.spared), None)
+    if spared is not None and starts[spared] % tensor.box[spared] is not ZERO:  # a user's pass has shifted the boxes
+        spared = None
+    return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, spared)
 
 
 def _shares(words: lane.Words, vector: Vector) -> list[lane.Words]:

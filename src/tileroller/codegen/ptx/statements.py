@@ -7,10 +7,11 @@ from itertools import count
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import THREAD, Access, Statement
 from tileroller.codegen.lane.words import join
-from tileroller.codegen.ptx.values import LDS, LDS_IN_WORKGROUP, Values
+from tileroller.codegen.ptx.copies import Copies, maps_of
+from tileroller.codegen.ptx.values import LDS_IN_WORKGROUP
 from tileroller.errors import GraphError
-from tileroller.expr import TRUE, Expr, Stage, const, terms, total
-from tileroller.numerics.types import boolean, i64, u32
+from tileroller.expr import TRUE, Expr, Stage, const, terms
+from tileroller.numerics.types import boolean, u32
 from tileroller.targets import Target
 
 _WARP = 32
@@ -31,11 +32,12 @@ def with_early_start(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
         return isinstance(statement, lane.TensorCopy | lane.Meet)
 
     first = next((i for i, statement in enumerate(body) if any(map(uses_memory, lane.flatten((statement,))))), 0)
-    tensors = dict.fromkeys(copy.tensor for copy in lane.flatten(body) if isinstance(copy, lane.TensorCopy))
+    copies = (copy for copy in lane.flatten(body) if isinstance(copy, lane.TensorCopy))
+    tensors = dict.fromkeys(tensor for copy in copies for tensor in maps_of(copy))
     return (*body[:first], _AwaitPreviousKernel(tuple(tensors)), *body[first:])
 
 
-class Printer(Values):
+class Printer(Copies):
     def __init__(self, target: Target, threads: int) -> None:
         super().__init__(target)
         self.even_share = target.unit_registers // threads // 8 * 8
@@ -58,17 +60,18 @@ class Printer(Values):
                 dest = self.lower(dest)
                 self.line(f"mov.b{dest.dtype.bits}", self.register_of(dest), self.operand(self.lower(value)))
             case lane.Load(dest, access):
-                address, guard, registers = self._address(access), self._if(access.guard), map(self.register_of, dest)
+                address, guard = self._address(access), self.only_if(access.guard)
+                registers = map(self.register_of, dest)
                 for word in dest if guard else ():
                     self.line("mov.b32", self.register_of(word), 0)
                 self.line(guard + _access_opcode("ld", access), _vector(registers), address)
             case lane.Store(source, access):
                 words = self._words(source)
-                self.line(self._if(access.guard) + _access_opcode("st", access), self._address(access), words)
+                self.line(self.only_if(access.guard) + _access_opcode("st", access), self._address(access), words)
             case lane.Multiply():
                 self._multiply(statement)
             case lane.TensorCopy():
-                self._copy(statement)
+                self.copy(statement)
             case lane.Trap(unless):
                 self.line(f"@!{self.value(self.lower(unless))} trap")
             case lane.Exit():
@@ -90,7 +93,7 @@ class Printer(Values):
                     self.line("bar.sync", self.operand(self.lower(number)), threads)
             case _AwaitPreviousKernel(tensors):
                 for tensor in tensors:
-                    self.line(f"{self._if(THREAD < 1)}prefetch.tensormap", f"[{self._place_of(tensor)}]")
+                    self.line(f"{self.only_if(THREAD < 1)}prefetch.tensormap", f"[{self.place_of(tensor)}]")
                 self.line("griddepcontrol.launch_dependents")
                 self.line("griddepcontrol.wait")
             case lane.Meet():
@@ -101,23 +104,22 @@ class Printer(Values):
                 self.line("cp.async.bulk.wait_group.read", pending)
             case lane.InitBarriers(offsets, arrivals, guard):
                 for offset in offsets:
-                    self.line(f"{self._if(guard)}mbarrier.init.shared::cta.b64", self._in_lds(offset), arrivals)
+                    self.line(f"{self.only_if(guard)}mbarrier.init.shared::cta.b64", self.in_lds(offset), arrivals)
                 self.line("fence.mbarrier_init.release.cluster")
             case lane.ClusterBarrier():
                 self.line("barrier.cluster.arrive.relaxed.aligned")
                 self.line("barrier.cluster.wait.aligned")
             case lane.Arrive(offset, 0, guard, Expr() as rank):  # asking for a release would flush the caches
-                own = self.value(self.lower(offset + LDS))
-                remote = self.result(u32, "mapa.shared::cluster.u32", own, self.value(self.lower(rank)))
-                self.line(f"{self._if(guard)}mbarrier.arrive.shared::cluster.b64", "_", f"[{remote}]")
+                remote = self.in_cluster(offset, self.value(self.lower(rank)))
+                self.line(f"{self.only_if(guard)}mbarrier.arrive.shared::cluster.b64", "_", remote)
             case lane.Arrive(offset, 0, guard):
-                self.line(f"{self._if(guard)}mbarrier.arrive.shared::cta.b64", "_", self._in_lds(offset))
+                self.line(f"{self.only_if(guard)}mbarrier.arrive.shared::cta.b64", "_", self.in_lds(offset))
             case lane.Arrive(offset, size, guard):
                 self.line(
-                    f"{self._if(guard)}mbarrier.arrive.expect_tx.shared::cta.b64", "_", self._in_lds(offset), size
+                    f"{self.only_if(guard)}mbarrier.arrive.expect_tx.shared::cta.b64", "_", self.in_lds(offset), size
                 )
             case lane.Await(offset, parity):
-                operands, label = (self._in_lds(offset), self.operand(self.lower(parity))), f"$W{next(self._spins)}"
+                operands, label = (self.in_lds(offset), self.operand(self.lower(parity))), f"$W{next(self._spins)}"
                 self.emit((f"{label}:", None))
                 self.line(f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra", label)
             case _:
@@ -126,7 +128,7 @@ class Printer(Values):
     def _meet(self, meet: lane.Meet) -> None:
         """The barriers extend one lane's release and acquire to the others."""
         address, amount = self.value(self.lower.wide(meet.address)), self.operand(self.lower(meet.amount))
-        guard, before = self._if(meet.guard), self.result(u32, "mov.b32", 0)  # no amount makes a whole count of 0
+        guard, before = self.only_if(meet.guard), self.result(u32, "mov.b32", 0)  # no amount makes a whole count of 0
         self._synchronise(meet.barrier)
         self.line(f"{guard}atom.acq_rel.gpu.global.add.u32", before, f"[{address}]", amount)
         short_by = self.result(u32, "and.b32", self.result(u32, "add.u32", before, amount), meet.whole - 1)
@@ -139,19 +141,12 @@ class Printer(Values):
             shared = self.result(boolean, "bar.red.or.pred", number, meet.barrier.threads, is_last)
         self.line("selp.u32", self.register_of(self.lower(meet.dest)), 1, 0, shared)
 
-    def _if(self, guard: Expr) -> str:
-        return "" if guard is TRUE else f"@{self.value(self.lower(guard))} "
-
     def _words(self, words: lane.Words) -> str:
         return _vector([self.value(self.lower(word)) for word in words])
 
-    def _in_lds(self, offset: Expr) -> str:
-        parts, constant = terms(offset + LDS)
-        return f"[{self.value(self.lower(total(parts)))}+{constant}]"
-
     def _address(self, access: Access) -> str:
         if access.base is None:
-            return self._in_lds(access.offset)
+            return self.in_lds(access.offset)
         constant = terms(access.offset)[1] % 2**23
         address = self.lower.wide(access.base) + self.lower.wide(access.offset - constant)
         return f"[{self.value(address)}+{constant}]"
@@ -185,26 +180,6 @@ class Printer(Values):
             leading, stride = stride, leading
         low = (LDS_IN_WORKGROUP + matrix.offset) // 16 + (leading >> 4 << 16)
         return self.value(join(self.lower(low), const(stride >> 4 | _SWIZZLE_MODES[matrix.width] << 30, u32)))
-
-    def _place_of(self, tensor: lane.TensorMap) -> str:
-        return self.result(i64, "cvta.param.u64", f"arguments+{self.lower.arguments.tensor_map(tensor)}")
-
-    def _copy(self, copy: lane.TensorCopy) -> None:
-        place = self._place_of(copy.tensor)
-        opcode = f"{self._if(copy.guard)}cp.async.bulk.tensor.{len(copy.tensor.box)}d"
-        for offset, coordinates in copy.boxes:
-            box = f"[{place}, {{{', '.join(self.value(self.lower(x)) for x in coordinates)}}}]"
-            if copy.barrier is None:
-                self.line(f"{opcode}.global.shared::cta.bulk_group", box, self._in_lds(offset))
-            else:
-                direction = "shared::cluster.global.mbarrier::complete_tx::bytes"
-                operands = [self._in_lds(offset), box, self._in_lds(copy.barrier)]
-                if copy.receivers > 1:
-                    direction += ".multicast::cluster"
-                    operands.append(str(2**copy.receivers - 1))
-                self.line(f"{opcode}.{direction}", *operands)
-        if copy.barrier is None:
-            self.line("cp.async.bulk.commit_group")
 
 
 def _vector(registers: Iterable[str]) -> str:

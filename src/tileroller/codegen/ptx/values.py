@@ -8,7 +8,7 @@ from tileroller.codegen.lane.words import join
 from tileroller.codegen.lowering import Lowering
 from tileroller.codegen.selector import Selector
 from tileroller.errors import GraphError
-from tileroller.expr import Expr, Stage, bitcast, variable
+from tileroller.expr import TRUE, Expr, Stage, bitcast, terms, total, variable
 from tileroller.expr.algebra import COMPARISONS
 from tileroller.numerics.types import DType, boolean, f16, i64, u32
 from tileroller.targets import Target
@@ -61,6 +61,17 @@ class Values(Selector[str, tuple[str, int | None]]):
         if var not in self._variables:
             self._variables[var] = self.fresh(var.dtype)
         return self._variables[var]
+
+    def only_if(self, guard: Expr) -> str:
+        return "" if guard is TRUE else f"@{self.value(self.lower(guard))} "
+
+    def in_lds(self, offset: Expr) -> str:
+        parts, constant = terms(offset + LDS)
+        return f"[{self.value(self.lower(total(parts)))}+{constant}]"
+
+    def in_cluster(self, offset: Expr, rank: str) -> str:
+        """The same place in the LDS of the workgroup that has this rank."""
+        return f"[{self.result(u32, 'mapa.shared::cluster.u32', self.value(self.lower(offset + LDS)), rank)}]"
 
     def compute(self, x: Expr) -> str:
         dtype = x.dtype

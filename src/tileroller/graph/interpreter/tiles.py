@@ -80,7 +80,7 @@ class Tiles:
         largest = values.reshape(*values.shape[:-1], -1, length).max(-1).repeat(length, -1)
         self._array(dest, bound)[...] = np.moveaxis(largest, -1, along)
 
-    def copy(self, tag: Tag, guard: Expr, bound: Bindings) -> int:
+    def copy(self, tag: Tag, guard: Expr, bound: Bindings, spared: str | None = None) -> int:
         """Returns the number of bytes written."""
         source, dest = views = [self.graph.mapper.one(tag, role) for role in ("source", "dest")]
         tests = (
@@ -91,6 +91,10 @@ class Tiles:
         dtype = self.coordinates.memory(source).dtype
         values = _zero_bits(readable.shape, dtype)
         values[readable] = self._memory(source).gather(read_at[readable], dtype)
+        if spared:  # all ones, which is NaN, show whether anything depends on what is left there
+            (along,) = (d for d in self.coordinates.strides(source) if self.coordinates.axis(d) == spared)
+            outside, _ = self.evaluate([self.indexer.index(along) >= self.coordinates.size(along), tests[0]], bound)
+            values.view(f"u{values.itemsize}")[np.broadcast_to(outside, values.shape)] = 2**dtype.bits - 1
         self._memory(dest).scatter(write_at[writable], dtype, values[writable])
         return int(writable.sum()) * dtype.bits // 8
 

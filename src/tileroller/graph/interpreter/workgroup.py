@@ -151,9 +151,9 @@ class _Workgroup:
                 )
             case ops.BlockMax(axis, length):
                 tiles.block_max(mapper.one(tag, "source"), mapper.one(tag, "dest"), axis, length, bound)
-            case ops.CopyTile(_, guard, to_cluster) if mapper.all(tag, "barrier"):
+            case ops.CopyTile(_, guard, to_cluster, spared) if mapper.all(tag, "barrier"):
                 for each in self.cluster if to_cluster else [self]:
-                    each.barrier(tag, bound).update(0, -each.tiles.copy(tag, guard, bound))
+                    each.barrier(tag, bound).update(0, -each.tiles.copy(tag, guard, bound, spared))
             case ops.CopyTile(_, guard) if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
                 branch.start("store", lambda: tiles.copy(tag, guard, bound))
             case ops.CopyTile(_, guard):  # until a pass has added the wait for it, it happens at once
