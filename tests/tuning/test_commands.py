@@ -115,7 +115,7 @@ def test_build_says_when_it_can_keep_nothing(monkeypatch, in_process):
 @needs_assembler
 def test_an_interrupted_build_leaves_only_whole_files():
     Path("list.yaml").write_text(
-        f"kernels: [{{name: p, sizes: {{M: {list(range(1, 200))}}}, arguments: {{a: f16 Mx32, b: f16 32x32}}}}]"
+        f"kernels: [{{name: p, sizes: {{M: {list(range(1, 100))}}}, arguments: {{a: f16 Mx32, b: f16 32x32}}}}]"
     )
     command = [sys.executable, "-m", "tileroller", *shlex.split("build list.yaml --target gfx950 -o out --workers 1")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TILEROLLER_CACHE": "cache"}
@@ -131,7 +131,7 @@ def test_an_interrupted_build_leaves_only_whole_files():
         process.send_signal(signal.SIGINT)
         errors = process.stderr.read()  # ends only when the workers have ended too
     assert process.returncode == 1 and "Aborted" in errors and "Traceback" not in errors
-    assert 0 < len([tr.load(path) for path in Path("out").iterdir()]) < 199
+    assert 0 < len([tr.load(path) for path in Path("out").iterdir()]) < 99
     assert {path.suffix for path in Path("cache/kernels").iterdir()} == {".kernel"}
 
 
@@ -175,6 +175,8 @@ def test_a_list_may_be_typed_in_other_ways():
         ("bf16 MxK", "bf16 MxK lane_words.1", "line 6: .* only MX formats"),
         ("transposed", "flipped", "line 7: after the sizes may come"),
         ("K: 64", "K: 40", "line 7: .* multiples of 32"),
+        ("K: 64", "K: 64, k: 32", "line 4: k appears twice"),
+        ("K: 64", "K: 64, N: 32", "line 4: no array has the size N"),
         ("K: 64", "K: -1", "line 4: K should be a whole number"),
         ("K: 64", f"K: {list(range(70))}, N: {list(range(70))}", "more than 4096 kernels"),
         ("layers.py:scaled", "layers.py", "line 10: .* a file and a name"),
@@ -182,7 +184,7 @@ def test_a_list_may_be_typed_in_other_ways():
         ("      a:", "\ta:", "indent with spaces"),
         (LIST, "kernels: []", "expected `kernels:`"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_wrong_list_is_refused_with_its_line(old, new, message):
     with pytest.raises(tr.Error, match=message):

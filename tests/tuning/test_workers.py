@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from tuning.support import EmulatedBench, run_search, small_operands, stored
+from tuning.support import EmulatedBench, InProcess, run_search, small_operands, stored
 
 import tileroller as tr
 from tileroller.api.kernel import signature_of
@@ -36,6 +36,22 @@ def test_a_local_worker_makes_the_same_code_and_is_replaced_if_it_dies():
         pool._processes[0].kill()
         assert dict(compile_all(pool, [job(gemm, A, B)]))[0].code.assembly == gemm.compile(A, B).assembly
     assert len(pool._processes) == 2 and all(process.returncode is not None for process in pool._processes)
+
+
+@pytest.mark.parametrize(("fails", "rounds"), [(False, [2]), (True, [2, 1])])
+def test_jobs_with_the_same_code_are_compiled_once_unless_that_fails(fails, rounds):
+    sent = []
+
+    class Counting(InProcess):
+        def replies(self, source, jobs):
+            sent.append(len(jobs))
+            for number, reply in super().replies(source, jobs):
+                yield number, {"failure": "lost"} if fails and (len(sent), number) == (1, 0) else reply
+
+    jobs = [job(gemm, A, B, tile_order=("m", 2)), job(gemm, A, B, tile_order=("m", 3)), job(gemm, A, B, stages=3)]
+    outcomes = dict(compile_all(Counting(), jobs))
+    assert sent == rounds and isinstance(outcomes[0], tr.Error) == fails
+    assert outcomes[1].schedule.tile_order == ("m", 3) and outcomes[2].schedule.stages == 3
 
 
 def test_a_script_needs_no_guard_and_a_worker_of_another_version_is_refused(tmp_path):
@@ -181,3 +197,13 @@ def test_a_cluster_of_another_version_is_refused(cluster, monkeypatch):
     monkeypatch.setattr("tileroller.runtime.cache._own_source", lambda: "another")
     with pytest.raises(tr.Error, match="another version of tileroller"), open_pool(None, cluster.address) as pool:
         list(compile_all(pool, [job(gemm, A, B)]))
+
+
+def test_a_worker_without_tileroller_can_say_so(monkeypatch):
+    protocol = pytest.importorskip("distributed.protocol.pickle")
+    from tileroller.api.workers.cluster import _task
+
+    sent = protocol.dumps(_task("any"))
+    for name in [name for name in sys.modules if name.startswith("tileroller")]:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert "another version of tileroller, or none" in protocol.loads(sent)(b"")["refusal"]

@@ -26,6 +26,7 @@ _LARGEST = 2**20
 _KEYS = ("name", "kernel", "sizes", "arguments", "out", "schedule")
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None}
 _LAYOUTS = (CHECKPOINT, LANE_WORDS, SCALE_TILES)
+_LETTERS = "abcdefghijklmnopqrstuvwyz"  # for sizes; x stands between them
 _SIZE = "[0-9]{1,13}|[A-WYZ]"
 _ARRAY = re.compile(rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+)*)", re.IGNORECASE | re.ASCII)
 _ARRAY_ADVICE = "give a type and sizes, as in `bf16 128x4096` or `mxfp4 NxK transposed`"
@@ -67,8 +68,11 @@ class _Reader:
         if missing := [key for key in ("name", "arguments") if key not in keys]:
             raise self._error(node, f"this kernel has no `{missing[0]}:`")
         if not re.fullmatch(r"\w[\w.-]{0,99}", name := self._text(keys["name"]), re.ASCII):
-            raise self._error(keys["name"], f"{name!r:.60} names a file, so use up to 100 letters, digits, _ . and -")
-        sizes = {letter.upper(): self._sizes(letter, x) for letter, x in self._mapping(keys.get("sizes")).items()}
+            raise self._error(
+                keys["name"], f"{name!r:.60} names a file, so use up to 100 ASCII letters, digits, _ . and -"
+            )
+        letters = self._mapping(keys.get("sizes"), _LETTERS)
+        sizes = {letter.upper(): self._sizes(letter.upper(), value) for letter, value in letters.items()}
         if prod(map(len, sizes.values())) > room:
             raise self._error(node, f"the list has more than {MOST_KERNELS} kernels; split it")
         source, schedule = self._source(keys.get("kernel")), self._schedule(keys.get("schedule"))
@@ -79,10 +83,11 @@ class _Reader:
             arguments = {parameter: self._argument(value, chosen) for parameter, value in given.items()}
             out = tuple(self._argument(value, chosen) for value in self._items(keys.get("out")))
             yield Entry(name + suffix, source, arguments, out, schedule)
+        arrays = [_ARRAY.fullmatch(self._text(value)) for value in (*given.values(), *self._items(keys.get("out")))]
+        if unused := sizes.keys() - set("".join(array[2].upper() for array in arrays if array)):
+            raise self._error(keys["sizes"], f"no array has the size {min(unused)}; use it, or leave it out")
 
     def _sizes(self, letter: str, node: yaml.Node) -> list[int]:
-        if not re.fullmatch("[A-WYZa-wyz]", letter):
-            raise self._error(node, f"a size is called {letter!r:.60}; use one letter, other than x")
         texts = [self._text(item) for item in self._items(node)]
         if not texts or not all(re.fullmatch("[0-9]{1,13}", text) for text in texts):
             raise self._error(node, f"{letter} should be a whole number, or a list such as [1, 16, 128]")

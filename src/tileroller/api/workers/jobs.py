@@ -1,7 +1,8 @@
 """What is sent to a worker, and what comes back. Workers keep nothing: the caller fills its own kernel cache."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -46,22 +47,30 @@ class Job:
 
 def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | Error]]:
     """Each job's number and its kernel, or why there is none, as they become ready."""
-    waiting: dict[int, bytes] = {}
+    alike: dict[Hashable, list[int]] = defaultdict(list)  # jobs whose first choices have the same code
     for number, job in enumerate(jobs):
         outcome: Built | Error | None
         with COMPILING:
             try:
-                outcome = find_cached(next(job.choices()))
+                outcome = find_cached(first := next(job.choices()))
             except Error as error:
                 outcome = error
         if outcome:
             yield number, outcome
-        else:  # arguments go before their users, so that pickle need not recurse
-            nodes = subexpressions(output.value for output in job.problem.command.outputs)
-            waiting[number] = pickle.dumps((nodes, job))
-    numbers = list(waiting)
-    for position, reply in pool.replies(cache._own_source(), list(waiting.values())):
-        yield numbers[position], _outcome(jobs[numbers[position]], reply)
+        else:
+            alike[tuple((part.problem, part.plan) for part in (first, *first.copies))].append(number)
+    groups = list(alike.values())
+    while groups:
+        sent, groups = groups, []
+        for position, reply in pool.replies(cache._own_source(), [_packed(jobs[group[0]]) for group in sent]):
+            served = sent[position] if reply.get("choice") == 0 else sent[position][:1]
+            groups += [[number] for number in sent[position][len(served) :]]
+            yield from ((number, _outcome(jobs[number], reply)) for number in served)
+
+
+def _packed(job: Job) -> bytes:
+    """Arguments go before their users, so that pickle need not recurse."""
+    return pickle.dumps((subexpressions(output.value for output in job.problem.command.outputs), job))
 
 
 def _outcome(job: Job, reply: Reply) -> Built | Error:
