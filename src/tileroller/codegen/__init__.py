@@ -1,5 +1,8 @@
 """From a lowered kernel graph to text and binary."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tileroller.codegen import amdgpu, ptx
@@ -13,6 +16,19 @@ from tileroller.targets import Target
 __all__ = ["Code", "Launch", "Registers", "assembler", "generate"]
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Nearly all that is made lives to the end, so looking for garbage meanwhile only takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def generate(graph: KernelGraph, target: Target, scheduler: str) -> Code:
     program = lane_program(graph, target)
     return amdgpu.generate(program, target, scheduler) if target.language == "amdgpu" else ptx.generate(program, target)

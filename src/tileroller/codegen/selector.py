@@ -1,8 +1,9 @@
 """What both back ends need to turn expressions into instructions: computing each value once, and in the right place."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
@@ -36,7 +37,7 @@ class Selector(ABC, Generic[ValueT, LineT]):
         self.origin: int | None = None
         self._known: dict[Expr, _Known[ValueT]] = {}
         self._conditions: list[Expr] = []
-        self._read: set[Expr] = set()  # the variables that known values may depend on
+        self._users: defaultdict[Expr, list[Expr]] = defaultdict(list)  # of each variable, since it was last written
         self._loop: tuple[int, frozenset[Expr]] | None = None  # the depth outside it, and what it writes
         self._scope, self.labels = 0, count()
 
@@ -65,24 +66,28 @@ class Selector(ABC, Generic[ValueT, LineT]):
         """Where a lowered expression is."""
         known = self._known.get(x)
         if known is None or known.depth > self.depth:
-            transient = x.dtype is boolean and not self.keeps_conditions
-            with nullcontext() if transient else self.where_known(x):
-                known = self._known[x] = _Known(self.compute(x), self.depth, self._scope)
+            inside, transient = self.depth, x.dtype is boolean and not self.keeps_conditions
+            self.depth = inside if transient else self._depth_for(x)
+            known = self._known[x] = _Known(self.compute(x), self.depth, self._scope)
+            self.depth = inside
             if transient:
                 self._conditions.append(x)
-            if x.op == "var":
-                self._read.add(x)
+            for var in x.variables:
+                self._users[var].append(x)
         known.last_scope = self._scope
         return known.value
 
     @contextmanager
     def where_known(self, x: Expr) -> Iterator[None]:
-        """Emit before the loop, if `x` is the same in every turn."""
-        inside = self.depth
-        if self._loop is not None and self._loop[1].isdisjoint(x.variables):
-            self.depth = min(self._loop[0], inside)
+        inside, self.depth = self.depth, self._depth_for(x)
         yield
         self.depth = inside
+
+    def _depth_for(self, x: Expr) -> int:
+        """Before the loop, if `x` is the same in every turn."""
+        if self._loop is not None and self._loop[1].isdisjoint(x.variables):
+            return min(self._loop[0], self.depth)
+        return self.depth
 
     def forget_latest(self, value: ValueT) -> None:
         """Those expressions that were just found to be in `value` are not there after all."""
@@ -149,8 +154,8 @@ class Selector(ABC, Generic[ValueT, LineT]):
 
     def _overwritten(self, variables: Iterable[Expr]) -> frozenset[Expr]:
         changed = frozenset(map(self.lower, variables))
-        if not changed.isdisjoint(self._read):
-            self._drop(x for x in self._known if not changed.isdisjoint(x.variables))
+        for var in changed:
+            self._drop(self._users.pop(var, ()))
         return changed
 
     def _drop_conditions(self) -> None:

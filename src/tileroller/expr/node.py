@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Hashable
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -164,12 +165,19 @@ def node(
 
 
 def const(value: Any, dtype: DType = index) -> Expr:
+    return _whole_constant(value, dtype) if type(value) is int else _constant(value, dtype)
+
+
+def _constant(value: Any, dtype: DType) -> Expr:
     if dtype is index:
         value = int(value)
         return node("const", (), index, value, value, value, abs(value))
     with np.errstate(all="ignore"):
         rounded = typed(value, dtype)
     return node("const", (), dtype, float(rounded) if dtype.is_float else int(rounded))
+
+
+_whole_constant = lru_cache(maxsize=4096)(_constant)  # floats could not be keys: -0.0 equals 0.0
 
 
 def variable(

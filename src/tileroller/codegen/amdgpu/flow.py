@@ -28,21 +28,25 @@ def insert(code: list[Instruction], observer: Observer[EventT]) -> list[Instruct
         known |= younger
         return bool(younger)
 
-    while True:
-        result: list[Instruction] = []
-        passed, settled = set(), True
-        observer.restart({})
-        for position, instruction in enumerate(code):
-            if instruction.unit is Unit.LABEL:
-                arrive(instruction.opcode)
-                passed.add(instruction.opcode)
-                observer.restart(at_labels[instruction.opcode])
-            else:
-                result += observer.step(code, position)
-            result.append(instruction)
-            if (label := instruction.destination) and arrive(label) and label in passed:
-                settled = False
-            if not instruction.falls_through:
-                observer.restart({})
-        if settled:
-            return result
+    result: list[Instruction] = []
+    passed: dict[str, tuple[int, int]] = {}  # where each label is in the code, and in the result
+    position = 0
+    while position < len(code):
+        instruction = code[position]
+        if instruction.unit is Unit.LABEL:
+            arrive(instruction.opcode)
+            passed[instruction.opcode] = position, len(result)
+            observer.restart(at_labels[instruction.opcode])
+        else:
+            result += observer.step(code, position)
+        result.append(instruction)
+        position += 1
+        if instruction.unit is not Unit.CONTROL:
+            continue
+        if (label := instruction.destination) and arrive(label) and label in passed and passed[label][0] < position:
+            position, length = passed[label]  # the loop has more to allow for, so go round it again
+            del result[length:]
+            observer.restart({})
+        elif not instruction.falls_through:
+            observer.restart({})
+    return result

@@ -28,46 +28,41 @@ class Hazards:
         self._replays = "xnack" in target.features and "xnack-" not in target.name
         self._seen: dict[Instruction, _Seen] = {}
         self._recent: dict[_Seen, int] = {}
-        self._clause: list[_Seen] = []
+        self._clauses: dict[int, list[_Seen]] = {}  # by the position of their last access
 
     def ages(self) -> dict[_Seen, int]:
         return self._recent
 
     def restart(self, ages: Mapping[_Seen, int]) -> None:
-        self._recent = dict(ages)  # a clause goes on past a label, and ends at a branch by itself
+        self._recent = dict(ages)
 
     def step(self, code: Sequence[Instruction], position: int) -> list[Instruction]:
         instruction = code[position]
-        if instruction not in self._seen:
-            self._seen[instruction] = _Seen(
-                instruction, instruction.read, instruction.written, self._reach(instruction)
-            )
-        new = self._seen[instruction]
-        missing = max([self._between(old, new) - age for old, age in self._recent.items()], default=0)
-        missing = max(missing, self._breaks_clause(new), self._is_hurried(new))
-        self._clause = [*([] if missing else self._clause), new]
+        if (new := self._seen.get(instruction)) is None:
+            new = _Seen(instruction, instruction.read, instruction.written, self._reach(instruction))
+            self._seen[instruction] = new
+        missing = max([0, *[self._between(old, new) - age for old, age in self._recent.items()]])
+        if instruction.unit in _ACCESSES:
+            missing = max(missing, self._is_hurried(new))
+        if self._replays and instruction.unit in _CLAUSES:
+            clause = self._clause_before(code, position)
+            missing = max(missing, _breaks(clause, new))
+            self._clauses[position] = [*([] if missing else clause), new]
         self._recent = {old: age + missing + 1 for old, age in self._recent.items() if age + missing + 1 < old.reach}
         if new.reach:
             self._recent[new] = 0
-        lengths = (min(missing - done, _LONGEST_NOP) for done in range(0, missing, _LONGEST_NOP))
+        lengths = [min(missing - done, _LONGEST_NOP) for done in range(0, missing, _LONGEST_NOP)] if missing else []
         return [Instruction(Unit.CONTROL, "s_nop", operands=(length - 1,)) for length in lengths]
 
-    def _breaks_clause(self, new: _Seen) -> bool:
-        """With XNACK a run of accesses may be replayed, so none may overwrite what any of them reads."""
-        kind = _CLAUSES.get(new.instruction.unit)
-        if not kind or not self._replays or any(_CLAUSES.get(old.instruction.unit) != kind for old in self._clause):
-            self._clause = []
-        writes = {cell for old in self._clause for cell in old.writes}
-        if not writes:
-            return False
-        if not new.writes or "atomic" in new.instruction.opcode:  # it may change what an earlier one loads
-            return True
-        return any(not old.reads.isdisjoint(writes | new.writes) for old in (*self._clause, new))
+    def _clause_before(self, code: Sequence[Instruction], position: int) -> list[_Seen]:
+        """The run of accesses that this one would join. It goes on past a label."""
+        last = next((n for n in reversed(range(position)) if code[n].unit is not Unit.LABEL), None)
+        if last is None or _CLAUSES.get(code[last].unit) != _CLAUSES[code[position].unit]:
+            return []
+        return self._clauses[last]
 
     def _is_hurried(self, new: _Seen) -> bool:
         """Hardware holds an access back for a vector result, unless a certain instruction comes between them."""
-        if new.instruction.unit not in _ACCESSES:
-            return False
         last = [old.instruction for old, age in self._recent.items() if not age]
         match self._target.dialect:
             case "gfx908":
@@ -100,6 +95,8 @@ class Hazards:
         first, second = old.instruction, new.instruction
         if first.unit is Unit.MATRIX:
             return self._after_matrix(old, new)
+        if first.unit is Unit.VECTOR and old.writes.isdisjoint(new.reads) and old.writes.isdisjoint(new.writes):
+            return 0
         if M0 in first.results:
             return int(M0 in second.uses)
         if first.unit is not Unit.VECTOR:
@@ -123,8 +120,7 @@ class Hazards:
             return 2 * bool(files)
         if first.opcode.startswith(TRANSCENDENTAL) and not second.opcode.startswith(TRANSCENDENTAL):
             # A load to LDS uses the vector unit too, and a conversion to 8 bits reads the rest of its result.
-            is_used = files or not old.writes.isdisjoint(new.writes)
-            return int(bool(is_used) and (second.unit is Unit.VECTOR or M0 in second.uses))
+            return int(second.unit is Unit.VECTOR or M0 in second.uses)
         return int(bool(files) and second.opcode == "v_readfirstlane_b32")
 
     def _after_matrix(self, old: _Seen, new: _Seen) -> int:
@@ -134,6 +130,16 @@ class Hazards:
             return 2 * (_is_double(first) and second.opcode == "v_fma_f64")
         is_chain = old.writes == new.writes and first.opcode == second.opcode and old.reach == new.reach
         return 0 if is_chain else old.reach
+
+
+def _breaks(clause: list[_Seen], new: _Seen) -> bool:
+    """With XNACK a run of accesses may be replayed, so none may overwrite what any of them reads."""
+    writes = {cell for old in clause for cell in old.writes}
+    if not writes:
+        return False
+    if not new.writes or "atomic" in new.instruction.opcode:  # it may change what an earlier one loads
+        return True
+    return any(not old.reads.isdisjoint(writes | new.writes) for old in (*clause, new))
 
 
 def _is_double(instruction: Instruction) -> bool:

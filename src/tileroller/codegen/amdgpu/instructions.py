@@ -1,8 +1,8 @@
 """Instructions and the registers that they use."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cached_property
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from tileroller.targets import MatrixInstruction
@@ -38,15 +38,21 @@ class Register(NamedTuple):
     def part(self, start: int, size: int = 1) -> "Register":
         return Register(self.whole, self.start + start, size)
 
-    def cells(self) -> list[Cell]:
-        first = (self.whole.first or 0) + self.start
-        return [(self.whole.file, number) for number in range(first, first + self.size)]
+    def cells(self) -> frozenset[Cell]:
+        whole, start, size = self
+        return _cells(whole.file, (whole.first or 0) + start, size)
 
     def __str__(self) -> str:
-        if self.file not in ("s", "v", "a"):
-            return self.file + "_lo" * (self.file in ("exec", "vcc") and self.whole.size == 1)
-        first = (self.whole.first or 0) + self.start
-        return f"{self.file}{first}" if self.size == 1 else f"{self.file}[{first}:{first + self.size - 1}]"
+        whole, start, size = self
+        if whole.file not in ("s", "v", "a"):
+            return whole.file + "_lo" * (whole.file in ("exec", "vcc") and whole.size == 1)
+        first = (whole.first or 0) + start
+        return f"{whole.file}{first}" if size == 1 else f"{whole.file}[{first}:{first + size - 1}]"
+
+
+@cache
+def _cells(file: File, first: int, size: int) -> frozenset[Cell]:
+    return frozenset((file, number) for number in range(first, first + size))
 
 
 class Negated(NamedTuple):
@@ -60,7 +66,7 @@ SCC, M0 = (Register.fresh(file, 1, 0) for file in ("scc", "m0"))
 Operand = Register | Negated | int | str
 
 
-class Unit(Enum):
+class Unit(IntEnum):
     LABEL = auto()
     FENCE = auto()  # for the scheduler only
     CONTROL = auto()
@@ -87,11 +93,11 @@ class Instruction:
     matrix: MatrixInstruction | None = None
     counts: dict[str, int] | None = None  # of a wait
     origin: int | None = None
+    reads: tuple[Register, ...] = field(init=False)
 
-    @property
-    def reads(self) -> list[Register]:
-        named = [x.register if isinstance(x, Negated) else x for x in self.operands if not isinstance(x, int | str)]
-        return [*named, *self.uses]
+    def __post_init__(self) -> None:
+        named = [x.register if isinstance(x, Negated) else x for x in self.operands if isinstance(x, tuple)]
+        self.reads = (*named, *self.uses)
 
     @property
     def writes(self) -> tuple[Register, ...]:
@@ -130,5 +136,5 @@ class Instruction:
         return "  " + " ".join(filter(None, (self.opcode, ", ".join(operands), self.modifiers)))
 
 
-def cells(registers: list[Register] | tuple[Register, ...]) -> set[Cell]:
-    return {cell for register in registers for cell in register.cells()}
+def cells(registers: tuple[Register, ...]) -> set[Cell]:
+    return set().union(*map(Register.cells, registers))

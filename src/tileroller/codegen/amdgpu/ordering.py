@@ -19,7 +19,7 @@ _LATENCIES = {Unit.LDS: 128, Unit.VECTOR_MEMORY: _MEMORY_LEAD, Unit.SCALAR_MEMOR
 _WINDOW = 48  # how far the other policies stray from program order, since that costs registers
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Node:
     number: int
     bundle: list[Instruction]

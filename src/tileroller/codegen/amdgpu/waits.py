@@ -88,9 +88,10 @@ class Waits:
         counts = {}
         needed = self._awaited(instruction)
         for counter, pending in self._pending.items():
-            if pending and (numbers := [pending[cell] for cell in needed if cell in pending]):
+            if not pending.keys().isdisjoint(needed):
+                latest = max(pending[cell] for cell in needed if cell in pending)
                 in_order = _MARKS["scalar"] not in pending  # scalar loads finish in any order
-                counts[counter] = self._issued[counter] - max(numbers) if in_order else 0
+                counts[counter] = self._issued[counter] - latest if in_order else 0
         if instruction.opcode.startswith("tensor") and self._pending["tensorcnt"]:
             counts["tensorcnt"] = _MOST_TENSOR_COPIES
         return counts
