@@ -23,13 +23,14 @@ PARTS = ("peer", "sweep")
 class Gemm(NamedTuple):
     tile: tuple[int, int, int]
     waves: tuple[int, int] = (2, 2)
-    dtype: str = "f16"
+    dtype: str = "f16"  # or one for each operand, as in "bf16×mxfp4"
     layout: str = "TN"  # K is contiguous in both operands; or in neither, "NT"; or rows are "unaligned"
     target: str = "gfx950"
+    stream_k: str = "none"
 
     def __str__(self):
         tile, waves = ("×".join(map(str, sizes)) for sizes in (self.tile, self.waves))
-        return f"{self.target} {self.dtype} {self.layout} {tile}, {waves} waves"
+        return f"{self.target} {self.dtype} {self.layout} {tile}, {waves} waves" + ", Stream-K" * (self.stream_k != "none")
 
 
 class Cost(NamedTuple):
@@ -65,23 +66,22 @@ LARGEST = [
 
 
 def ours():
-    import numpy as np
-
     import tileroller as tr
     from tileroller.errors import Unfit
     from tileroller.numerics import mx
 
-    def operand(gemm):
-        if gemm.dtype in mx.FORMATS:
-            widths = SIZE * mx.FORMATS[gemm.dtype].bits // 8, SIZE // mx.BLOCK
-            return tr.Quantized(*(np.empty((SIZE, width), np.uint8) for width in widths), gemm.dtype)
-        strides = {"TN": (SIZE, 1), "NT": (1, SIZE), "unaligned": (SIZE + 1, 1)}[gemm.layout]
-        return tr.Tensor((SIZE, SIZE), getattr(tr, gemm.dtype), strides)
+    def operand(dtype, layout):
+        if dtype in mx.FORMATS:
+            widths = SIZE * mx.FORMATS[dtype].bits // 8, SIZE // mx.BLOCK
+            return tr.Quantized(*(tr.Tensor((SIZE, width), tr.u8) for width in widths), dtype)
+        strides = {"TN": (SIZE, 1), "NT": (1, SIZE), "unaligned": (SIZE + 1, 1)}[layout]
+        return tr.Tensor((SIZE, SIZE), getattr(tr, dtype), strides)
 
     def generate(gemm):
-        a, schedule = operand(gemm), tr.Schedule(tile=gemm.tile, waves=gemm.waves)
+        a, b = (operand(gemm.dtype.split("×")[side], gemm.layout) for side in (0, -1))
+        schedule = tr.Schedule(tile=gemm.tile, waves=gemm.waves, stream_k=gemm.stream_k)
         try:
-            kernel = tr.kernel(lambda a, b: a @ b).compile(a, a.T, target=gemm.target, schedule=schedule)
+            kernel = tr.kernel(lambda a, b: a @ b).compile(a, b.T, target=gemm.target, schedule=schedule)
         except Unfit:
             return "", b""
         return kernel.assembly, kernel.binary

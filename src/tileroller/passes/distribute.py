@@ -16,6 +16,7 @@ from tileroller.graph.layout import Layout
 from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import e8m0
 from tileroller.passes.layouts import VECTOR_BITS, blocked, operand_layout, over_waves, result_layout
+from tileroller.passes.limits import check_turns
 from tileroller.passes.plan import Plan
 from tileroller.passes.queries import (
     contiguous_axis,
@@ -65,6 +66,7 @@ def distribute(graph: KernelGraph, plan: Plan) -> None:
     for store, path in staging_stores(graph, plan).items():
         if path == "registers":
             lay_out(graph.mapper.one(store, "source"), _staging_layout(graph, plan, store))
+    check_turns(graph, plan)
 
 
 def _one_read_at_a_time(graph: KernelGraph, loop: Tag, read: Tag) -> None:
