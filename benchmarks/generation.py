@@ -30,7 +30,9 @@ class Gemm(NamedTuple):
 
     def __str__(self):
         tile, waves = ("×".join(map(str, sizes)) for sizes in (self.tile, self.waves))
-        return f"{self.target} {self.dtype} {self.layout} {tile}, {waves} waves" + ", Stream-K" * (self.stream_k != "none")
+        return f"{self.target} {self.dtype} {self.layout} {tile}, {waves} waves" + ", Stream-K" * (
+            self.stream_k != "none"
+        )
 
 
 class Cost(NamedTuple):

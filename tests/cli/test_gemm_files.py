@@ -89,7 +89,7 @@ def test_flags_win_over_a_file_except_for_types():
     result = gemm("generate --config s.yaml --mac_n 64 --direct2LDS_A=False --streamK=False --type_A float")
     assert "tile=(64, 64, 64)" in result.output
     assert "load_a='registers'" in result.output
-    assert "stream_k" not in result.output
+    assert "stream_k='none'" in result.output
     assert result.stderr == "note: type_A stays half: a file's types win over flags\n"
 
 
@@ -119,10 +119,16 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--arch gfx942 --hgemm", "--type_A fp4 --type_B fp8 --scale_B Separate", "--arch sm_90a --hgemm"]
+    "flags",
+    [
+        "--arch gfx942 --hgemm",
+        "--type_A fp4 --type_B fp8 --scale_B Separate",
+        "--arch sm_90a --hgemm",
+        "--arch sm_90a --hgemm -K 65536",  # for which K is split
+    ],
 )
 def test_a_written_solution_gives_the_same_kernel(flags):
-    gemm(f"--arch gfx950 {flags} -M 256 -N 128 -K 256 generate --asm k.s exampleProblem p.yaml example e.yaml")
+    gemm(f"--arch gfx950 -M 256 -N 128 -K 256 {flags} generate --asm k.s exampleProblem p.yaml example e.yaml")
     assert yaml.safe_load(Path("e.yaml").read_text()) == yaml.safe_load(Path("k.yaml").read_text())
     result = gemm("generate --config p.yaml --config k.yaml --loadRunParams k_runParameters.yaml --asm again.s")
     assert result.stderr == ""
@@ -199,7 +205,7 @@ def test_an_edit_that_changes_the_result_is_wrong(assembly):
         (lambda text: text[: text.index("// tileroller")], "", "lacks the last line"),
         (lambda text: text[:-100], "", "is damaged"),
         (lambda text: text.replace('"version":1', '"version":9'), "", "version 9"),
-        (str, "-K 63", "takes a multiple of 8"),
+        (str, "-K 63", "K is 63, and the loaded kernel takes a multiple of 8"),
         (str, "generate", "--load runs a kernel"),
     ],
 )

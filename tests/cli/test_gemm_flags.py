@@ -26,7 +26,8 @@ def translated(line, target="gfx950"):
 @pytest.mark.parametrize(
     ("lines", "schedule"),
     [
-        (["", "--mac_m -1 --workgroupMappingDim=-1 --streamK=False --numWGs 0"], Schedule()),
+        (["", "--mac_m -1 --workgroupMappingDim=-1 --streamKTwoTile=False --numWGs 0"], Schedule()),
+        (["--streamK=False", "--streamK None"], Schedule(stream_k="none")),
         (["--mac_m 128", "--WGTS=128x64x64", "generate --mac-M=128 validate"], Schedule(tile=(128, 64, 64))),
         (["--workgroup_size_x 256 --workgroup_size_y 1", "--wgs 256x1"], Schedule(waves=(4, 1))),
         (["--wave_m 32 --wave_n 32 --wave_k 2", "--mi 32X32X2X1"], Schedule(instruction=(32, 32, 2))),
@@ -123,6 +124,7 @@ def test_a_hint_with_no_meaning_says_so_in_one_line(flag, folder):
         ("example", 1, "example needs a file"),
         ("-M 100000 -K 100000 validate", 1, "37.3 GiB, and a run is limited to 8"),
         ("--arch gfx942 --hgemm --mi 16x16x128 generate", 3, "no matrix instruction"),
+        ("--arch gfx942 --hgemm --mi 16x16x32 generate", 3, "16x16x32 for these types"),
         ("--arch gfx90a --workgroupRemapXCC generate", 3, "chiplets"),
         ("--arch gfx1201 --d2lds AB generate", 3, "straight into LDS"),
         ("--load_A TDMToLDS generate", 3, "no engine"),

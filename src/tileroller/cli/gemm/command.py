@@ -69,6 +69,8 @@ class _Job:
         self.target = find_target(self.settings["arch"] or (self.gpu or Emulator()).default_target.name)
         self.problem = GemmProblem(self.settings, self.target)
         self.problem.check(_note)
+        if self.loaded:
+            self.loaded.check_sizes(self.settings)
         self.schedule = to_schedule(self.settings, self.target, _note)
         self.outputs = Outputs(line, self.commands, self.problem, _note)
 

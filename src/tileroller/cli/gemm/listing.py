@@ -31,6 +31,13 @@ class Listing:
     settings: dict[str, Any]
     contents: Contents
 
+    def check_sizes(self, settings: Settings) -> None:
+        for size in self.contents.interface.sizes:
+            if (given := settings[name := size.name[0].upper()]) not in size.allowed:
+                raise Error(
+                    f"{name} is {given}, and the loaded kernel takes {size.allowed}; generate one for this size"
+                )
+
 
 def with_description(contents: Contents, settings: Settings, *, as_binary: bool) -> bytes:
     """To an assembler the line is a comment, and a loader never reads past the end of the ELF file."""

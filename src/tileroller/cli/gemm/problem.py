@@ -118,12 +118,23 @@ class GemmProblem:
                 note(f"type_{name}=xf32 has no meaning here: products keep all the bits of a float")
         if not self.settings.is_default("type_acc"):
             note(f"type_acc={self.settings['type_acc']} has no meaning here: sums are kept in float")
+        self._check_instruction()
         block = self.settings["scaleBlockSize"]
         if "Separate" in (self.settings["scale_A"], self.settings["scale_B"]):
             if block > 0 and block != mx.BLOCK:
                 raise Unsupported(f"scaleBlockSize is {block}; only blocks of {mx.BLOCK} are supported")
         elif block > 0 or not self.settings.is_default("scaleSkipPermlane"):
             note(f"{'scaleBlockSize' if block > 0 else 'scaleSkipPermlane'} has no meaning without Separate scales")
+
+    def _check_instruction(self) -> None:
+        """Narrow or mixed operands may be widened for another type's instruction."""
+        (m, n, k), types = (self.settings[f"wave_{axis}"] for axis in "mnk"), tuple(self.matrix(x).dtype for x in "AB")
+        own = [row for row in self.target.instructions if row.inputs == types and types[0].bits > 8]
+        if m and n and k and not any(row.shape in ((m, n, k), (n, m, k)) for row in own or self.target.instructions):
+            raise Unsupported(
+                f"{self.target} has no matrix instruction of {m}x{n}x{k} for these types; "
+                "leave wave_m, wave_n and wave_k out"
+            )
 
     def _check_scales(self, matrix: Matrix, note: Note) -> None:
         name, settings = matrix.name, self.settings

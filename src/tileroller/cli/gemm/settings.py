@@ -77,7 +77,7 @@ SOLUTION = (
     Setting("store", _STORE),
     Setting("prefetch", BOOLEAN, help="keep several tiles of K in LDS"),
     Setting("prefetchInFlight", whole(0, 16), 0, "how many"),
-    Setting("streamK", switch_or("None", "Standard", "TwoTile", "TwoTileDPFirst"), "None"),
+    Setting("streamK", switch_or("None", "Standard", "TwoTile", "TwoTileDPFirst", "Split")),
     Setting("scheduler", one_of("Priority", "Sequential", "RoundRobin", "Cooperative", "Random")),
 )
 RUN = (

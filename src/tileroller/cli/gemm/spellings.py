@@ -27,10 +27,10 @@ def overlaid(below: Settings, layer: Mapping[str, Any]) -> Settings:
                 raise Error(f"{origins[origin]} and {origins[key]} disagree about {key}; leave one of them out")
             origins.setdefault(key, origins[origin])
     if values.get("streamKTwoTile"):
-        if (mode := values.get("streamK", below["streamK"])) == "None":
+        if (mode := values.get("streamK", below["streamK"])) in (None, "None"):
             raise Error("streamKTwoTile needs streamK; give that too")
         values["streamK"] = "TwoTile" if mode == "Standard" else mode
-    elif "streamKTwoTile" in values and values.get("streamK", below["streamK"]) != "None":
+    elif "streamKTwoTile" in values and values.get("streamK", below["streamK"]) not in (None, "None"):
         values["streamK"] = "Standard"
     return below | {key: value for key, value in values.items() if key not in keys(*SPELLINGS)}
 

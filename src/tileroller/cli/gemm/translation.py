@@ -14,7 +14,13 @@ Note = Callable[[str], None]
 _TILE = ("mac_m", "mac_n", "mac_k")
 _INSTRUCTION = ("wave_m", "wave_n", "wave_k")
 _CLUSTER = ("workgroup_cluster_size_x", "workgroup_cluster_size_y", "workgroup_cluster_size_z")
-_STREAM_K = {"None": None, "Standard": "standard", "TwoTile": "two_tile", "TwoTileDPFirst": "two_tile_dp_first"}
+_STREAM_K = {
+    "None": "none",
+    "Standard": "standard",
+    "TwoTile": "two_tile",
+    "TwoTileDPFirst": "two_tile_dp_first",
+    "Split": "split",
+}
 _SCHEDULERS = {
     "Priority": "priority",
     "Sequential": "sequential",
@@ -37,14 +43,15 @@ class Unsupported(Error):
 
 def to_schedule(settings: Settings, target: Target, note: Note) -> Schedule:
     """`note` hears of each setting that has no effect."""
-    tile, stream_k = [settings[key] for key in _TILE], _STREAM_K[settings["streamK"]]
+    tile, stream_k = [settings[key] for key in _TILE], _STREAM_K.get(settings["streamK"])
     load_a, load_b = (_load(settings, side, target, note) for side in "AB")
-    if settings["numWGs"] and not stream_k:
+    workgroups = None if stream_k in (None, "none") else settings["numWGs"]
+    if settings["numWGs"] and not workgroups:
         note("numWGs has no meaning without streamK")
     return Schedule(
         tile=tuple(side or _SIDE for side in tile) if any(tile) else None,
         waves=_waves(settings, target),
-        instruction=_instruction(settings, target),
+        instruction=_instruction(settings),
         stages=_stages(settings, {load_a, load_b}, note),
         load_a=load_a,
         load_b=load_b,
@@ -53,7 +60,7 @@ def to_schedule(settings: Settings, target: Target, note: Note) -> Schedule:
         tile_order=_tile_order(settings, note),
         xcc=_chiplets(settings, target, note),
         stream_k=stream_k,
-        workgroups=settings["numWGs"] if stream_k else None,
+        workgroups=workgroups,
         cluster=_cluster(settings, target),
         scheduler=_scheduler(settings, target, note),
     )
@@ -73,6 +80,7 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
         "prefetch": schedule.stages > 1,
         "prefetchInFlight": schedule.stages if schedule.stages > 1 else 0,
         "store": _STORES[schedule.store or "registers"],
+        "streamK": next(name for name, mode in _STREAM_K.items() if mode == (schedule.stream_k or "none")),
         "scheduler": settings["scheduler"] or "Priority",
     }
     if (schedule.cluster or 1) > 1 and not any(settings[key] for key in _CLUSTER):
@@ -99,7 +107,7 @@ def _waves(settings: Settings, target: Target) -> tuple[int, int] | None:
     return (x // lanes if x else _WAVES, y or _WAVES) if x or y else None
 
 
-def _instruction(settings: Settings, target: Target) -> tuple[int, int, int] | None:
+def _instruction(settings: Settings) -> tuple[int, int, int] | None:
     shape = m, n, k = tuple(settings[key] for key in _INSTRUCTION)
     if settings["wave_b"] not in (None, 1):
         raise Unsupported(f"wave_b is {settings['wave_b']}; only instructions of one block are used, so give 1")
@@ -107,8 +115,6 @@ def _instruction(settings: Settings, target: Target) -> tuple[int, int, int] | N
         return None
     if not all(shape):
         raise Error("give all of wave_m, wave_n and wave_k, or none")
-    if not any(row.shape in ((m, n, k), (n, m, k)) for row in target.instructions):
-        raise Unsupported(f"{target} has no matrix instruction of {m}x{n}x{k}; leave wave_m, wave_n and wave_k out")
     return m, n, k
 
 
