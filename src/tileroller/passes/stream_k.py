@@ -37,7 +37,7 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
         c.define_as(tag := c.dimension(Kind.TILE_NUMBER, most + 1, name), value)
         return c.value(tag)
 
-    tiles, depth = c.size(tile), control.get(loop, ops.ForLoop).stop
+    is_split, tiles, depth = plan.stream_k == "split", c.size(tile), control.get(loop, ops.ForLoop).stop
     workgroup, workgroups = control.get(outer, ops.ForLoop).start, control.get(outer, ops.ForLoop).step
     # With K = 0 there is still an epilogue.
     streamed, steps, share = _sharing(plan.stream_k, tiles, maximum(depth, 1), workgroups)
@@ -45,7 +45,8 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
     control.insert_before(outer, graph.add(limit))
     iterations = assume(streamed * steps, 0, _MOST)
 
-    begin = named(minimum(assume(workgroup * share, 0, 2 * _MOST), iterations), "first iteration")
+    place = named(_side_by_side(workgroup, streamed, steps // share), "place", workgroups.hi) if is_split else workgroup
+    begin = named(minimum(assume(place * share, 0, 2 * _MOST), iterations), "first iteration")
     end = named(minimum(begin + share, iterations), "end of iterations")
     first_tile = begin // steps
     partial = named(select(begin < end, assume(end - 1, 0, _MOST) // steps - first_tile + 1, 0), "streamed pieces")
@@ -65,7 +66,7 @@ def stream_k(graph: KernelGraph, plan: Plan) -> None:
     graph.replace(loop, ops.ForLoop(start, stop))
     leader = named(origin // share, "tile's first workgroup", workgroups.hi)
     last = assume(origin + steps - 1, 0, _MOST) // share
-    add_fix_up(graph, loop, workgroups, leader, workgroup - leader, select(is_streamed, last - leader + 1, 1))
+    add_fix_up(graph, loop, workgroups, leader, place - leader, select(is_streamed, last - leader + 1, 1))
 
 
 def _sharing(mode: str, tiles: Expr, steps: Expr, workgroups: Expr) -> tuple[Expr, Expr, Expr]:
@@ -76,6 +77,12 @@ def _sharing(mode: str, tiles: Expr, steps: Expr, workgroups: Expr) -> tuple[Exp
         return streamed, assume(ceil_div(steps, share) * share, 1, 2 * steps.hi), share
     streamed = tiles if mode == "standard" else minimum(tiles, tiles % workgroups + workgroups)
     return streamed, steps, assume(maximum(ceil_div(assume(streamed * steps, 0, _MOST), workgroups), 1), 1, _MOST)
+
+
+def _side_by_side(workgroup: Expr, tiles: Expr, pieces: Expr) -> Expr:
+    """A workgroup's place in the stream, such that its neighbours have the same piece of other tiles."""
+    piece, tile = workgroup // maximum(tiles, 1), workgroup % maximum(tiles, 1)
+    return select(piece < pieces, assume(tile * pieces + piece, 0, _MOST), workgroup)
 
 
 def _sunder(graph: KernelGraph, tile: Tag, streamed: Expr, in_stream: Expr, in_rest: Expr, is_streamed: Expr) -> None:

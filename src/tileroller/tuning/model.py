@@ -28,23 +28,25 @@ class Sizes(NamedTuple):
 
 
 _START = 1800  # from the launch to the first operands
-_STEP = 110  # the least for a turn round the ring
-_CLOSE = 0.2  # what two equal limits lose
-_POWER = 0.00049  # for each byte that a busy chip loads: its clock is held down by the power that it draws
-_REREAD = 0.24  # what memory loses on an operand that many workgroups read
-_UNEVEN = 0.19  # and what it loses when few workgroups read it
-_ODD_WIDTH = 0.043  # that an instruction loses if its width is no multiple of 16
+_STEP = 94  # the least for a turn round the ring
+_CLOSE = 0.22  # what two equal limits lose
+_POWER = 0.00053  # for each byte that a busy chip loads: its clock is held down by the power that it draws
+_REREAD = 0.22  # what memory loses on an operand that many workgroups read
+_UNEVEN = 0.2  # and what it loses when few workgroups read it
+_ODD_WIDTH = 0.049  # that an instruction loses if its width is no multiple of 16
+_CLIPPED = 2.9  # how much longer the engine takes for a row that ends in zeros
 _CLUSTER = 470  # to start and to end one
-_IN_STEP = 0.028  # the part of each turn that a cluster loses waiting
-_BLOCK = 55  # to hand one block of the result to the engine
-_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.0018, 0.005, 0.08  # in an epilogue that two consumers share
+_IN_STEP = 0.023  # the part of each turn that a cluster loses waiting
+_BLOCK = 59  # to hand one block of the result to the engine
+_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.00086, 0.0051, 0.08  # in an epilogue that two consumers share
 _SUMMING = 1600  # where waves share out K
 _SWAPPED_RANDOM = 1.3  # how many times more random words are then computed
-_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.11, 0.85  # the part of each that holds the other team up
-_STREAMING = 280  # for Stream-K to find a workgroup's pieces
-_MEETING, _RECEIVED_BYTE = 1700, 0.0027  # at each level of its tree
-_SENT_BYTE = 0.0005  # of all the chip's partial sums
-_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.9, 0.0076, 0.31  # for 64 rows of one k
+_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.082, 0.85  # the part of each that holds the other team up
+_STREAMING = 310  # for Stream-K to find a workgroup's pieces
+_MEETING, _RECEIVED_BYTE = 1900, 0.003  # at each level of its tree
+_TWO_ENDS = 1.3  # fix-ups, where a workgroup's share starts and ends inside tiles
+_SENT_BYTE = 0.00042  # of all the chip's partial sums
+_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.8, 0.0095, 0.17  # for 64 rows of one k
 
 
 def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes: Sizes) -> Array:
@@ -63,7 +65,7 @@ def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes
     last = _up(steps, pieces) * loop.step(rest * pieces) + _fix_up(traits, c, pieces, rest * pieces) + epilogue
     split = whole * (steps * loop.step(units) + epilogue) + (rest > 0) * last
     streamed = _up(tiles * steps, units) * loop.step(units, apart=True) + rounds * epilogue
-    streamed += _fix_up(traits, c, _up(units, tiles) + 1, units + np.minimum(tiles, units))
+    streamed += _TWO_ENDS * _fix_up(traits, c, _up(units, tiles) + 1, units + np.minimum(tiles, units))
     times = np.where(c.splits + c.streams, np.where(c.splits, split, streamed) + _STREAMING, times)
     total: Array = times + _START + _CLUSTER * (c.cluster - 1)
     return total
@@ -82,7 +84,7 @@ class _Loop:
 
         row_bytes = [traits.operands[i] * traits.element_bytes[i] * c.depth for i in _BOTH]  # in one turn
         loaded = [np.minimum(tile[i], extents[i]) * row_bytes[i] for i in _BOTH]
-        copying = sum(loaded[i] * _narrowness(traits, c, i) for i in _BOTH) / speeds.copy_bytes
+        copying = sum(loaded[i] * _narrowness(traits, c, i, extents[i]) for i in _BOTH) / speeds.copy_bytes
         self._own = _slowest(_multiplying(traits, speeds.products, c), np.maximum(copying, _STEP))
         self._own *= 1 + _IN_STEP * (c.cluster - 1)
 
@@ -115,12 +117,13 @@ def _up(a: Any, b: Any) -> Array:
     return np.asarray(np.ceil(a / b))
 
 
-def _narrowness(traits: Traits, c: Any, side: int) -> Array | int:
+def _narrowness(traits: Traits, c: Any, side: int, extent: Any) -> Array | int:
     """The engine takes as long for a short row as for a whole panel's. Across k, rows must divide an instruction."""
     if traits.runs_along_k[side]:
         return 1
     panel = int(PANEL_BYTES / traits.element_bytes[side])
-    return np.where(c.swapped == side, 1, panel / np.gcd(c.columns.astype(int), panel)).astype(np.float32)
+    width = np.where(c.swapped == side, panel, np.gcd(c.columns.astype(int), panel))
+    return np.where(extent < width, _CLIPPED * panel / extent, panel / width).astype(np.float32)
 
 
 def _multiplying(traits: Traits, products: float, c: Any) -> Array:
