@@ -34,10 +34,11 @@ def test_a_sweep_of_m_needs_a_dozen_kernels_at_most(n, k, target, quantized):
     assert 3 <= len({(pick.problem, pick.plan) for pick in picks}) <= 12
 
 
-def test_a_skinny_problem_has_its_operands_swapped():
-    plan = chosen(16, 8192, 8192).plan
+@pytest.mark.parametrize(("m", "weights"), [(160, None), (16, mxfp4(4096, 4096))])
+def test_a_skinny_problem_has_its_operands_swapped(m, weights):
+    plan = chosen(m, 4096, 4096, weights=weights).plan
     assert plan.swapped
-    assert plan.tile[0] <= 32
+    assert m % plan.tile[0] == 0
 
 
 def test_few_tiles_with_a_long_k_are_split():

@@ -34,7 +34,7 @@ class Traits:
     widest_result: int  # in bytes
     is_ragged: bool  # the engine cannot store it
     work: float  # operations for each element
-    random_work: float  # the part of them that four elements along n have in common
+    random_work: float  # and those for random words, which four elements along n have in common
 
 
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
@@ -51,7 +51,6 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     outputs = [output.access for output in command.outputs]
     moved = [access for access in (*outputs, *(load.access for load in command.loads)) if {"m", "n"} <= {*access.axes}]
     nodes = [x for x in subexpressions(output.value for output in command.outputs) if x.args]
-    random_work = sum(not x.dtype.is_float for x in nodes) / 4
     m_along_k, n_along_k = (problem.contiguous_axis(side.operand.load.access) != side.axis for side in (m, n))
     return Traits(
         len(command.products),
@@ -65,8 +64,8 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         sum(access.dtype.bits for access in moved) / 8,
         max(-(-access.dtype.bits // 8) for access in outputs),
         any(problem.vector_bytes(access) < VECTOR_BYTES for access in outputs),
-        sum(x.dtype.is_float for x in nodes) + random_work,
-        random_work,
+        sum(x.dtype.is_float for x in nodes),
+        sum(not x.dtype.is_float for x in nodes) / 4,
     )
 
 
@@ -120,7 +119,7 @@ def candidates(traits: Traits, n: int, given: Schedule) -> list[Candidate]:
 
 
 def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:
-    panel = int(PANEL_BYTES / traits.element_bytes[0])
+    panel, is_heavy = int(PANEL_BYTES / traits.element_bytes[0]), traits.work + traits.random_work > _HEAVY
     # Along n an odd width is of use only if it is the least that covers n in so many tiles.
     fitting = {-(-n // width): width for width in reversed(traits.widths)}.values()
     along_n = [width for width in traits.widths if width in fitting or width % ROWS == 0]
@@ -129,7 +128,7 @@ def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:
     for (rows, waves, teams), swapped in product(arrangements, (False, True)):
         for columns in along_m if swapped else along_n:
             needed = (traits.products * rows // waves // ROWS + traits.promotes) * columns // 2
-            room = min(_ACCUMULATORS[waves * teams], 128 if traits.work > _HEAVY else 224 if traits.promotes else 192)
+            room = min(_ACCUMULATORS[waves * teams], 128 if is_heavy else 224 if traits.promotes else 192)
             is_worthwhile = teams == 1 or (columns >= 96 and not traits.promotes)
             if needed <= room and is_worthwhile and (rows <= 128 or columns >= 128):
                 panels = 4 if rows + columns <= 80 else 2 if rows + columns <= 192 else 1

@@ -1,8 +1,9 @@
 """How long each candidate takes, in nanoseconds.
 
 Tiles are computed in rounds. A round lasts as long as the slowest of the matrix units, the copy engine, the cache
-and memory need for it, and then for its epilogue, unless another team hides that. The overheads were measured on
-an H100. Arrays have a row for each candidate and a column for each value of M.
+and memory need for it, and then for its epilogue, unless another team hides that. The overheads were fitted to
+the times of some 800 kernels and shapes on an H100.
+Arrays have a row for each candidate and a column for each value of M.
 """
 
 from collections.abc import Sequence
@@ -27,37 +28,39 @@ class Sizes(NamedTuple):
     batch: int
 
 
+# The loop over K
 _START = 1800  # from the launch to the first operands
-_STEP = 94  # the least for a turn round the ring
-_CLOSE = 0.22  # what two equal limits lose
-_POWER = 0.00053  # for each byte that a busy chip loads: its clock is held down by the power that it draws
-_REREAD = 0.22  # what memory loses on an operand that many workgroups read
-_UNEVEN = 0.2  # and what it loses when few workgroups read it
-_ODD_WIDTH = 0.049  # that an instruction loses if its width is no multiple of 16
-_CLIPPED = 2.9  # how much longer the engine takes for a row that ends in zeros
-_CLUSTER = 470  # to start and to end one
-_IN_STEP = 0.023  # the part of each turn that a cluster loses waiting
-_BLOCK = 59  # to hand one block of the result to the engine
-_ELEMENT, _OPERATION, _RAGGED_ELEMENT = 0.00086, 0.0051, 0.08  # in an epilogue that two consumers share
+_STEP = 87  # the least for a turn round the ring
+_CLOSE = 0.2  # what two equal limits lose
+_BUSY, _POWER = 0.21, 0.00015  # what the clock loses when all compute units draw power, and for each byte they load
+_REREAD, _UNEVEN = 0.23, 0.22  # what memory loses on an operand that many read, and when few workgroups read at all
+_SETTING_OUT, _ODD_WIDTH = 4.1, 0.047  # columns that an instruction loses, and more if its width is no multiple of 16
+_CLIPPED = 2.1  # how much longer the engine takes for a row that ends in zeros
+_CLUSTER, _IN_STEP = 410, 0.01  # to start and to end one, and the part of each turn that it loses waiting
+_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.5, 0.0092, 0.091  # for 64 rows of one k
+
+# An epilogue that two consumers share
+_BLOCK = 62  # to hand one block of the result to the engine
+_OPERATION, _RAGGED_ELEMENT = 0.0049, 0.08  # for each element, and if the lanes must store it
 _SUMMING = 1600  # where waves share out K
-_SWAPPED_RANDOM = 1.3  # how many times more random words are then computed
-_UNHIDDEN_STORING, _UNHIDDEN_WORK = 0.082, 0.85  # the part of each that holds the other team up
-_STREAMING = 310  # for Stream-K to find a workgroup's pieces
-_MEETING, _RECEIVED_BYTE = 1900, 0.003  # at each level of its tree
-_TWO_ENDS = 1.3  # fix-ups, where a workgroup's share starts and ends inside tiles
-_SENT_BYTE = 0.00042  # of all the chip's partial sums
-_DECODING, _DECODING_COLUMN, _FEW_DECODERS = 1.8, 0.0095, 0.17  # for 64 rows of one k
+_SWAPPED_RANDOM = 2.4  # how much longer it takes to draw random words with the operands swapped
+_UNHIDDEN, _UNHIDDEN_RANDOM = 0.15, 1.1  # how far it holds the other team up, and how much further those words do
+
+# Stream-K
+_STREAMING = 330  # to find a workgroup's pieces
+_MEETING, _RECEIVED_BYTE = 1900, 0.0048  # at each level of the tree
+_SENT_BYTE = 0.00046  # of all the chip's partial sums
+_TWO_ENDS = 1.1  # fix-ups, where a workgroup's share starts and ends inside tiles
 
 
 def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes: Sizes) -> Array:
     c: Any = Candidate(*np.array(options, np.float32).T[:, :, None])
     loop, units = _Loop(traits, target, c, sizes), target.compute_units
-    storing, working = _epilogue(traits, c)
-    tiles, steps, epilogue = loop.tiles, loop.steps, storing + working
+    tiles, steps, (epilogue, drawing) = loop.tiles, loop.steps, _epilogue(traits, c)
     rounds, whole = _up(tiles, units), np.floor(tiles / units)
 
     step = loop.step(tiles / rounds)
-    hidden = steps * step + _UNHIDDEN_STORING * storing + _UNHIDDEN_WORK * working
+    hidden = steps * step + _UNHIDDEN * epilogue + _UNHIDDEN_RANDOM * drawing
     times = steps * step + epilogue + (rounds - 1) * np.where(c.teams > 1, hidden, steps * step + epilogue)
 
     rest = tiles - whole * units
@@ -89,7 +92,7 @@ class _Loop:
         self._own *= 1 + _IN_STEP * (c.cluster - 1)
 
         # What follows is for each workgroup that is active.
-        self._power = _POWER * (loaded[0] + loaded[1]) / target.compute_units
+        self._power = (_BUSY * self._own + _POWER * (loaded[0] + loaded[1])) / target.compute_units
         self._cache = (loaded[0] / paired[1] + loaded[1] / paired[0]) / speeds.cache_bytes
         stored = [sizes.batch * extents[i] * row_bytes[i] / self.tiles for i in _BOTH]
         readers = [self.counts[1 - i] / paired[1 - i] for i in _BOTH]
@@ -128,7 +131,7 @@ def _narrowness(traits: Traits, c: Any, side: int, extent: Any) -> Array | int:
 
 def _multiplying(traits: Traits, products: float, c: Any) -> Array:
     """One turn. A narrow instruction waits for LDS, and a wide one reads less of it."""
-    columns = np.maximum(c.columns, (ROWS + c.columns) / 2) + 3
+    columns = np.maximum(c.columns, (ROWS + c.columns) / 2) + _SETTING_OUT
     each = ROWS * columns / products * 16 / traits.depth * (1 + _ODD_WIDTH * (c.columns % 16 > 0))
     if traits.decoded is not None:
         decoding = _DECODING + _DECODING_COLUMN * c.columns + _FEW_DECODERS * (c.waves * c.k_waves < 4)
@@ -138,12 +141,12 @@ def _multiplying(traits: Traits, products: float, c: Any) -> Array:
 
 
 def _epilogue(traits: Traits, c: Any) -> tuple[Array, Array]:
-    """Storing, and the work before that."""
+    """All of it, and the part that draws random numbers."""
     blocks = c.rows / c.waves / ROWS * c.columns / np.gcd(c.columns.astype(int), PANEL_BYTES // traits.widest_result)
     elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
-    storing = _BLOCK * blocks + elements * (_ELEMENT + _RAGGED_ELEMENT * traits.is_ragged) + _SUMMING * (c.k_waves > 1)
-    work = traits.work + _SWAPPED_RANDOM * traits.random_work * c.swapped
-    return storing.astype(np.float32), elements * work * _OPERATION
+    each = _OPERATION * traits.work + _RAGGED_ELEMENT * traits.is_ragged
+    drawing = elements * _OPERATION * traits.random_work * np.where(c.swapped, _SWAPPED_RANDOM, 1)
+    return (_BLOCK * blocks + elements * each + drawing + _SUMMING * (c.k_waves > 1)).astype(np.float32), drawing
 
 
 def _fix_up(traits: Traits, c: Any, pieces: Array, senders: Array) -> Array:
