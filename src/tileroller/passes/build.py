@@ -87,6 +87,12 @@ class _Builder:
             c.define(own[axis], edge, positions[axis])
         if access.indexing:
             self.store_elsewhere(access, own)
+        if isinstance(edge, MakeOutput):
+            # A vector is one row of a tile. Were the others stored too, they would race with its loads.
+            for axis in (axis for axis in positions if axis not in access.axes):
+                own[axis] = c.dimension(Kind.SUBDIMENSION, 1, f"{access.tensor}.{axis}", axis)
+                c.define(own[axis], edge, positions[axis])
+                strides[axis] = ZERO
         return c.view(self.tensors[access.tensor], [own[axis] for axis in strides], strides.values())
 
     def store_elsewhere(self, access: Access, own: dict[str, Tag]) -> None:
