@@ -100,18 +100,3 @@ def test_a_refusal_leaves_out_untouched():
 def test_what_cannot_be_fused_points_at_the_line(body):
     with pytest.raises(tr.Error, match=r"at .*test_errors.py:\d+: .*lambda x"):
         tr.kernel(body)(X)
-
-
-def test_overlapping_results():
-    buffer = np.ones((64, 128), F16)
-    left, right = buffer[:, :64], buffer[:, 64:]
-    assert (tr.matmul(left, X, out=right) == 64).all()
-    assert (tr.matmul(left, X, right, out=right) == 128).all()
-    for call in (
-        lambda: tr.matmul(left, X, out=left),
-        lambda: tr.matmul(X, X, right.T, out=right),
-        lambda: tr.matmul(X, X, left, out=buffer[:, 8:72]),
-        lambda: tr.matmul(X, X, out=np.lib.stride_tricks.as_strided(buffer, (64, 64), (2, 2))),
-    ):
-        with pytest.raises(tr.Error, match="overlaps"):
-            call()

@@ -38,12 +38,17 @@ def test_degenerate_and_prime_sizes(target, m, n, k):
 @on_both_vendors
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((24,), (24, 9)), ((9, 24), (24,)), ((24,), (24,)), ((2, 1, 9, 24), (3, 24, 16)), ((24,), (2, 24, 8))],
+    [
+        ((24,), (24, 9)),
+        ((9, 24), (24,)),
+        ((24,), (24,)),
+        ((2, 1, 9, 24), (3, 24, 16)),
+        ((24,), (2, 24, 8)),
+        ((3, 2, 9, 24), (24,)),
+    ],
 )
 def test_vectors_and_batches_follow_numpy(target, left, right):
     a, b = integers(rng, left, BF16), integers(rng, right, BF16)
-    if len(left) == 1 and len(right) == 3:
-        a = a[None]
     assert_same(run(tr.matmul, target, a, b), exact(a) @ exact(b))
 
 

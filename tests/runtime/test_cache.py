@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,6 +73,19 @@ def test_a_damaged_entry_is_rebuilt(kernels, damage):
 
 def test_an_unwritable_cache_costs_only_time(kernels):
     kernels.write_text("in the way")
+    assert_same(times(3)(X), 3 * X)
+
+
+def test_ctrl_c_leaves_no_half_written_entry(kernels, monkeypatch):
+    def interrupted(path, data):
+        with path.open("wb") as file:
+            file.write(data[:10])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "write_bytes", interrupted)
+        times(3)(X)
+    assert not any(kernels.iterdir())
     assert_same(times(3)(X), 3 * X)
 
 

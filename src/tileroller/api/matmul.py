@@ -5,8 +5,9 @@ from typing import Any
 
 from tileroller.api.hooks import in_torch_compile, matmul_with_gradient
 from tileroller.api.kernel import kernel
+from tileroller.command.recording import refuse
 from tileroller.command.tracing import read_only_if
-from tileroller.command.values import Value, as_value, refuse
+from tileroller.command.values import Value, as_value, only_element
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.runtime.device import NeedsGradient
@@ -23,16 +24,20 @@ def gemm(
     dtype: DType | None = None,
 ) -> Value:
     result = product = as_value(a) @ b
-    for name, scalar in (("alpha", alpha), ("beta", beta)):
-        if scalar is not None and set(as_value(scalar).shape) - {1}:
-            refuse(f"{name} has shape {scalar.shape}; give a number or an array of one element")
+    alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
     if alpha is not None:
         result = result * alpha
     if c is not None:
         if not isinstance(c, Value) or (c + product).shape != product.shape:
             refuse(f"c is {c!r}; give an array that broadcasts to the result's shape, {product.shape}")
         result += c if beta is None else read_only_if(beta, c) * beta
-    return result.stored_as(dtype or product.dtype)
+    return result.stored_as(dtype or (product if product.dtype.is_float else result).dtype)
+
+
+def _factor(name: str, given: Value | None) -> Value | None:
+    if given is not None and as_value(given).size != 1:
+        refuse(f"{name} has shape {given.shape}; give a number or an array of one element")
+    return None if given is None else only_element(as_value(given))
 
 
 _plain_product = gemm._plain.call
@@ -57,8 +62,10 @@ def matmul(
     if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
         raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
     dtype = None if out_dtype is None else as_dtype(out_dtype)
-    if dtype and hasattr(out, "dtype") and as_dtype(out.dtype) is not dtype:
-        raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(out.dtype)}; leave out_dtype out")
+    if dtype and out is not None:
+        for array in out if isinstance(out, tuple | list) else [out]:
+            if hasattr(array, "dtype") and as_dtype(array.dtype) is not dtype:
+                raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(array.dtype)}; leave one out")
     try:
         if c is None and alpha is None and dtype is None and target is None and schedule is None:  # the shortest way
             return _plain_product((a, b), _NO_KEYWORDS, out)

@@ -1,6 +1,6 @@
 """`Quantized` and `quantize`."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,11 +33,11 @@ class Quantized(Composite):
         dtype = mx.element_type(format)
         self.data, self.scales, self.format, self.axis, self.layout = data, scales, format.lower(), axis, layout
         shape = _unpacked_shape(_describe("data", data, (u8, *[dtype] * (dtype.bits == 8))), dtype)
-        if axis not in (-1, -2) or len(shape) < -axis:
+        if not isinstance(axis, int | np.integer) or axis not in (-1, -2) or len(shape) < -axis:
             raise Error(f"axis is {axis!r}; blocks run along axis -1, or along axis -2 of a matrix")
         if shape[axis] % mx.BLOCK or shape[-1] % mx.BLOCK:
             raise Error(f"the data has shape {shape} in elements; rows and blocks must be multiples of {mx.BLOCK} long")
-        if layout not in _LAYOUTS or not _can_have(layout, dtype, shape, axis):
+        if not isinstance(layout, str) or layout not in _LAYOUTS or not _can_have(layout, dtype, shape, axis):
             raise Error(
                 f"{self.format} of shape {shape} has no layout {layout!r}; the layouts are {', '.join(_LAYOUTS)}"
             )
@@ -59,6 +59,14 @@ class Quantized(Composite):
     def __repr__(self) -> str:
         return f"<Quantized {self.format}{list(self.shape)}, {self.layout} layout>"
 
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise Error("NumPy cannot work on a Quantized; use tileroller.matmul, or .dequantize() for its values")
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise Error("@ multiplies a Quantized only inside a kernel; use tileroller.matmul here")
+
+    __rmatmul__ = __matmul__
+
     @property
     def shape(self) -> tuple[int, ...]:
         """In elements."""
@@ -74,7 +82,7 @@ class Quantized(Composite):
 
     def dequantize(self) -> Any:
         """As f32, in the kind of array that `data` is."""
-        if not isinstance(self.data, np.ndarray):
+        if not all(isinstance(part.array, np.ndarray) for part in self.parts):
             return dequantizer(self)
         elements, *scales = map(_spread, self.parts)
         values = mx.dequantize(elements, scales[0]) if scales else elements.astype(np.float32)
@@ -109,7 +117,7 @@ def quantize(array: Any, format: str) -> Quantized:
             f"cannot quantize {source.dtype}{list(source.shape)}; give floats in rows of a multiple of {mx.BLOCK}"
         )
     if isinstance(array, np.ndarray):
-        elements, scales = mx.quantize(array, dtype)
+        elements, scales = mx.quantize(np.asarray(array), dtype)
         return Quantized(packing.pack(elements, dtype), scales, format)
     out = _allocate(array, dtype, source.shape, ()), _allocate(array, u8, source.shape, indexing.ALONG_ROWS)
     quantizer(array, dtype, out=out)
@@ -167,7 +175,7 @@ def _allocate(beside: Any, dtype: DType, shape: tuple[int, ...], order: Indexing
 
 def _spread(stored: Stored) -> Any:
     """Each element at its own index. Scales stay bytes."""
-    array = stored.array.view(np.uint8)
+    array = np.asarray(stored.array).view(np.uint8)
     array = array if stored.dtype in (e8m0, u8) else packing.unpack(array, stored.dtype)
     return (
         array[tuple(stored_indices(stored.indexing, np.indices(stored.shape, sparse=True)))]

@@ -11,6 +11,11 @@ from tileroller.expr import TRUE, Expr, variable
 from tileroller.numerics.types import DType, u32, working_type
 
 
+def label(tensor: str) -> str:
+    """What the user calls it. Arguments are marked with $, and results are out0, out1 and so on."""
+    return tensor[1:] if tensor.startswith("$") else "the result" if tensor == "out0" else f"out[{tensor[3:]}]"
+
+
 @dataclass(frozen=True)
 class Access:
     """A tensor, and the axis that each of its dimensions runs along: None for one that is broadcast."""

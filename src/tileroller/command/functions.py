@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from tileroller import expr
-from tileroller.command.values import Value, arithmetic, common_type, derived, refuse, traced
+from tileroller.command.recording import refuse
+from tileroller.command.values import Value, arithmetic, check_literals, common_type, derived, traced
 from tileroller.expr import Expr, convert, functions
 from tileroller.numerics.types import boolean, f32, f64, working_type
 
@@ -18,6 +19,7 @@ def where(condition: object, x: object, y: object) -> Value:
 
     if values[1].weak and values[2].weak and not values[0].weak:
         dtype = values[1].default_type if dtype is values[1].dtype else values[2].default_type
+    check_literals(dtype, *values[1:])
     return derived(dtype, choose, *values, weak=all(value.weak for value in values))
 
 
@@ -72,7 +74,7 @@ def silu(x: object) -> Value:
 
 def gelu(x: object, approximate: str = "none") -> Value:
     """By the error function, or with `approximate="tanh"` by the usual formula."""
-    if approximate not in ("none", "tanh"):
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         refuse(f"approximate is {approximate!r}; use 'none' or 'tanh'")
     return _in_f32("gelu", functions.gelu_by_tanh if approximate == "tanh" else functions.gelu, x)
 

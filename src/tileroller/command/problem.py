@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import gcd
 
-from tileroller.command.command import Access, Command
+from tileroller.command.command import Access, Command, label
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 from tileroller.expr import ZERO, Expr, Stage, const, variable
@@ -109,9 +109,9 @@ def _placement(name: str, tensor: Strided) -> Placement:
     contiguous = candidates[0] if candidates else None
     others = [stride // 8 for d, stride in enumerate(strides) if d != contiguous]
     if any(value % element for value in (tensor.address, *others)):
-        raise Error(f"the address or a stride of {name} is no multiple of its {element}-byte elements; copy it first")
+        raise Error(f"the address or a stride of {label(name)} is no multiple of its {element}-byte elements; copy it")
     if any(abs(stride) >= LIMIT for stride in others):
-        raise Error(f"{name} has a stride of {max(others, key=abs)} bytes; the limit is 2^40")
+        raise Error(f"{label(name)} has a stride of {max(others, key=abs)} bytes; the limit is 2^40")
     alignment = element if contiguous is None else gcd(VECTOR_BYTES, tensor.address, *others)
 
     def stride_in_bits(d: int) -> Expr:

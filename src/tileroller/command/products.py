@@ -1,7 +1,9 @@
 """Tracing `a @ b`."""
 
 from tileroller.command.command import Load, Operand, Product
-from tileroller.command.values import Axes, Space, Value, broadcast, refuse, user_line
+from tileroller.command.limits import MOST_DIMENSIONS_OF_A_PRODUCT, check_rank, count_operation
+from tileroller.command.recording import refuse, user_line
+from tileroller.command.values import Axes, Space, Value, broadcast
 from tileroller.errors import Error
 from tileroller.expr import Expr, apply, convert, select
 from tileroller.numerics.types import DType, bf16, f16, f32, i8, i32, wider, working_type
@@ -11,6 +13,7 @@ def product(a: Value, b: Value) -> Value:
     """With NumPy's rules for vectors and batches."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         refuse(f"cannot multiply shapes {a.shape} and {b.shape}: the first's columns must match the second's rows")
+    check_rank(max(a.ndim, b.ndim), MOST_DIMENSIONS_OF_A_PRODUCT)
     dtype, line = _common_type(a.dtype, b.dtype), user_line()
     batch, rows, columns = broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2:-1], b.shape[1:][-1:]
 
@@ -27,7 +30,9 @@ def product(a: Value, b: Value) -> Value:
             return sum(halves[1:], halves[0])
         return Product(first, second, depth, dtype).element
 
-    return Value(batch + rows + columns, i32 if dtype is i8 else dtype, rule, depth=1 + max(a.depth, b.depth))
+    lacks = None if not batch or (rows and columns) else "n" if rows else "m"
+    shape, stored = batch + rows + columns, i32 if dtype is i8 else dtype
+    return Value(shape, stored, rule, depth=count_operation(a.depth, b.depth), lacks=lacks)
 
 
 def _common_type(a: DType, b: DType) -> DType:

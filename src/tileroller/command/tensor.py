@@ -64,6 +64,6 @@ def swap_last_two(items: tuple[ItemT, ...]) -> tuple[ItemT, ...]:
 
 
 def _integers(what: str, given: object) -> tuple[int, ...]:
-    if isinstance(given, Sequence) and all(isinstance(part, Integral) for part in given):
+    if isinstance(given, tuple | list) and all(isinstance(part, Integral) for part in given):
         return tuple(map(int, given))
     raise Error(f"a Tensor's {what} is {given!r}; give a tuple of whole numbers")

@@ -1,15 +1,17 @@
 """Running a user's function on traced values, to learn its command."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tileroller.command.command import Access, BlockMax, Command, Draw, Load, Output, Product, Seed
 from tileroller.command.indexing import Indexing
+from tileroller.command.limits import MOST_RESULTS, check_count, check_rank, check_size, count_argument
+from tileroller.command.recording import current_trace, recording
 from tileroller.command.tensor import swap_last_two
-from tileroller.command.values import Axes, Shape, Space, Transposed, Value, counting_uses, scalar
+from tileroller.command.values import Axes, Shape, Space, Transposed, Value
 from tileroller.errors import Error
-from tileroller.expr import TRUE, Expr, Stage, convert, subexpressions, variable
+from tileroller.expr import TRUE, Expr, Stage, convert, subexpressions, substitute, variable
 from tileroller.numerics.types import DType, boolean, working_type
 
 
@@ -22,51 +24,64 @@ class Trace:
 
 
 def tensor_argument(name: str, shape: Shape, dtype: DType, indexing: Indexing) -> Value:
-    def rule(space: Space, axes: Axes) -> Expr:
+    def element(axes: Axes) -> Expr:
         return convert(Load(Access(name, dtype, axes, indexing), TRUE).element, working_type(dtype))
 
-    return Value(shape, dtype, rule, weak=not shape, has_array=True)
+    check_rank(len(shape))
+    return Value(shape, dtype, _argument(element), weak=not shape, has_array=True)
 
 
 def scalar_argument(name: str, dtype: DType) -> Value:
-    return scalar(variable(name, dtype, Stage.LAUNCH))
+    return Value((), dtype, _argument(lambda axes: variable(name, dtype, Stage.LAUNCH)), weak=True)
+
+
+def _argument(element: Callable[[Axes], Expr]) -> Callable[[Space, Axes], Expr]:
+    """Its name means nothing in another trace, or worse, means another argument."""
+    count_argument()
+    own = current_trace()
+
+    def rule(space: Space, axes: Axes) -> Expr:
+        if current_trace() is not own:
+            raise Error("a traced value was kept from another call; pass its array as an argument of this one")
+        return element(axes)
+
+    return rule
 
 
 def read_only_if(condition: Value, argument: Value) -> Value:
-    """A tensor argument that counts as zeros, and is never read, unless the scalar `condition` is non-zero."""
+    """An argument that counts as zeros, and is never read, unless the scalar `condition` is non-zero."""
 
     def rule(space: Space, axes: Axes) -> Expr:
-        (element,) = space.element(argument, axes).variables
-        guard = convert(space.element(condition, (None,) * condition.ndim), boolean)
-        return convert(Load(element.value.access, guard).element, working_type(argument.dtype))
+        element, guard = space.element(argument, axes), convert(space.element(condition, axes), boolean)
+        loads = (x for x in element.variables if isinstance(x.value, Load))
+        return substitute(element, {x: Load(x.value.access, guard).element for x in loads})
 
-    return Value(argument.shape, argument.dtype, rule)
+    return replace(argument, rule=rule)
 
 
+@recording()
 def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, DType, Indexing]]) -> Trace:
     """`out` describes each result that the caller has brought an array for."""
-    with counting_uses():
-        returned = run()
+    returned = run()
     results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
     if not results or not all(
         isinstance(result, Value) and (result.has_array or not result.weak) for result in results
     ):
         raise Error(f"{name} returns {returned!r}; it must return arrays computed from its array arguments")
+    check_count(name, "results", len(results), MOST_RESULTS)
     if out and len(out) != len(results):
         raise Error(f"out= has {len(out)} arrays, but {name} returns {len(results)}")
 
     stored = _as_stored(results)
-    shape = (1, 1, *stored[0][0].shape)[-max(2, stored[0][0].ndim) :]
-    axes = (*(f"batch{i}" for i in range(len(shape) - 2)), "m", "n")
-    space = Space(dict(zip(axes, shape, strict=True)))
+    own, sizes = _axes([value for value, _ in stored])
+    axes, space = tuple(sizes), Space(sizes)
     outputs = []
     for i, (result, (value, transposed)) in enumerate(zip(results, stored, strict=True)):
         wanted_shape, dtype, indexing = out.get(i, (result.shape, result.default_type, ()))
         if wanted_shape != result.shape:
             raise Error(f"out= has shape {wanted_shape}, but the result has shape {result.shape}")
-        own = axes[len(axes) - value.ndim :]
         access = Access(f"out{i}", dtype, swap_last_two(own) if transposed else own, indexing)
-        outputs.append(Output(access, convert(space.element(value, axes), dtype)))
+        outputs.append(Output(access, convert(space.element(value, own), dtype)))
 
     sources = _sources([output.value for output in outputs])
     loads = tuple(source for source in sources if isinstance(source, Load))
@@ -75,7 +90,17 @@ def trace(name: str, run: Callable[[], object], out: Mapping[int, tuple[Shape, D
     if len({product.common for product in products}) > 1:
         raise Error(f"the products of {name} have operands of different types; convert them to one with astype")
     command = Command(name, axes, loads, products, tuple(outputs), _draws(sources), maxima)
+    check_size(command)
     return Trace(command, space.sizes, tuple(result.shape for result in results), isinstance(returned, tuple | list))
+
+
+def _axes(results: Sequence[Value]) -> tuple[Axes, dict[str, int]]:
+    """Those of the results' dimensions; and all, with their sizes, which are 1 for an "m" or "n" that they lack."""
+    shape, lacks = results[0].shape, next((result.lacks for result in results if result.lacks), None)
+    matrix = [axis for axis in "mn" if axis != lacks]
+    batch = [f"batch{i}" for i in range(len(shape) - len(matrix))]
+    own = (*batch, *matrix)[len(batch) + len(matrix) - len(shape) :]
+    return own, dict.fromkeys([*batch, "m", "n"], 1) | dict(zip(own, shape, strict=True))
 
 
 def _as_stored(results: Sequence[Value]) -> list[tuple[Value, bool]]:

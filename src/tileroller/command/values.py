@@ -6,23 +6,21 @@ which axes reach the loads. Its `dtype` is what it would be stored as; arithmeti
 
 from __future__ import annotations
 
-import inspect
-import linecache
 import operator
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from math import prod
 from numbers import Integral, Real
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 
 from tileroller import command as _package
+from tileroller.command.limits import check_chain, count_operation
+from tileroller.command.recording import current_trace, refuse
 from tileroller.command.tensor import swap_last_two
-from tileroller.errors import Error
+from tileroller.command.unfusable import Unfusable
 from tileroller.expr import Expr, apply, const, convert, select
 from tileroller.numerics.types import DType, as_dtype, bf16, boolean, f32, f64, i32, i64, wider, working_type
 
@@ -30,9 +28,6 @@ Axes = tuple[str | None, ...]
 Shape = tuple[int, ...]
 Kind = Literal["number", "float", "bits", "test"]
 Method = Callable[["Value", object], "Value"]
-MAX_DEPTH = 64
-_EXPONENTS: dict[object, int] = {exponent: exponent for exponent in range(1, 17)}
-_uses: ContextVar[Counter[Hashable]] = ContextVar("uses")
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -57,6 +52,7 @@ class Space:
 
     sizes: dict[str, int]
     elements: dict[tuple[int, Axes], Expr] = field(default_factory=dict)
+    depths: dict[Expr, int] = field(default_factory=dict)
 
     def element(self, value: Value, axes: Axes) -> Expr:
         """The element of `value`, broadcast against the last of `axes`."""
@@ -66,6 +62,7 @@ class Space:
         )
         if (id(value), own) not in self.elements:
             self.elements[id(value), own] = value.rule(self, own)
+            check_chain(self.elements[id(value), own], self.depths)
         return self.elements[id(value), own]
 
     def depth_axis(self, size: int) -> str:
@@ -76,41 +73,9 @@ class Space:
         return axis
 
 
-def user_line() -> str:
-    """Where the user's code called us from, as the end of a message."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("tileroller", "numpy"):
-        frame = frame.f_back
-    if frame is None:
-        return ""
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f"\n  at {file}:{number}: {linecache.getline(file, number).strip()}"
-
-
-def refuse(message: str) -> NoReturn:
-    raise Error(message + user_line())
-
-
-@contextmanager
-def counting_uses() -> Iterator[None]:
-    """Surrounds each trace."""
-    token = _uses.set(Counter())
-    try:
-        yield
-    finally:
-        _uses.reset(token)
-
-
-def next_use(of: Hashable) -> int:
-    """How often this was asked for before, in this trace."""
-    uses = _uses.get()
-    uses[of] += 1
-    return uses[of] - 1
-
-
 def traced(name: str, *given: object) -> list[Value]:
     """The arguments of a function that users call."""
-    if _uses.get(None) is None:
+    if current_trace() is None:
         refuse(f"{name} works only inside a function that is decorated with tileroller.kernel")
     return [as_value(x) for x in given]
 
@@ -119,18 +84,14 @@ def _both_ways(function: Callable[..., Expr], kind: Kind = "number") -> tuple[Me
     return (lambda a, b: arithmetic(function, a, b, kind=kind)), (lambda a, b: arithmetic(function, b, a, kind=kind))
 
 
-def _unfusable(value: Value, other: object) -> NoReturn:
-    refuse("this operator cannot be fused; do it before or after the kernel")
-
-
 def _shifted(shift: Callable[..., Expr], value: Value, count: object) -> Value:
-    if not (value.dtype.is_integer and value.dtype.bits <= 32 and isinstance(count, int) and 0 <= count < 32):
+    if not (value.dtype.is_integer and value.dtype.bits <= 32 and isinstance(count, Integral) and 0 <= int(count) < 32):
         refuse(f"cannot shift {value!r} by {count!r}; shift an integer of up to 32 bits by a constant below 32")
-    return arithmetic(lambda x: shift(x, count), value)
+    return arithmetic(lambda x: shift(x, int(count)), value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Value:
+class Value(Unfusable):
     """An array inside a kernel. A Python number is `weak`: it takes the type of what it is combined with."""
 
     shape: Shape
@@ -140,6 +101,8 @@ class Value:
     depth: int = 0
     has_array: bool = False  # an array of no dimensions is weak too, as in PyTorch
     is_quantized: bool = False  # its dtype is only that of its codes
+    literal: int | None = None  # if it is a whole number that is written in the function
+    lacks: str | None = None  # "m" or "n", if it comes of a batch of products with a vector
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -147,6 +110,13 @@ class Value:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else refuse(f"{self!r} has no dimensions, and so no length")
 
     @property
     def default_type(self) -> DType:
@@ -169,7 +139,7 @@ class Value:
 
     def stored_as(self, dtype: DType) -> Value:
         """Not rounded yet, so that an `out=` of a wider type loses nothing."""
-        return Value(self.shape, dtype, self.rule, depth=self.depth)
+        return Value(self.shape, dtype, self.rule, depth=self.depth, lacks=self.lacks)
 
     def __matmul__(self, other: object) -> Value:
         return _package.products.product(self, as_value(other))
@@ -188,7 +158,6 @@ class Value:
     __le__, __ge__ = _both_ways(operator.le, "test")
     __eq__ = _both_ways(partial(apply, "eq"), "test")[0]  # type: ignore[assignment]
     __ne__ = _both_ways(partial(apply, "ne"), "test")[0]  # type: ignore[assignment]
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __rpow__ = __rlshift__ = __rrshift__ = _unfusable
     __hash__ = object.__hash__
 
     def __lshift__(self, count: object) -> Value:
@@ -197,10 +166,12 @@ class Value:
     def __rshift__(self, count: object) -> Value:
         return _shifted(operator.rshift, self, count)
 
-    def __pow__(self, exponent: object) -> Value:
-        if exponent not in _EXPONENTS:
+    def __pow__(self, exponent: Any, modulus: object = None) -> Value:
+        if modulus is not None:
+            self.__mod__(modulus)
+        if not isinstance(exponent, Real) or exponent not in range(1, 17):
             refuse(f"the exponent is {exponent!r}; use a whole number from 1 to 16 that is written in the function")
-        return arithmetic(lambda x: reduce(operator.mul, [x] * _EXPONENTS[exponent]), self)
+        return arithmetic(lambda x: reduce(operator.mul, [x] * int(float(exponent))), self)
 
     def __invert__(self) -> Value:
         return arithmetic(operator.invert, self, kind="bits")
@@ -214,28 +185,11 @@ class Value:
     def __pos__(self) -> Value:
         return self
 
-    def __bool__(self) -> bool:
-        refuse("a traced value has no truth value: the function runs once, before any data is known")
-
-    def __float__(self) -> float:
-        refuse("a traced value is not a number yet: the function runs once, before any data is known")
-
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        refuse("NumPy cannot work on a traced value; use tileroller's functions")
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, first: object, *others: object, **options: object) -> Any:
         """A NumPy scalar on the left of an operator arrives here."""
         if method != "__call__" or options or ufunc not in _UFUNCS or first is self:
             self.__array__()
         return _UFUNCS[ufunc](as_value(first[()] if isinstance(first, np.ndarray) else first), *others)
-
-    def __getitem__(self, key: object) -> NoReturn:
-        refuse("indexing cannot be fused; slice the array before passing it, which copies nothing")
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        refuse(f".{name} cannot be fused; do it before or after the kernel")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -258,6 +212,7 @@ class Transposed(Value):
             rule,
             depth=value.depth,
             is_quantized=value.is_quantized,
+            lacks=value.lacks,
             original=value,
         )
 
@@ -266,16 +221,37 @@ def scalar(value: Expr) -> Value:
     return Value((), value.dtype, lambda space, axes: value, weak=True)
 
 
+def only_element(value: Value) -> Value:
+    """Of an array that has one, so that its dimensions are not broadcast into the result."""
+    return replace(value, shape=(), rule=lambda space, axes: space.element(value, (None,) * value.ndim))
+
+
 def as_value(given: object) -> Value:
     if isinstance(given, Value):
         return given
     if isinstance(given, bool | np.bool_):
         return scalar(const(bool(given), boolean))
-    if isinstance(given, Integral):
-        return scalar(const(int(given), i64))
-    if isinstance(given, Real) or (isinstance(given, np.generic) and given.dtype == bf16.numpy):
+    if isinstance(given, Integral) and _holds(i64, int(given)):
+        return replace(scalar(const(int(given), i64)), literal=int(given))
+    if getattr(given, "shape", None) is not None and not isinstance(given, np.generic):
+        refuse("an array from outside cannot be used inside a kernel; pass it as an argument of the function")
+    if not isinstance(given, Real | bf16.numpy.type):
+        refuse(f"{given!r:.60} is used where a kernel needs an array or a real number")
+    try:
         return scalar(const(float(given), f64))
-    refuse(f"a {type(given).__name__} cannot be used inside a kernel; pass arrays as arguments of the function")
+    except OverflowError:
+        refuse("this number is too large for any type; use inf")
+
+
+def _holds(dtype: DType, number: int) -> bool:
+    return dtype.least <= number <= dtype.largest
+
+
+def check_literals(dtype: DType, *values: Value) -> None:
+    """A whole number would otherwise wrap around without a word."""
+    for value in values:
+        if dtype.is_integer and value.literal is not None and not _holds(working_type(dtype), value.literal):
+            refuse(f"{value.literal} does not fit {dtype}; convert the array to a wider type with astype")
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -290,15 +266,14 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def derived(dtype: DType, function: Callable[..., Expr], *operands: Value, weak: bool = False) -> Value:
     """`function` of the operands' elements."""
-    depth = 1 + max(operand.depth for operand in operands)
-    if depth > MAX_DEPTH:
-        refuse(f"more than {MAX_DEPTH} operations follow from one another; split the function into two kernels")
+    depth = count_operation(*(operand.depth for operand in operands))
 
     def rule(space: Space, axes: Axes) -> Expr:
         return function(*(space.element(operand, axes) for operand in operands))
 
     shape, has_array = broadcast(*(operand.shape for operand in operands)), any(x.has_array for x in operands)
-    return Value(shape, dtype, rule, weak, depth, has_array)
+    lacks = next((operand.lacks for operand in operands if operand.lacks), None)
+    return Value(shape, dtype, rule, weak, depth, has_array, lacks=lacks)
 
 
 def common_type(*values: Value) -> DType:
@@ -311,6 +286,13 @@ def common_type(*values: Value) -> DType:
     return i32 if dtype is boolean and any(value.dtype.is_integer for value in values) else dtype
 
 
+def _fits(value: Value, dtype: DType) -> bool:
+    """Whether a comparison in this integer type is sure to see the value as it is."""
+    if value.literal is not None:
+        return _holds(working_type(dtype), value.literal)
+    return not value.weak or wider(value.dtype, dtype) is dtype
+
+
 def arithmetic(function: Callable[..., Expr], *operands: object, kind: Kind = "number") -> Value:
     values = [as_value(operand) for operand in operands]
     dtype, weak = common_type(*values), all(value.weak for value in values)
@@ -320,6 +302,9 @@ def arithmetic(function: Callable[..., Expr], *operands: object, kind: Kind = "n
         dtype = f64 if weak and not any(value.has_array for value in values) else f32
     elif kind != "bits" and dtype is boolean:
         dtype = i32
+    if kind == "test" and dtype.is_integer and not all(_fits(value, dtype) for value in values):
+        dtype = i64
+    check_literals(dtype, *values)
 
     def in_working_type(*elements: Expr) -> Expr:
         return function(*(convert(element, working_type(dtype)) for element in elements))

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from math import prod
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tileroller.errors import Error
 
 # Philox4x32-10: Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 PHILOX_ROUNDS = 10
 LFSR_TAPS = 0xC5
+MOST_USES = 256  # a byte of the counter
 _WORD = 2**32
 
 
@@ -34,13 +38,29 @@ def counter_of(matrix: Any, row: Any, column: Any, use: int) -> tuple[list[Any],
     return [block % _WORD, row % _WORD, matrix, rest], column % 2 + 2 * (column // 8 % 2)
 
 
+def as_shape(given: object) -> tuple[int, ...]:
+    sizes: Sequence[Any] = given if isinstance(given, tuple | list) else [given]
+    if all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        return tuple(map(int, sizes))
+    raise Error(f"the shape is {given!r}; give a tuple of whole numbers, none of them negative")
+
+
+def as_seed(given: object) -> int:
+    """A negative one counts as its two's complement."""
+    if isinstance(given, Integral) and -(2**63) <= int(given) < 2**64:
+        return int(given) % 2**64
+    raise Error(f"the seed is {given!r}; give an integer that fits 64 bits")
+
+
 def random_words(shape: Sequence[int], seed: int, use: int = 0) -> NDArray[np.uint32]:
     """The words behind a kernel's `use`-th call of `random`, `dropout` or `stochastic_round`, counted from 0."""
-    *batch, rows, columns = (1, 1, *shape)
+    if not isinstance(use, Integral) or not 0 <= use < MOST_USES:
+        raise Error(f"use is {use!r}; give a whole number from 0 to {MOST_USES - 1}")
+    *batch, rows, columns = (1, 1, *as_shape(shape))
     matrix, row, column = np.ogrid[: prod(batch), :rows, :columns]
-    counter, word = counter_of(matrix, row, column, use)
-    words: NDArray[np.uint32] = np.choose(word, philox(counter, divmod(int(seed) % 2**64, _WORD)[::-1]))
-    return words.reshape(tuple(shape))
+    counter, word = counter_of(matrix, row, column, int(use))
+    words: NDArray[np.uint32] = np.choose(word, philox(counter, divmod(as_seed(seed), _WORD)[::-1]))
+    return words.reshape(as_shape(shape))
 
 
 def lfsr_step(state: Any) -> Any:

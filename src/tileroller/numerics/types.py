@@ -23,6 +23,12 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __eq__(self, other: object) -> bool:
+        """Inside a kernel, `x.dtype == np.float16` must not be quietly false."""
+        return self is other or (other.__class__ is not DType and _named(other) is self)
+
+    __hash__ = object.__hash__
+
     def __reduce__(self) -> str:
         return "boolean" if self.kind == "bool" else self.name
 
@@ -100,11 +106,18 @@ ELEMENT_TYPES = (
 _BY_NAME = {name: dtype for dtype in ELEMENT_TYPES for name in (dtype.name, dtype.numpy.name)}
 
 
+def _named(given: object) -> DType | None:
+    if isinstance(given, type):
+        return _BY_NAME.get(given.__name__.lower())
+    is_name = isinstance(given, str | DType | np.dtype) or type(given).__name__ == "dtype"  # PyTorch's
+    return _BY_NAME.get(str(given).lower().removeprefix("torch.")) if is_name else None
+
+
 def as_dtype(given: object) -> DType:
     """The element type meant by one of ours, NumPy's or PyTorch's, or by its name."""
-    name = given.__name__ if isinstance(given, type) else str(given)
-    if dtype := _BY_NAME.get(name.lower().removeprefix("torch.")):
+    if dtype := _named(given):
         return dtype
+    name = given.__name__ if isinstance(given, type) else str(given)
     raise Error(f"unknown element type {name}; use one of {', '.join(t.name for t in ELEMENT_TYPES)}")
 
 
@@ -116,6 +129,8 @@ def wider(a: DType, b: DType) -> DType:
         return b
     if a.is_float != b.is_float:
         return a if a.is_float else b
+    if u32 in (a, b) and "signed" in (a.kind, b.kind):
+        return i64
     if a.bits != b.bits:
         return a if a.bits > b.bits else b
     return (f32 if a.bits > 8 else bf16) if a.is_float else i32

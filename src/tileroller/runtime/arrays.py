@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tileroller.command.indexing import Indexing, stored_shape
+from tileroller.command.recording import refuse
 from tileroller.command.tensor import Strided, Tensor
+from tileroller.command.values import Value
+from tileroller.errors import Error
 from tileroller.numerics.types import DType
 from tileroller.runtime import emulated
 from tileroller.runtime.device import Device
@@ -68,7 +71,11 @@ def _glance_at_numpy(array: Any) -> tuple[Hashable, int]:
 
 @cache
 def array_kind(cls: type) -> ArrayKind | None:
+    if issubclass(cls, Value):
+        refuse("this cannot be called inside a kernel; write @ for matmul, and share code as plain Python functions")
     if issubclass(cls, np.ndarray):
+        if hasattr(cls, "mask"):
+            raise Error("a kernel would ignore the mask of a masked array; pass its .filled(), or the mask beside it")
         return ArrayKind(_glance_at_numpy, emulated.describe, lambda array: emulated.Emulator())
     if cls is Stored:
         return ArrayKind(_glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))

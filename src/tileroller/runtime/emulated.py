@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from threading import Lock
 from types import SimpleNamespace
 from typing import Any
@@ -64,7 +64,13 @@ class Emulator:
             )
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
-        return partial(np.zeros if zeroed else np.empty, shape, dtype.numpy)
+        def allocate() -> Any:
+            try:
+                return (np.zeros if zeroed else np.empty)(shape, dtype.numpy)
+            except (MemoryError, ValueError):
+                raise Error(f"a result of {dtype}{list(shape)} does not fit in memory; compute it in parts") from None
+
+        return allocate
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         block, program, lock = ArgumentBlock(code.launch, fixed), _program(code.assembly), Lock()

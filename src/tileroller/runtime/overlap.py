@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.command.command import Command
+from tileroller.command.command import Command, label
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 
@@ -22,7 +22,7 @@ class OverlapCheck:
         results = [output.access.tensor for output in command.outputs]
         for name in results:
             if _overlaps_itself(tensors[name]):
-                raise Error(f"out= overlaps itself, with strides of {tensors[name].strides} bits; pass a plain array")
+                raise Error("out= overlaps itself, as a broadcast view does; pass an array whose elements are apart")
         used = dict.fromkeys(access.tensor for access in command.accesses)
         self._pairs = [(a, *tensors[a].extent(), b, *tensors[b].extent()) for a in results for b in used if a != b]
 
@@ -31,7 +31,7 @@ class OverlapCheck:
             if a_first - b_end < addresses[b] - addresses[a] < a_end - b_first:
                 result, other = (self._tensors[name]._replace(address=addresses[name]) for name in (a, b))
                 if not self._is_in_place(a, result, b, other) and _may_overlap(result, other):
-                    raise Error(f"out= overlaps {b.lstrip('$')}; give the result memory of its own")
+                    raise Error(f"out= overlaps {label(b)}; give the result memory of its own")
 
     def _is_in_place(self, a: str, result: Strided, b: str, other: Strided) -> bool:
         def steps(tensor: Strided, axes: tuple[str | None, ...]) -> dict[str | None, int]:
@@ -41,7 +41,7 @@ class OverlapCheck:
 
         loads = [load.access for load in self._command.loads if load.access.tensor == b]
         written, *_ = (access for access in self._command.accesses if access.tensor == a)
-        same = result.address == other.address and result.dtype.bits == other.dtype.bits
+        same = (result.address, result.dtype.bits, result.indexing) == (other.address, other.dtype.bits, other.indexing)
         only_loaded = len(loads) == sum(access.tensor == b for access in self._command.accesses)
         return same and only_loaded and all(steps(other, load.axes) == steps(result, written.axes) for load in loads)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tileroller.command.command import Access
+from tileroller.command.command import Access, label
 from tileroller.command.problem import LARGE_SIZE, VECTOR_BYTES, Problem
 from tileroller.errors import Unfit
 from tileroller.passes.plan import Plan
@@ -69,9 +69,9 @@ def _scales(plan: Plan, operands: Sequence[Side], given: str | None) -> str | No
 def _copy_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     access = side.operand.load.access
     if not side.is_copied(plan) or (access.indexing and not side.is_decoded_late(plan)):
-        return f"{access.tensor} must be converted on the way"
+        return f"{label(access.tensor)} must be converted on the way"
     if problem.contiguous_axis(access) == side.axis and not plan.reads_transposed(access.dtype.bits):
-        return f"{access.tensor} must be transposed on the way"
+        return f"{label(access.tensor)} must be transposed on the way"
     return tensor_obstacle(problem, access, (side.axis, side.product.depth))
 
 
@@ -100,15 +100,15 @@ def _direct_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
     if obstacle := _copy_obstacle(problem, plan, side):
         return obstacle
     if problem.vector_bytes(access) < size or access.dtype.bits in (6, 64) or plan.matrix.is_outer_product:
-        return f"the rows of {access.tensor} do not come apart into vectors of {size} bytes"
+        return f"the rows of {label(access.tensor)} do not come apart into vectors of {size} bytes"
     if any(
         s.hi * plan.extent(a) > 2**33
         for a, s in problem.strides(access).items()
         if a in (side.axis, side.product.depth)
     ):
-        return f"a tile of {access.tensor} may span more than 1 GiB"
+        return f"a tile of {label(access.tensor)} may span more than 1 GiB"
     if plan.extent(side.axis) * plan.extent("k") * access.dtype.bits % (8 * size * plan.wave_count * plan.lanes):
-        return f"the tile of {access.tensor} is no whole number of vectors for each lane"
+        return f"the tile of {label(access.tensor)} is no whole number of vectors for each lane"
     return None
 
 
@@ -117,9 +117,9 @@ def _staging_obstacle(problem: Problem, plan: Plan) -> str | None:
         return f"the lanes of {plan.matrix.opcode} store their results themselves"
     for access in (output.access for output in problem.command.outputs):
         if not {"m", "n"} <= problem.strides(access).keys() or problem.contiguous_axis(access) not in ("m", "n"):
-            return f"{access.tensor} has no contiguous rows or columns"
+            return f"{label(access.tensor)} has no contiguous rows or columns"
         if plan.block_extent(plan.axes["col"], access.dtype) * access.dtype.bits < 8 * VECTOR_BYTES:
-            return f"a block of {access.tensor} is less than {VECTOR_BYTES} bytes wide"
+            return f"a block of {label(access.tensor)} is less than {VECTOR_BYTES} bytes wide"
     return "the waves share out K" if plan.waves_along("k") > 1 else None
 
 
@@ -128,7 +128,7 @@ def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
     for access in (output.access for output in problem.command.outputs):
         obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
-            obstacles.append(f"the rows of {access.tensor} are no multiple of {VECTOR_BYTES} bytes long")
+            obstacles.append(f"the rows of {label(access.tensor)} are no multiple of {VECTOR_BYTES} bytes long")
     return next(filter(None, obstacles), None)
 
 
@@ -141,11 +141,11 @@ def _no_engine(plan: Plan) -> str | None:
 def tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> str | None:
     strides = problem.strides(access)
     if not set(axes) <= strides.keys() or problem.contiguous_axis(access) not in axes:
-        return f"{access.tensor} has no contiguous rows or columns"
+        return f"{label(access.tensor)} has no contiguous rows or columns"
     if problem.placement(access).address.multiple % VECTOR_BYTES:
-        return f"the address or a stride of {access.tensor} is no multiple of {VECTOR_BYTES} bytes"
+        return f"the address or a stride of {label(access.tensor)} is no multiple of {VECTOR_BYTES} bytes"
     if any(stride.lo < 0 for stride in strides.values()):
-        return f"{access.tensor} has a negative stride"
+        return f"{label(access.tensor)} has a negative stride"
     if len(strides) > _MAX_RANK or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
-        return f"{access.tensor} has more than {_MAX_RANK} dimensions, or one of more than 2^30 elements"
+        return f"{label(access.tensor)} has more than {_MAX_RANK} dimensions, or one of more than 2^30 elements"
     return None

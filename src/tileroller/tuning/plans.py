@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from math import prod
 
+from tileroller.command.command import Output
+from tileroller.command.limits import count_steps
 from tileroller.command.problem import VECTOR_BYTES, Problem
 from tileroller.errors import Unfit
 from tileroller.numerics.mx import BLOCK
+from tileroller.numerics.types import f32
 from tileroller.passes.plan import Plan
 from tileroller.passes.stage_stores import BUFFERS, blocks_in_buffer
 from tileroller.schedule import Schedule
@@ -16,6 +20,9 @@ from tileroller.tuning.operands import families, sides
 from tileroller.tuning.paths import with_paths
 
 _ELEMENTWISE_SHARE = 256  # elements in a lane
+# A tile's code is unrolled, so these bound the time that it takes to compile. They count one lane's.
+_MOST_EPILOGUE_STEPS = 2**16
+_MOST_PLAIN_MULTIPLIES = 2**13
 _SPARE_REGISTERS = 24  # beside the accumulators
 _WAVE_GRIDS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (3, 1), (1, 3))
 _WARPGROUP_GRIDS = ((2, 1), (1, 1), (3, 1), (1, 2), (4, 1), (2, 2), (1, 3))
@@ -37,6 +44,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     if (schedule.xcc or 1) > 1 and target.chiplets == 1:
         raise Unfit(f"xcc={schedule.xcc} needs a GPU made of chiplets, and {target} is one piece")
     _check_sharing(plan, schedule)
+    _check_length(problem, plan)
     return replace(
         plan,
         cluster=schedule.cluster or 1,
@@ -63,6 +71,26 @@ def _check_sharing(plan: Plan, schedule: Schedule) -> None:
         raise Unfit(f"workgroups={schedule.workgroups} is no multiple of cluster={cluster}")
     if schedule.ping_pong and (schedule.persistent is False or plan.waves_along("k") > 1):
         raise Unfit("ping_pong needs a persistent grid, and waves that do not share out K")
+
+
+def _check_length(problem: Problem, plan: Plan) -> None:
+    elements = -(-plan.extent("m") * plan.extent("n") // (prod(plan.waves[:2]) * plan.lanes))
+    is_plain = plan.instruction is not None and plan.matrix.is_outer_product
+    multiplies = len(problem.command.products) * plan.extent("k") // plan.waves_along("k") if is_plain else 0
+    for what, each, most in (
+        ("steps of arithmetic", _epilogue_steps(problem.command.outputs), _MOST_EPILOGUE_STEPS),
+        ("multiplications", multiplies, _MOST_PLAIN_MULTIPLIES),
+    ):
+        if elements * each > most:
+            raise Unfit(
+                f"tile {plan.tile} gives a lane {elements * each} {what} in a row, and the limit is {most}; "
+                "use a smaller tile or more waves"
+            )
+
+
+@lru_cache(maxsize=16)
+def _epilogue_steps(outputs: tuple[Output, ...]) -> int:
+    return count_steps(output.value for output in outputs)
 
 
 def _elementwise_plan(target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
@@ -103,6 +131,8 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
         try:
             if schedule.accumulation == "fast" and not plan.matrix.sums_narrowly:
                 raise Unfit(f"{target} has no faster way to sum this product; leave accumulation out")
+            if schedule.accumulation == "f32" and plan.matrix.accumulator is not f32:
+                raise Unfit(f"this product is summed in {plan.matrix.accumulator}; leave accumulation out")
             promotes = plan.matrix.sums_narrowly and schedule.accumulation != "fast"
             plan = replace(plan, promotes=promotes, teams=2 if schedule.ping_pong else 1)
             has_two_stages = (schedule.stages or _default_stages(problem, plan)) > 1
