@@ -125,6 +125,8 @@ def test_seeds_use_all_64_bits(seed):
         (lambda: tr.Tensor("", tr.f32), "a tuple of whole numbers"),
         (lambda: tr.Quantized(Q.data, Q.scales, "mxfp4", axis=-1.0), "axis is -1.0"),
         (lambda: tr.Quantized(Q.data, tr.Tensor((32, 1), tr.u8), "mxfp4").dequantize(), "for compile only"),
+        (lambda: tr.kernel(max), "parameters of max are unknown"),
+        (lambda: tr.matmul(X, X, alpha=10**5000), "does not fit 64 bits"),
         (lambda: W @ Q.T, "use tileroller.matmul"),
         (lambda: Q @ W, "use tileroller.matmul"),
     ],
@@ -132,6 +134,14 @@ def test_seeds_use_all_64_bits(seed):
 def test_bad_input(call, message):
     with pytest.raises(tr.Error, match=message):
         call()
+
+
+def test_a_keyword_may_have_the_name_of_a_positional_parameter():
+    assert_same(tr.kernel(lambda x, /, **others: x - others["x"])(X, x=2 * X), -X)
+
+
+def test_waves_alone_get_a_tile_that_suits_them():
+    assert_same(tr.matmul(X, X, target="gfx942", schedule=tr.Schedule(waves=(3, 1))), X @ X)
 
 
 def test_a_subclass_of_ndarray_is_an_array():

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from graphs import interpret_stages
-from machines import BF16, F32, Padded, assert_same, everywhere, exact, integers, on_both_vendors, run
+from machines import BF16, F32, Padded, assert_same, everywhere, exact, integers, on_both_vendors, on_targets, run
 
 import tileroller as tr
 
@@ -114,6 +114,30 @@ def test_waves_can_share_out_k(target):
     a, b = integers(rng, (70, 600), BF16), integers(rng, (600, 24), BF16)
     got = run(plain, target, a, b, schedule=tr.Schedule(tile=(64, 32, 128), waves=(1, 1, 4), workgroups=1))
     assert_same(got, exact(a) @ exact(b))
+
+
+@on_targets("gfx942")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_tf32_only_on_request(target, transposed):
+    whole, b = integers(rng, (70, 72)), Padded.of(integers(rng, (72, 136)), transposed=transposed)
+    a = whole * F32(1 + 2**-13)
+    assert_same(run(plain, target, a, b), exact(a) @ exact(b))
+    assert_same(run(plain, target, a, b, schedule=tr.Schedule(accumulation="tf32")), exact(whole) @ exact(b))
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("gfx950", F32), ("sm_90a", BF16), ("gfx942", np.float64)])
+def test_tf32_is_refused_where_there_is_none(target, dtype):
+    a = tr.Tensor((64, 64), dtype)
+    with pytest.raises(tr.Error, match="no tf32"):
+        plain.compile(a, a, target=target, schedule=tr.Schedule(accumulation="tf32"))
+
+
+def test_hoppers_tf32_passes():
+    a, b, out = integers(rng, (70, 72)), integers(rng, (72, 136)), np.zeros((70, 136), F32)
+    for _ in interpret_stages(plain, (a, b), [out], "sm_90a", tr.Schedule(accumulation="tf32"), only_last=True):
+        assert_same(out, exact(a) @ exact(b))
+    k = plain.compile(a, b, target="sm_90a", schedule=tr.Schedule(accumulation="tf32"))
+    assert ".tf32.tf32" in k.assembly and k.binary and k.report.aligning_copies == 1
 
 
 @pytest.mark.parametrize("accumulation", ["f32", "fast"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from math import inf, prod
 from pathlib import Path
 from threading import RLock
 from typing import Protocol
@@ -21,6 +22,7 @@ from tileroller.tuning import Choice, choices
 
 # Expressions are compared by identity, so two threads must not both create the same one.
 COMPILING = RLock()
+_NEAR_MISSES = 3  # after so many schedules that do not fit, only much smaller tiles are worth the time
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ def build(
     faults, given = [], options.schedule
     if options.passes:  # one that moves tiles about would part those of a cluster
         given = replace(given, cluster=given.cluster or 1)
+    largest = inf
     for choice in ranked(problem, sizes, target, given, tuned):
-        try:
-            return build_choice(choice, dict(options.passes))
-        except Unfit as fault:
-            faults.append(fault)
+        if (volume := prod(choice.plan.tile)) <= largest:
+            try:
+                return build_choice(choice, dict(options.passes))
+            except Unfit as fault:
+                faults.append(fault)
+                largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf
     raise faults[0]
 
 

@@ -67,7 +67,7 @@ def _other(argument: object) -> tuple[Hashable, Any]:
         return _constant(argument)
     if isinstance(argument, Integral | np.bool_):
         if not -(2**63) <= int(argument) < 2**64:
-            raise Error(f"the integer {argument} does not fit 64 bits")
+            raise Error(f"an integer of {int(argument).bit_length()} bits does not fit 64 bits; give a float")
         return i64, np.uint64(int(argument) % 2**64).view(np.int64)
     if isinstance(argument, Real | bf16.numpy.type):
         return f64, np.float64(argument)

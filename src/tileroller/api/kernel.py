@@ -36,7 +36,10 @@ class _Function:
         if not callable(function):
             raise Error(f"kernel takes a function, and was given {function!r}")
         self.function, self.name = function, getattr(function, "__name__", "kernel")
-        self.parameters = inspect.signature(function)
+        try:
+            self.parameters = inspect.signature(function)
+        except ValueError:
+            raise Error(f"the parameters of {self.name} are unknown; call it from a function of your own") from None
         if taken := [name for name in _OPTIONS if name in self.parameters.parameters]:
             raise Error(f"{self.name} has a parameter {taken[0]}, which is an option of every kernel; rename it")
 
@@ -46,7 +49,7 @@ class _Function:
         except TypeError as error:
             raise Error(f"{self.name}{self.parameters}: {error}") from None
         named = [p.name for p in self.parameters.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        names = [*named, *map(str, range(len(named), len(args)))][: len(args)]
+        names = [named[i] if i < len(named) and named[i] not in kwargs else str(i) for i in range(len(args))]
 
         def run(*traced: object) -> object:
             return self.function(*traced[: len(args)], **dict(zip(kwargs, traced[len(args) :], strict=True)))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tileroller.numerics.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i32
-from tileroller.targets.amd_matrix import CDNA1, CDNA2, CDNA4, CDNA5, RDNA4, cdna3
+from tileroller.targets.amd_matrix import CDNA1, CDNA2, CDNA4, CDNA5, RDNA4, XF32, cdna3
 from tileroller.targets.target import Capability, Exchange, Target, fused_multiply_add
 
 
@@ -39,7 +39,7 @@ GFX942 = replace(
     name="gfx942",
     dialect="gfx942",
     compute_units=304,
-    instructions=cdna3(e4m3fnuz, e5m2fnuz),
+    instructions=(*cdna3(e4m3fnuz, e5m2fnuz), *XF32),
     capabilities=GFX90A.capabilities | {Capability.STOCHASTIC_FP8},
     paired_conversions=frozenset({e4m3fnuz, e5m2fnuz}),
     chiplets=8,

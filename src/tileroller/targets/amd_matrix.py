@@ -85,6 +85,7 @@ def cdna3(*fp8: DType) -> Rows:
 
 CDNA1 = _plain([("f16", 16, f16, 8), ("bf16", 8, bf16, 8), ("f32", 4, f32, 8), ("i8", 16, i8, 8)])
 CDNA2 = (*_plain([("bf16_1k", 16, bf16, 8), ("f64", 4, f64, 8)]), *CDNA1)
+XF32 = tuple(replace(row, is_tf32=True) for row in _plain([("_xf32", 8, f32, 4)]))
 CDNA4 = (
     *_plain([("_f16", 32, f16, 4), ("_bf16", 32, bf16, 4), ("_i8", 64, i8, 4)]),
     *(row for lhs, rhs in product(_F8F6F4, _F8F6F4) for row in _f8f6f4_mfma(lhs, rhs)),

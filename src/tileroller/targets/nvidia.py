@@ -13,6 +13,7 @@ def _result(warps: int, width: int) -> Layout:
 
 def _wgmma(width: int, lhs: DType, rhs: DType, *, from_registers: bool = False) -> MatrixInstruction:
     depth, types = 256 // lhs.bits, "s32.s8.s8" if lhs is i8 else f"f32.{lhs}.{rhs}"
+    types = types.replace(".f32", ".tf32")
     return MatrixInstruction(
         f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{types}{' from registers' * from_registers}",
         (64, width, depth),
@@ -22,6 +23,7 @@ def _wgmma(width: int, lhs: DType, rhs: DType, *, from_registers: bool = False) 
         None,
         _result(4, width),
         sums_narrowly=lhs.bits == 8 and lhs.is_float,
+        is_tf32=lhs is f32,
     )
 
 
@@ -51,6 +53,7 @@ SM_90A = Target(
         *(_wgmma(width, t, t, from_registers=r) for t in (f16, bf16) for r in (False, True) for width in _WIDTHS),
         *(_wgmma(width, lhs, rhs) for lhs in (e4m3, e5m2) for rhs in (e4m3, e5m2) for width in _WIDTHS),
         *(_wgmma(width, i8, i8) for width in _WIDTHS if width <= 32 or width % 16 == 0),
+        *(_wgmma(width, f32, f32) for width in _WIDTHS),
         _F64_MMA,
         fused_multiply_add(f32, 32),
     ),

@@ -12,15 +12,16 @@ from tileroller.passes.plan import PANEL_BYTES
 from tileroller.tuning.operands import Side, sides
 from tileroller.tuning.paths import tensor_obstacle
 
-_TRANSPOSABLE_BITS = 16  # narrower operands must run along k
+_TRANSPOSABLE_BITS = 16  # other operands must run along k
 
 
-def aligned(problem: Problem) -> tuple[Problem, tuple[Problem, ...]]:
-    """The problem that is left, and the copies that come before it."""
+def aligned(problem: Problem, widest: int) -> tuple[Problem, tuple[Problem, ...]]:
+    """The problem that is left, and the copies that come before it. Operands have at most `widest` bits."""
     placements, copies = dict(problem.placements), {}
     for side in sides(problem):
         access = side.operand.load.access
-        if access.tensor not in copies and (inner := _wanted_inner_axis(problem, side)):
+        is_open = access.tensor not in copies and 8 <= access.dtype.bits <= widest
+        if is_open and (inner := _wanted_inner_axis(problem, side)):
             placements[access.tensor] = _padded(problem, access, inner)
             copies[access.tensor] = _copy(problem, access, inner, placements[access.tensor])
     return replace(problem, placements=tuple(placements.items())), tuple(copies.values())
@@ -29,7 +30,7 @@ def aligned(problem: Problem) -> tuple[Problem, tuple[Problem, ...]]:
 def _wanted_inner_axis(problem: Problem, side: Side) -> str | None:
     """None if the operand is fine as it is, or if a copy would not help."""
     access, axes = side.operand.load.access, (side.axis, side.product.depth)
-    if not side.is_as_stored or access.indexing or access.dtype.bits not in (8, 16) or set(axes) - set(access.axes):
+    if not side.is_as_stored or access.indexing or set(axes) - set(access.axes):
         return None
     inner = problem.contiguous_axis(access)
     if inner == side.product.depth or (inner == side.axis and access.dtype.bits == _TRANSPOSABLE_BITS):

@@ -34,7 +34,7 @@ class Choice:
 def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     """Those that agree with `given`, best first. Code generation may yet find that one does not fit."""
     if target.has(Capability.TENSOR_COPY) and "registers" not in (given.load_a, given.load_b):
-        rest, copies = aligned(problem)
+        rest, copies = aligned(problem, widest=32 if given.accumulation == "tf32" else 16)
         with suppress(Unfit):
             for choice in _choices(rest, sizes, target, given) if copies else ():
                 if choice.plan.uses_engine:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from tileroller.command.command import Operand, Product
 from tileroller.command.problem import Problem
-from tileroller.numerics.types import DType, working_type
+from tileroller.errors import Unfit
+from tileroller.numerics.types import DType, f32, working_type
 from tileroller.passes.plan import Plan
+from tileroller.schedule import Schedule
 from tileroller.targets import MatrixInstruction, Target
 
 
@@ -52,10 +54,13 @@ def sides(problem: Problem) -> list[Side]:
     return list({(operand, axis, p.depth): Side(p, operand, axis) for p, operand, axis in pairs}.values())
 
 
-def families(problem: Problem, target: Target) -> Iterator[tuple[list[MatrixInstruction], bool]]:
+def families(problem: Problem, target: Target, given: Schedule) -> Iterator[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)
-    if not any(i.inputs == (common, common) for i in target.instructions):
+    instructions = [i for i in target.instructions if i.is_tf32 == (given.accumulation == "tf32")]
+    if given.accumulation == "tf32" and not (instructions and common is f32):
+        raise Unfit(f"{target} has no tf32 for a product of {common}; leave accumulation out")
+    if not any(i.inputs == (common, common) for i in instructions):
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
     is_scaled = any(side.has_scale for side in everything)
@@ -75,6 +80,6 @@ def families(problem: Problem, target: Target) -> Iterator[tuple[list[MatrixInst
 
     for suits in (as_they_are, decoding_late, widened):
         for swapped in (False, True):
-            family = [i for i in target.instructions if suits(i, *("nm" if swapped else "mn"))]
+            family = [i for i in instructions if suits(i, *("nm" if swapped else "mn"))]
             if family and (family[0].shape[0] != family[0].shape[1] or swapped == rows_along_n):
                 yield family, swapped

@@ -23,14 +23,15 @@ def product_tiles(
     problem: Problem, target: Target, given: Schedule, m: int, n: int, batch: int
 ) -> list[tuple[int, ...]]:
     operands = problem.command.operands
-    instruction = next(families(problem, target))[0][0]
+    instruction = next(families(problem, target, given))[0][0]
     bits = max(8 if dtype.bits == 6 else dtype.bits for dtype in instruction.inputs)
     # Narrow loads take a register for each element, and wide operands take many anyway.
     is_light = bits < 32 and all(problem.vector_bytes(operand.load.access) == VECTOR_BYTES for operand in operands)
     least_depth = BLOCK if any(operand.scale or operand.load.access.dtype.bits < 8 for operand in operands) else 1
     depth = max(8 * PANEL_BYTES // bits // (2 - is_light), instruction.shape[2] * (2 if bits == 64 else 1), least_depth)
 
-    unit = [a * b for a, b in zip(given.waves or (1, 1), given.instruction or (1, 1), strict=False)]
+    least = given.instruction or (max(instruction.shape[:2]) if given.waves and not instruction.reads_lds else 1,) * 2
+    unit = [count * extent for count, extent in zip((given.waves or (1, 1))[:2], least, strict=False)]
     sides = ({-(-side // step) * step for side in _SIDES if side <= 128 * (1 + is_light)} for step in unit)
     faces = list(product(*map(sorted, sides)))
     rows, columns = np.array(faces, float).T[:, :, None]
