@@ -8,7 +8,7 @@ product = tr.kernel(lambda a, b: a @ b)
 @pytest.mark.parametrize(
     ("target", "dtype", "pitch", "tile", "message"),
     [
-        ("sm_90a", tr.f32, 1024, (64, 32, 512), "32768 multiplies .* limit is 4096"),
+        ("sm_90a", tr.f32, 1024, (64, 32, 128), "8192 multiplies .* limit is 4096"),
         ("gfx1030", tr.f16, 1024, (64, 64, 64), "8192 multiplies"),
         ("gfx1250", tr.e5m2fnuz, 1024, (64, 64, 1024), "4096 values to load .* limit is 256"),  # converted
         ("gfx942", tr.i8, 1025, (128, 64, 256), "768 values to load"),  # one at a time
