@@ -12,7 +12,8 @@ def measure(group, is_sustained):
     timer = timing.sustained if is_sustained or group.is_sustained else timing.rested
     for case in group.cases():
         row = page.Row(case.name, case.peer_name, **timer(case.checked_candidates(triton_peer.matmul)))
-        print(f"  {row.name:52} {row.ours:9.1f} µs  {row.peer_name} {row.peer:9.1f} µs  {row.ratio:.3f}", flush=True)
+        second = f"  Triton {row.triton:9.1f} µs" if row.triton else ""
+        print(f"  {row.name:52} {row.ours:9.1f} µs  {row.peer_name} {row.peer:9.1f} µs  {row.ratio:.3f}{second}")
         yield row
 
 
