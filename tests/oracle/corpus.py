@@ -59,9 +59,8 @@ def _integers(x, y):
     return mixed, x.astype(tr.f32), x >= y
 
 
-def _conversions(x):
-    types = tr.f16, tr.bf16, tr.f64, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz, tr.i8, tr.i32, tr.u32
-    return tuple(x.astype(dtype) for dtype in types)
+def _conversions(*types):
+    return _elementwise(lambda x: tuple(x.astype(dtype) for dtype in types), tr.f32)
 
 
 def _widened(*arrays):
@@ -128,7 +127,8 @@ def _many(target):
         "i32 arithmetic": _elementwise(_integers, tr.i32, tr.i32),
         "u32 arithmetic": _elementwise(_integers, tr.u32, tr.u32),
         "i64 arithmetic": _elementwise(_integers, np.int64, np.int64),
-        "narrowing": _elementwise(_conversions, tr.f32),
+        "to floats": _conversions(tr.f16, tr.bf16, tr.f64, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz),
+        "to integers": _conversions(tr.i8, tr.i32, tr.u32),
         "widening": _elementwise(_widened, tr.f16, tr.bf16, tr.f64, tr.e4m3, tr.e5m2, tr.e4m3fnuz, tr.e5m2fnuz, tr.i8),
         "dropout": _elementwise(lambda x: tr.dropout(x, 0.25, 7), tr.f32),
         "stochastic rounding": _elementwise(_rounded, tr.f32),

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from oracle import mir
 
 _PASSES = "si-insert-waitcnts,post-RA-hazard-rec,amdgpu-wait-sgpr-hazards"  # the last acts only on gfx12
-_EARLY_RELEASE = "S_SENDMSG 3"  # gives up the registers while the last stores finish, which only saves time
+# Gives up the registers while the last stores finish, which only saves time. The S_NOP is for the message's sake.
+_EARLY_RELEASE = re.compile(r"(    S_NOP 0\n)?    S_SENDMSG 3.*\n")
 _NUMBER = re.compile(r",? debug-instr-number (\d+)")
 
 
@@ -33,8 +34,8 @@ def demands(kernels, target):
 
 def _differences(code, body):
     index = 0
-    for text in re.findall(r"(?m)^    (?!successors|liveins)(\S.*)", body):
-        if text.startswith((mir.SEPARATOR, _EARLY_RELEASE)):
+    for text in re.findall(r"(?m)^    (?!successors|liveins)(\S.*)", _EARLY_RELEASE.sub("", body)):
+        if text.startswith(mir.SEPARATOR):
             continue
         if not (number := _NUMBER.search(text)):
             yield Demand(text, code, next(i for i in range(index, len(code)) if code[i].opcode))

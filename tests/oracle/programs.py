@@ -93,6 +93,11 @@ def _apart(instruction, half):
     return {register: next(places[register.file]) for register in _movable(instruction)}
 
 
+def alone(instruction):
+    """In the lower half of each file."""
+    return _moved(instruction, _apart(instruction, 0))
+
+
 def pairs(instructions):
     """Each followed by each: sharing no register, then sharing each one that either of them writes."""
     for first, second in product(instructions, repeat=2):
@@ -124,11 +129,13 @@ def tangle(instructions, dice):
     """Thirty instructions of a few kinds, often with some in a loop and some that may be skipped.
 
     LLVM takes the speed of the wrong multiply where it meets several, and its place too if they are on several paths.
-    So there is one kind of multiply, and with branches it has one place.
+    So there is one kind of multiply, and with branches it has one place. gfx90a's f64 multiply gets no branches: LLVM
+    takes one that it has met on one path to lie between a vector result and its access on another.
     """
     kinds = dice.sample([i for i in instructions if not i.matrix], dice.randint(2, 7))
     kinds += dice.sample(multiplies := [i for i in instructions if i.matrix], min(len(multiplies), dice.randint(0, 1)))
     labels, usual = (".L0", ".L1")[: dice.randint(0, 2)], _crowded(kinds[-1], dice)
+    labels = () if kinds[-1].opcode == "v_mfma_f64_16x16x4f64" else labels
     code = [usual if kind.matrix and labels else _crowded(kind, dice) for kind in dice.choices(kinds, k=30)]
     for name in labels:
         branch = Instruction(Unit.CONTROL, "s_cbranch_scc1", operands=(name,), uses=(SCC,))

@@ -68,6 +68,17 @@ def test_random_programs(target):
     assert_no_demands(tangles(target), target)
 
 
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a"])
+def test_each_class_between_a_vector_result_and_its_access(target):
+    """There some instructions hide the result from the hardware's own check. Random programs seldom find that."""
+    address, data = Register.fresh("v", 1, 200), Register.fresh("v", 1, 201)
+    write = Instruction(Unit.VECTOR, "v_mov_b32", (address,), (0,))
+    access = Instruction(Unit.LDS, "ds_write_b32", (), (address, data))
+    triples = [[write, programs.alone(between), access, programs.END] for between in specimens(target)]
+    assert_no_demands([protected(code, target) for code in triples], target)
+    assert any(demands([list(map(str, code)) for code in triples], target))
+
+
 @pytest.mark.skipif(not corpus.THOROUGH, reason="compiles hundreds of kernels")
 @on_each_target
 def test_the_few_kernels_have_every_class(target):
