@@ -49,7 +49,8 @@ def hopper():
 
 @cache
 def no_product():
-    return examine(shift, Tensor((70, 3000), tr.f16), Tensor((3000,), tr.f32), target="gfx950")
+    x, bias = Tensor((70, 3000), tr.f16), Tensor((3000,), tr.f32)
+    return examine(shift, x, bias, target="gfx950", schedule=tr.Schedule(tile=(1, 2048), waves=(1, 4)))
 
 
 @cache

@@ -1,13 +1,13 @@
 """From a problem to code, once for each plan."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf, prod
 from pathlib import Path
 from threading import RLock
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from tileroller.codegen import Code, assembler, generate
 from tileroller.command.problem import Problem
@@ -23,6 +23,7 @@ from tileroller.tuning import Choice, choices
 # Expressions are compared by identity, so two threads must not both create the same one.
 COMPILING = RLock()
 _NEAR_MISSES = 3  # after so many schedules that do not fit, only much smaller tiles are worth the time
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,19 @@ class Built:
 def build(
     problem: Problem, sizes: Mapping[str, int], target: Target, options: Options, tuned: Schedule | None = None
 ) -> Built:
-    faults, given = [], options.schedule
-    if options.passes:  # one that moves tiles about would part those of a cluster
+    given, passes = options.schedule, dict(options.passes)
+    if passes:  # one that moves tiles about would part those of a cluster
         given = replace(given, cluster=given.cluster or 1)
-    largest = inf
-    for choice in ranked(problem, sizes, target, given, tuned):
+    return first_that_fits(ranked(problem, sizes, target, given, tuned), partial(build_choice, passes=passes))[1]
+
+
+def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
+    """Its place in the ranking, and what is made of it."""
+    faults, largest = [], inf
+    for place, choice in enumerate(ranking):
         if (volume := prod(choice.plan.tile)) <= largest:
             try:
-                return build_choice(choice, dict(options.passes))
+                return place, make(choice)
             except Unfit as fault:
                 faults.append(fault)
                 largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf

@@ -19,6 +19,7 @@ from tileroller.numerics.types import DType, bf16, f64, i64
 from tileroller.runtime.arrays import Composite, array_kind
 from tileroller.runtime.device import Device
 from tileroller.runtime.overlap import OverlapCheck
+from tileroller.schedule import Schedule
 
 _CONSTANTS = (type(None), bool, str, DType, np.dtype, type)  # the function sees these as they are
 
@@ -131,16 +132,21 @@ def common_device(devices: Sequence[Device | None]) -> Device | None:
     return distinct[0] if distinct else None
 
 
+def schedule_values(schedule: Schedule, resident: Callable[[], Any]) -> dict[str, Any]:
+    """The launch-time values that follow from a schedule. `resident` gives the workgroups that the device holds."""
+    values: dict[str, Any] = {"group": schedule.tile_order[1]} if schedule.tile_order else {}
+    if schedule.persistent:
+        values["workgroups"] = schedule.workgroups or resident()
+    return values
+
+
 class Call:
     """Ready to launch."""
 
     def __init__(self, signature: Signature, built: Runnable, device: Device, *, allocates: bool) -> None:
         trace, code, schedule = signature.trace, built.code, built.schedule
         fixed = {k: v for k, v in launch_values(trace.sizes, signature.tensors).items() if k not in signature.tensors}
-        if schedule.tile_order:
-            fixed["group"] = schedule.tile_order[1]
-        if schedule.persistent:
-            fixed["workgroups"] = schedule.workgroups or device.compute_units(code.target) * code.occupancy()
+        fixed |= schedule_values(schedule, lambda: device.compute_units(code.target) * code.occupancy())
         results = list(zip(trace.shapes, (access.dtype for access in signature.results), strict=True))
         self._names, self._returns_tuple, self._result_count = signature.names, trace.returns_tuple, len(results)
         self._allocators = [device.allocator(*result) for result in results] if allocates else []

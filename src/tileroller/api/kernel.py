@@ -230,6 +230,11 @@ def contents_of(compiled: CompiledKernel) -> Contents:
         return Contents(compiled._example.interface(), compiled._built.schedule, compiled._built.code)
 
 
+def making_of(compiled: CompiledKernel) -> tuple[Built, Options, Signature]:
+    """What was built, with which options, and for which example."""
+    return compiled._built, compiled._dispatcher.options, compiled._example.signature
+
+
 def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:
     """Run on a device that is set up in a special way, such as an emulator that takes a sample."""
     dispatcher, arguments = compiled._dispatcher, [*args, *_as_list(out)]

@@ -59,6 +59,17 @@ def matmul(
     """`alpha * (a @ b) + beta * c`. Both factors are 1 if left out, and `c` is never read if `beta` is 0."""
     if in_torch_compile():
         return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
+    try:
+        if c is None and alpha is None and beta is None and out_dtype is None and target is None and schedule is None:
+            return _plain_product((a, b), _NO_KEYWORDS, out)  # the shortest way
+        return gemm(*gemm_arguments(a, b, c, alpha, beta, out_dtype, out), out=out, target=target, schedule=schedule)
+    except NeedsGradient:
+        pass
+    return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
+
+
+def gemm_arguments(a: Any, b: Any, c: Any, alpha: Any, beta: Any, out_dtype: object, out: Any) -> tuple[Any, ...]:
+    """Those of `matmul`, checked and as its kernel takes them."""
     if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
         raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
     dtype = None if out_dtype is None else as_dtype(out_dtype)
@@ -66,10 +77,4 @@ def matmul(
         for array in out if isinstance(out, tuple | list) else [out]:
             if hasattr(array, "dtype") and as_dtype(array.dtype) is not dtype:
                 raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(array.dtype)}; leave one out")
-    try:
-        if c is None and alpha is None and dtype is None and target is None and schedule is None:  # the shortest way
-            return _plain_product((a, b), _NO_KEYWORDS, out)
-        return gemm(a, b, c, alpha, None if c is None else beta, dtype, out=out, target=target, schedule=schedule)
-    except NeedsGradient:
-        pass
-    return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
+    return a, b, c, alpha, None if c is None else beta, dtype

@@ -137,7 +137,7 @@ class _Batch:
 
     def request(self, entry: Entry) -> Request:
         function = self._kernel(*entry.source) if entry.source else matmul
-        return Request.of(function, (), entry.arguments, entry.out[0] if len(entry.out) == 1 else entry.out or None)
+        return Request.of(function, (), entry.arguments, entry.out or None)
 
     def _kernel(self, path: Path, name: str) -> Kernel:
         if path not in self._variables:

@@ -7,6 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import cast
 
+from tileroller.api.calls import schedule_values
 from tileroller.errors import Error
 from tileroller.explorer import banks, drawing, history, listing
 from tileroller.explorer.lanes import holdings
@@ -58,11 +59,7 @@ def page_data(subject: Subject) -> Json:
 
 def launch_values(subject: Subject, occupancy: int) -> dict[str, int]:
     """As on the target's usual part, for the example's sizes."""
-    schedule, values = subject.schedule, dict(subject.sizes)
-    if schedule.tile_order:
-        values["group"] = schedule.tile_order[1]
-    values["workgroups"] = schedule.workgroups or subject.code.target.compute_units * occupancy
-    return values
+    return {**subject.sizes, **schedule_values(subject.schedule, lambda: subject.code.target.compute_units * occupancy)}
 
 
 def _facts(subject: Subject) -> tuple[dict[str, str], int]:

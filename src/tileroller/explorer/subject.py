@@ -1,4 +1,4 @@
-"""A compiled kernel with every graph on the way to it. Only this module knows the inside of `api`."""
+"""A compiled kernel with every graph on the way to it."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tileroller.api.building import COMPILING
-from tileroller.api.kernel import CompiledKernel, Kernel
+from tileroller.api.kernel import CompiledKernel, Kernel, making_of
 from tileroller.api.user_files import running
 from tileroller.codegen import Code
 from tileroller.errors import Error
@@ -15,8 +15,6 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.text import show
 from tileroller.passes.pipeline import PASSES, UserPass, lower
 from tileroller.schedule import Schedule
-
-Sizes = Mapping[str, int]  # of the example arguments, by axis
 
 
 class Stage(NamedTuple):
@@ -34,7 +32,7 @@ class Subject:
     stages: tuple[Stage, ...]
     code: Code
     schedule: Schedule
-    sizes: Sizes
+    sizes: Mapping[str, int]  # of the example arguments, by axis
 
     @property
     def graph(self) -> KernelGraph:
@@ -62,13 +60,14 @@ def examine_file(path: Path, name: str) -> Subject:
 
 
 def _subject(compiled: CompiledKernel) -> Subject:
-    built, own = compiled._built, dict(compiled._dispatcher.options.passes)
+    built, options, signature = making_of(compiled)
+    own = dict(options.passes)
     with COMPILING:
         graphs = lower(built.choice.problem, built.choice.plan, own)
         stages = tuple(Stage(*heading, graph) for heading, graph in zip(_headings(own), graphs, strict=True))
     if own and show(stages[-1].graph) != show(built.graph):
         raise Error("a pass of your own gives another graph when it runs again; keep what it reads unchanged")
-    return Subject(stages, built.code, built.schedule, compiled._example.signature.trace.sizes)
+    return Subject(stages, built.code, built.schedule, signature.trace.sizes)
 
 
 def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:

@@ -31,10 +31,17 @@ def folder() -> Path | None:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tileroller")
 
 
+@cache
+def source_digest() -> str:
+    """Of tileroller itself, which tells its versions apart."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
 def entry(*inputs: object) -> Path | None:
     """The file for the code that this version of the compiler makes of `inputs`."""
     root = folder()
-    return root and root / "kernels" / f"{_fingerprint((_own_source(), *inputs), {})}.kernel"
+    return root and root / "kernels" / f"{_fingerprint((source_digest(), *inputs), {})}.kernel"
 
 
 def load(path: Path) -> Code | None:
@@ -72,12 +79,6 @@ def _trim(kernels: Path) -> None:
     for _, size, path in sorted(files, reverse=True):
         if (kept := kept + size) > MOST_BYTES:
             Path(path).unlink(missing_ok=True)
-
-
-@cache
-def _own_source() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 def _fingerprint(value: object, known: dict[Expr, str]) -> str:

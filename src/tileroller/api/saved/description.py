@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import NamedTuple
 
 from tileroller.api.building import COMPILING
+from tileroller.api.calls import schedule_values
 from tileroller.api.saved.interface import CONTIGUOUS, Interface, Range
 from tileroller.api.saved.loaded import Contents
 from tileroller.codegen import Code
@@ -79,7 +80,7 @@ def _check(contents: Contents) -> None:
     interface, schedule = contents.interface, contents.schedule
     sizes = {size.name for size in interface.sizes}
     known = sizes | {p.value_name for p in interface.parameters if p.number}
-    known |= {name for name, has in (("group", schedule.tile_order), ("workgroups", schedule.persistent)) if has}
+    known |= schedule_values(schedule, lambda: None).keys()
     known |= {tensor.name for tensor in contents.code.launch.scratch}
     for array in interface.arrays:
         known |= {array.name, *(f"{array.name}.stride{i}" for i in range(len(array.strides)))}

@@ -2,6 +2,7 @@
 
 import re
 
+from tileroller.api.calls import schedule_values
 from tileroller.api.saved.c_expressions import HELPERS, CExpressions, c_type
 from tileroller.api.saved.description import launches
 from tileroller.api.saved.interface import CONTIGUOUS, Array, Range
@@ -59,11 +60,9 @@ class _Header:
                 self._array(array)
         for array in interface.results:
             self._array(array)
-        if schedule.tile_order:
-            self._variables["group"] = f"INT64_C({schedule.tile_order[1]})"
         self._field("compute_units", "int64_t", "compute_units", Range(1, 2**16), "of the GPU")
-        own = f"v->compute_units * {contents.code.occupancy()}"
-        self._variables["workgroups"] = f"INT64_C({schedule.workgroups})" if schedule.workgroups else f"({own})"
+        for name, x in schedule_values(schedule, lambda: f"(v->compute_units * {contents.code.occupancy()})").items():
+            self._variables[name] = x if isinstance(x, str) else f"INT64_C({x})"
         self._fields.append("uint64_t workspace; /* 256-byte aligned; zeroed once; for one stream at a time */")
 
     def _field(self, name: str, kind: str, member: str, allowed: Range | None = None, remark: str = "") -> None:

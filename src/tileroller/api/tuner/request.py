@@ -6,10 +6,9 @@ from typing import Any
 
 from tileroller.api.calls import glance
 from tileroller.api.kernel import Kernel, example_of
-from tileroller.api.matmul import gemm, matmul
+from tileroller.api.matmul import gemm, gemm_arguments, matmul
 from tileroller.api.saved import Example
 from tileroller.errors import Error
-from tileroller.numerics.types import as_dtype
 from tileroller.runtime.arrays import Composite
 
 
@@ -27,21 +26,18 @@ class Request:
         if "passes" in kwargs:
             raise Error("a kernel with passes of your own cannot be tuned; tune it without, and pass on the schedule")
         example = example_of(function, args, kwargs, out)
+        # Only numbers get a `glance`, which would refuse a stand-in or an array that needs a gradient.
         parts = [p for x in (*args, *kwargs.values()) for p in (x.parts if isinstance(x, Composite) else [x])]
         named = zip(example.signature.names, parts, strict=False)
         return Request(example, {name: glance([x])[2][0] for name, x in named if name not in example.signature.tensors})
 
 
-def _product_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> list[Any]:
+def _product_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Sequence[Any]:
     """Those that `matmul` would give its kernel."""
     names = ("a", "b", "c", "alpha", "beta", "out_dtype")
     given = dict(zip(names[:3], args, strict=False))
     if len(args) > 3 or kwargs.keys() - (names - given.keys()) or not {"a", "b"} <= {*given, *kwargs}:
         listed = ", ".join([*[f"{len(args)} arguments"] * bool(args), *kwargs]) or "nothing"
         raise Error(f"matmul takes a, b and optionally c, alpha=, beta= and out_dtype=; it was given {listed}")
-    a, b, c, alpha, beta, dtype = map({**given, **kwargs}.get, names)
-    if c is None and beta is not None and not (isinstance(beta, int | float) and beta == 0):
-        raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
-    if dtype is not None and hasattr(out, "dtype") and as_dtype(out.dtype) is not as_dtype(dtype):
-        raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(out.dtype)}; leave out_dtype out")
-    return [a, b, c, alpha, None if c is None else beta, None if dtype is None else as_dtype(dtype)]
+    a, b, c, alpha, beta, out_dtype = map({**given, **kwargs}.get, names)
+    return gemm_arguments(a, b, c, alpha, beta, out_dtype, out)

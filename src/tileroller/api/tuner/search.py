@@ -62,7 +62,7 @@ class Search:
             ranked = islice(choices(self._problem, self._sizes, self._target, self._given), candidates)
             first = list(dict.fromkeys([default, *(choice.schedule for choice in ranked)]))[:candidates]
         with self._editing() as result:
-            if result.compiler != (compiler := cache._own_source()[:12]) or again:
+            if result.compiler != (compiler := cache.source_digest()[:12]) or again:
                 result.compiler, result.trials, result.final = compiler, {}, {}
         self._measure("the model's best", first)
         parents = [schedule for schedule in _fastest(self._result.trials) if schedule in first][:_PARENTS]

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from tileroller.api.building import COMPILING, Built, adopt, find_cached, generate_all, ranked
+from tileroller.api.building import COMPILING, Built, adopt, find_cached, first_that_fits, generate_all, ranked
 from tileroller.codegen import assembler
 from tileroller.codegen.stored import restore, store
 from tileroller.command.problem import Problem
@@ -62,14 +62,16 @@ def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | 
     groups = list(alike.values())
     while groups:
         sent, groups = groups, []
-        for position, reply in pool.replies(cache._own_source(), [_packed(jobs[group[0]]) for group in sent]):
-            served = sent[position] if reply.get("choice") == 0 else sent[position][:1]
-            groups += [[number] for number in sent[position][len(served) :]]
+        for position, reply in pool.replies(cache.source_digest(), [_packed(jobs[group[0]]) for group in sent]):
+            served = sent[position]
+            if reply.get("choice") != 0:  # their later choices may differ, so the others go again, each alone
+                groups += [[number] for number in served[1:]]
+                served = served[:1]
             yield from ((number, _outcome(jobs[number], reply)) for number in served)
 
 
 def _packed(job: Job) -> bytes:
-    """Arguments go before their users, so that pickle need not recurse."""
+    """The expressions go first, each after its arguments, so that pickle need not recurse down a long chain."""
     return pickle.dumps((subexpressions(output.value for output in job.problem.command.outputs), job))
 
 
@@ -85,11 +87,11 @@ def _outcome(job: Job, reply: Reply) -> Built | Error:
 
 def perform(source: str, job: bytes) -> Reply:
     """Runs in the worker. Other releases call it too, so its name, its arguments and its refusal must stay."""
-    if source != cache._own_source():
+    if source != cache.source_digest():
         return {"refusal": f"a worker has another version of tileroller, in {Path(__file__).parents[2]}"}
     with COMPILING:
         try:
-            return _first_that_fits(pickle.loads(job)[1])
+            return _compiled(pickle.loads(job)[1])
         except Exception as error:  # a fault of the compiler's must not end the other jobs
             return {"failure": explained(error), "is_unfit": isinstance(error, Unfit)}
 
@@ -98,11 +100,9 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _first_that_fits(job: Job) -> Reply:
-    faults, assembles = [], assembler(find_target(job.target)) is not None
-    for number, choice in enumerate(job.choices()):
-        try:
-            return {"choice": number, "codes": [store(code, needs_binary=assembles) for code in generate_all(choice)]}
-        except Unfit as fault:
-            faults.append(fault)
-    raise faults[0]
+def _compiled(job: Job) -> Reply:
+    assembles = assembler(find_target(job.target)) is not None
+    place, codes = first_that_fits(
+        job.choices(), lambda choice: [store(code, needs_binary=assembles) for code in generate_all(choice)]
+    )
+    return {"choice": place, "codes": codes}
