@@ -62,9 +62,8 @@ class Problem:
 
 def classify(command: Command, sizes: Mapping[str, int], tensors: Mapping[str, Strided]) -> Problem:
     placements = {access.tensor: _placement(access.tensor, tensors[access.tensor]) for access in command.accesses}
-    wanted = dict.fromkeys(
-        sizes, 1
-    )  # only an axis that is contiguous or in blocks somewhere gains from being a multiple
+    # Only an axis that is contiguous or in blocks somewhere gains from being a multiple.
+    wanted = dict.fromkeys(sizes, 1)
     for access in command.accesses:
         for axis, stride in zip(access.axes, placements[access.tensor].strides, strict=True):
             if axis is not None:

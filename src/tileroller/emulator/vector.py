@@ -114,10 +114,8 @@ def _sdwa_access(
     kind = operation.results[0]
     if BITS[kind] == 64 or operation.sources == ["u8"]:  # these have no dst_sel
         return readers, writer(results[0], kind), False
-    field, unused = (
-        statement.choice("dst_sel", _FIELDS, "DWORD"),
-        statement.choice("dst_unused", _UNUSED, "UNUSED_PRESERVE"),
-    )
+    field = statement.choice("dst_sel", _FIELDS, "DWORD")
+    unused = statement.choice("dst_unused", _UNUSED, "UNUSED_PRESERVE")
     return readers, field_writer(results[0], kind, field, **unused), field != WHOLE
 
 

@@ -19,10 +19,8 @@ def connect_workgroups(graph: KernelGraph, plan: Plan) -> None:
     if chiplets == 1:
         c.define(number, PassThrough(), workgroup)
         return
-    turn, chiplet = (
-        c.dimension(Kind.LINEAR, ceil_div(count, chiplets), "turn"),
-        c.dimension(Kind.LINEAR, chiplets, "chiplet"),
-    )
+    turn = c.dimension(Kind.LINEAR, ceil_div(count, chiplets), "turn")
+    chiplet = c.dimension(Kind.LINEAR, chiplets, "chiplet")
     c.define((turn, chiplet), Flatten(), workgroup)
     first = c.value(chiplet) * (count // chiplets) + minimum(c.value(chiplet), count % chiplets)
     c.define_as(number, first + c.value(turn))

@@ -93,10 +93,8 @@ def _slot(graph: KernelGraph, memory: Tag, slot: Tag, tile: Tag) -> Tag:
     *waves, lane = _owners(graph)
     run = gcd(VECTOR_BITS // bits, c.count(registers))
     number = c.dimension(Kind.LINEAR, c.count(registers), "register")
-    vector, element = (
-        c.dimension(Kind.LINEAR, c.count(registers) // run, "vector"),
-        c.dimension(Kind.LINEAR, run, "in it"),
-    )
+    vector = c.dimension(Kind.LINEAR, c.count(registers) // run, "vector")
+    element = c.dimension(Kind.LINEAR, run, "in it")
     c.define(number, Tile(), registers)
     c.define((vector, element), Flatten(), number)
     return _dense_view(graph, memory, (slot, *waves, vector, lane, element))

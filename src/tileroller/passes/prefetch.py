@@ -71,10 +71,8 @@ def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, loads: list[Tag]) -> None
     stores = [tag for tag in graph.body(loop) if isinstance(control[tag], ops.Assign | ops.StoreTile)]  # and decoding
 
     k, filled = c.value(counter), c.dimension(Kind.TILE_NUMBER, stages, "stage to fill")
-    lap, stage = (
-        c.dimension(Kind.LINEAR, ceil_div(c.size(counter), stages), "lap"),
-        c.dimension(Kind.LINEAR, stages, "stage"),
-    )
+    lap = c.dimension(Kind.LINEAR, ceil_div(c.size(counter), stages), "lap")
+    stage = c.dimension(Kind.LINEAR, stages, "stage")
     c.define((lap, stage), Flatten(), counter)
     for tag in list(control.descendants(loop, ops.StoreTile, ops.CopyTile)):
         make_ring(c, graph.writes(tag)[0], stage, {graph.mapper.one(tag, "dest"): filled})

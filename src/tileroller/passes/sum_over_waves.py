@@ -28,10 +28,8 @@ def sum_over_waves(graph: KernelGraph, plan: Plan) -> None:
         multiplies = list(control.descendants(loop, ops.Multiply))
         for tile in dict.fromkeys(tile for tag in multiplies for tile in _operands(graph, tag)):
             side, depth = c.shape(tile)
-            whole, within = (
-                c.add(c[share]),
-                c.dimension(Kind.LINEAR, c.count([depth]) // count, "in share", c.axis(depth)),
-            )
+            whole = c.add(c[share])
+            within = c.dimension(Kind.LINEAR, c.count([depth]) // count, "in share", c.axis(depth))
             c.define((whole, within), Flatten(), depth)
             c.reshape(tile, (whole, side, within))
         stores, sums = zip(*(_split(graph, tag, share) for tag in multiplies), strict=True)

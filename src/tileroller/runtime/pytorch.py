@@ -87,14 +87,10 @@ class TorchGpu(Gpu):
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         def borrow(size: int) -> tuple[object, int]:
-            memory = torch._C._dynamo.guards._empty_strided_cuda(
-                (size,), (1,), torch.uint8
-            )  # the launch's GPU is current
+            """The launch has made its GPU the current one."""
+            memory = torch._C._dynamo.guards._empty_strided_cuda((size,), (1,), torch.uint8)
             return memory, memory.data_ptr()
 
-        launch, ordinal, stream = (
-            self.driver.prepare(self.ordinal, code, fixed, borrow),
-            self.ordinal,
-            torch._C._cuda_getCurrentRawStream,
-        )
+        launch = self.driver.prepare(self.ordinal, code, fixed, borrow)
+        ordinal, stream = self.ordinal, torch._C._cuda_getCurrentRawStream
         return lambda changing, arrays: launch(changing, stream(ordinal))

@@ -81,7 +81,7 @@ class Exchange:
 class Speeds:
     """As measured, in each nanosecond."""
 
-    products: float  # of 16-bit operands, in a compute unit
+    products: float  # of 16-bit operands, in a compute unit that has the chip's power to itself
     copy_bytes: float  # into a compute unit
     cache_bytes: float
     memory_bytes: float

@@ -3,6 +3,7 @@
 Tiles are computed in rounds. A round lasts as long as the slowest of the matrix units, the copy engine, the cache
 and memory need for it, and then for its epilogue, unless another team hides that. The overheads were fitted to
 the times of some 800 kernels and shapes on an H100.
+
 Arrays have a row for each candidate and a column for each value of M.
 """
 

@@ -50,10 +50,8 @@ def generate(program: LaneProgram, target: Target, scheduler: str) -> Code:
 def _generate(program: LaneProgram, target: Target, scheduler: str, *, hoist: bool) -> Code:
     selection = Selection(target, (*program.body, Exit()), hoist=hoist)
     code = selection.prologue + reorder(selection.blocks[0], scheduler)
-    registers, threads_at_once = (
-        allocate(code),
-        -(-program.threads // (_SIMDS * target.wave_size)) * _SIMDS * target.wave_size,
-    )
+    registers = allocate(code)
+    threads_at_once = -(-program.threads // (_SIMDS * target.wave_size)) * _SIMDS * target.wave_size
     needed = vector_file_size(registers, target) * (2 if target.dialect == "gfx908" else 1)
     if needed > (available := target.unit_registers // threads_at_once // 8 * 8):
         raise Unfit(f"each thread needs {needed} registers, and can have {available}; use a smaller tile")

@@ -87,10 +87,8 @@ class Selection(Values):
                 raise GraphError(f"{self.target} has no {type(statement).__name__}")
 
     def _multiply(self, matrix: MatrixInstruction, step: lane.MatrixStep) -> None:
-        result, fragments = (
-            self.register_of(step.dest[0]).part(0, len(step.dest) * matrix.accumulator.bits // 32),
-            _fragments(step),
-        )
+        result = self.register_of(step.dest[0]).part(0, len(step.dest) * matrix.accumulator.bits // 32)
+        fragments = _fragments(step)
         opcode, *modifiers = matrix.name.split()
         operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]
         if matrix.scaled_name and (count := max(len(fragment.scales) for fragment in fragments)):

@@ -123,9 +123,8 @@ def _plain(transfer: Transfer, bits: Sequence[Expr], longest: int) -> _Shape:
     """Six-bit elements never make one aligned access, so they are taken as far as they go, in several."""
     steps = _steps(transfer.offset, transfer.guard)
     run: list[Expr] = []
-    while (length := transfer.bits << len(run)) < min(longest * transfer.bits, WIDEST_BITS) and steps.get(
-        length
-    ) in bits:
+    most = min(longest * transfer.bits, WIDEST_BITS)
+    while (length := transfer.bits << len(run)) < most and steps.get(length) in bits:
         if transfer.bits != 6 and _alignment(transfer, _without(transfer.offset, [*run, steps[length]])) % (2 * length):
             break
         run.append(steps[length])

@@ -148,27 +148,25 @@ class _Walk:
                 tiles.block_max(tag, axis, length, place)
             case ops.Multiply(str(name), _, accumulates):
                 yield from tiles.multiply(tag, tiles.target.instruction(name), accumulates, place)
-            case ops.CopyTile(True, guard):
+            case ops.CopyTile(by_lanes=True, guard=guard):
                 yield transfers.copy_by_lanes(tiles, tag, guard, place)
             case ops.CopyTile(_, guard) if tiles.target.has(Capability.QUEUED_TENSOR_COPY):  # a scalar instruction
                 yield transfers.copy_by_engine(tiles, tag, self.scalar(guard, place), place)
             case ops.CopyTile(_, guard):
-                yield transfers.copy_by_engine(
-                    tiles, tag, self.scalar(guard, place) & one_lane_in(self.kernel.lanes), place
-                )
+                starts_it = self.scalar(guard, place) & one_lane_in(self.kernel.lanes)
+                yield transfers.copy_by_engine(tiles, tag, starts_it, place)
             case ops.Barrier(whole_cluster=True):
                 yield lane.ClusterBarrier()
-            case ops.Barrier(True, publish):
+            case ops.Barrier(within_wave=True, publish=publish):
                 yield self.wave_barrier(publish=publish)
+            case ops.Barrier(_, publish):
+                yield lane.Barrier(const(place.barrier), place.threads, publish)
             case ops.Meet(amount, whole):
                 view = mapper.one(tag, "source")
                 address = c.get(c.storage(view), Tensor).address + tiles.offset(view, place) // 8
                 dest, guard = c.value(mapper.one(tag, "dest")), one_lane_in(self.kernel.lanes)
-                yield lane.Meet(
-                    dest, address, guard, self.wave_barrier(publish=False), self.scalar(amount, place), whole
-                )
-            case ops.Barrier(_, publish):
-                yield lane.Barrier(const(place.barrier), place.threads, publish)
+                together = self.wave_barrier(publish=False)
+                yield lane.Meet(dest, address, guard, together, self.scalar(amount, place), whole)
             case ops.Wait(queue, pending):
                 yield lane.Wait(queue, pending)
             case ops.InitBarrier(arrivals):
@@ -176,12 +174,8 @@ class _Walk:
                 offsets = (barrier(place.binding(tiles.registers.constants(stage))) for stage in stages)
                 yield lane.InitBarriers(tuple(offsets), arrivals, equal(THREAD, 0))
             case ops.Arrive(every, expected_bytes, True):
-                yield lane.Arrive(
-                    barrier(),
-                    expected_bytes,
-                    tiles.lane % every < self.kernel.cluster,
-                    tiles.lane % self.kernel.cluster,
-                )
+                ranks = self.kernel.cluster  # a lane goes to each
+                yield lane.Arrive(barrier(), expected_bytes, tiles.lane % every < ranks, tiles.lane % ranks)
             case ops.Arrive(every, expected_bytes):
                 yield lane.Arrive(barrier(), expected_bytes, one_lane_in(every))
             case ops.Await(parity):
