@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from tileroller.codegen.amdgpu.instructions import M0, SCC, Instruction, Unit
 
@@ -149,7 +149,7 @@ def _work_backwards(nodes: list[_Node], end: float, pace: float) -> None:
         else:
             node.due = min(latest, spread.get(node, end))
     reads = sorted((n for n in nodes if n.instruction.unit is Unit.LDS and n.instruction.results), key=lambda n: -n.due)
-    for later, earlier in zip(reads, reads[1:], strict=False):  # noqa: RUF007
+    for later, earlier in pairwise(reads):
         earlier.due = min(earlier.due, later.due - pace)
     for node in reversed(nodes):  # what feeds a read that has just moved
         node.due = min([node.due, *(later.due - 0.01 for later in node.later)])

@@ -71,9 +71,8 @@ class Selection(Values):
                 for step in steps:
                     self._multiply(instruction, step)
             case lane.Barrier():
-                for text in (
-                    ("s_barrier_signal -1", "s_barrier_wait -1") if self.dialect.major >= 12 else ("s_barrier",)
-                ):
+                is_split = self.dialect.major >= 12
+                for text in ("s_barrier_signal -1", "s_barrier_wait -1") if is_split else ("s_barrier",):
                     self.emit(Instruction.parse(text))
             case lane.Meet():
                 self._meet(statement)
@@ -149,15 +148,9 @@ class Selection(Values):
             unit, opcode, address = Unit.LDS, _lds_opcode(access, is_load), self.register(self.lower(offset), "v")
             operands = (address,) if is_load else (address, data)
         elif _fits_buffer(access):
-            unit, opcode, modifiers = (
-                Unit.VECTOR_MEMORY,
-                _memory_opcode("buffer", access, is_load),
-                ["offen", *modifiers],
-            )
-            operands, guard = (
-                (*[data] * (not is_load), *self._in_buffer(access.base, offset, guard), self._no_offset),
-                TRUE,
-            )
+            unit, opcode = Unit.VECTOR_MEMORY, _memory_opcode("buffer", access, is_load)
+            operands = (*[data] * (not is_load), *self._in_buffer(access.base, offset, guard), self._no_offset)
+            modifiers, guard = ["offen", *modifiers], TRUE
         else:
             unit, opcode = Unit.VECTOR_MEMORY, _memory_opcode("global", access, is_load)
             address = self.register(self.lower.wide(access.base) + self.lower.wide(offset), "v")
