@@ -143,6 +143,13 @@ def test_an_interrupted_write_leaves_the_old_page(monkeypatch, fault):
     assert sorted(os.listdir()) == ["kernel.html", "source.py"]
 
 
+def test_a_page_that_is_replaced_keeps_its_permissions_and_links():
+    Path("private.html").touch(0o600)
+    Path("kernel.html").symlink_to("private.html")
+    assert written("source.py:k")["stages"]
+    assert Path("kernel.html").is_symlink() and Path("private.html").stat().st_mode & 0o777 == 0o600
+
+
 def test_names_are_escaped_in_the_page():
     text = page(subjects.oddly_named())
     assert "<i " not in text and "<!--" not in text

@@ -122,6 +122,15 @@ def test_stream_k_covers_each_step_along_k_once():
     assert len(order) > 24
 
 
+def test_split_cuts_the_tiles_that_are_left_over_alike():
+    """Four clusters for six pairs of tiles: one round of whole pairs, and then half of a pair for each."""
+    fields = {"tile": (64, 64, 64), "cluster": 2, "stream_k": "split", "workgroups": 8, "tile_order": ("m", 2)}
+    order = visits(subjects.multiplied("sm_90a", 256, 192, 320, **fields))
+    whole = [[0, number, 0, number % 4, 1 + number // 4, 0, 5] for number in range(8)]
+    pieces = [[1, number, 0, number % 4, 0, *((0, 3), (3, 5))[number // 4]] for number in range(8)]
+    assert order.tolist() == whole + pieces
+
+
 def test_too_many_tiles_leave_the_other_views():
     data = page_data(subjects.multiplied(m=2**15, n=2**15, tile=(32, 32, 32)))
     assert "1048576 tiles" in data["order"]["refusal"]

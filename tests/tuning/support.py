@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tileroller.api.building import Options
-from tileroller.api.tuner.request import Request
-from tileroller.api.tuner.tuning import search
+from tileroller.api.tuner import Request, tune_on
 from tileroller.api.workers.jobs import perform
 from tileroller.runtime.emulated import Emulator
 
@@ -56,7 +55,7 @@ class InProcess:
 
 def run_search(function, *args, bench=None, pool=None, schedule=None, candidates=2, again=False, **kwargs):
     request, options = Request.of(function, args, kwargs, None), Options.of(None, schedule, None)
-    return search(request, options, bench or EmulatedBench(), pool or InProcess(), candidates, again=again)
+    return tune_on(bench or EmulatedBench(), pool or InProcess(), request, options, candidates, again=again)
 
 
 def small_operands():

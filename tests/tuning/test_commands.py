@@ -137,7 +137,7 @@ def test_an_interrupted_build_leaves_only_whole_files():
 
 @needs_assembler
 def test_build_takes_the_schedules_that_tune_has_found(monkeypatch, in_process, results_file):
-    monkeypatch.setattr("tileroller.api.tuner.tuning.bench_for", lambda device: EmulatedBench())
+    monkeypatch.setattr("tileroller.cli.batch.bench_for", lambda device: EmulatedBench())
     Path("list.yaml").write_text("kernels:\n  - {name: shapes, arguments: {a: f16 8x8, b: f16 9x8}}\n" + PRODUCT)
     output = tileroller("tune list.yaml --candidates 2", 1)
     assert f") with {stored(results_file)[0]['best']}\n" in output and output.endswith("1 failed: shapes\n")

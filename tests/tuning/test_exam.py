@@ -7,9 +7,8 @@ from tuning.support import EmulatedBench
 
 import tileroller as tr
 from tileroller.api.building import Options, build
-from tileroller.api.tuner.request import Request
+from tileroller.api.tuner import Request, bench_for
 from tileroller.api.tuner.trials import Trials
-from tileroller.api.tuner.tuning import bench_for
 from tileroller.cli.stand_ins import stand_in
 from tileroller.tuning.exam import Exam
 

@@ -13,10 +13,12 @@ from click.testing import CliRunner
 from tuning.support import EmulatedBench, InProcess, run_search, small_operands, stored
 
 import tileroller as tr
+from tileroller.api import building
 from tileroller.api.kernel import signature_of
 from tileroller.api.matmul import gemm
 from tileroller.api.workers import Job, compile_all, open_pool
 from tileroller.cli import main
+from tileroller.errors import Unfit
 
 A, B = small_operands()
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
@@ -52,6 +54,23 @@ def test_jobs_with_the_same_code_are_compiled_once_unless_that_fails(fails, roun
     outcomes = dict(compile_all(Counting(), jobs))
     assert sent == rounds and isinstance(outcomes[0], tr.Error) == fails
     assert outcomes[1].schedule.tile_order == ("m", 3) and outcomes[2].schedule.stages == 3
+
+
+def test_a_worker_settles_on_the_same_schedule_as_a_call(monkeypatch):
+    generate, tries = building.generate, []
+
+    def unfit_at_first(*arguments):
+        tries.append(arguments)
+        if len(tries) <= 3:
+            raise Unfit("too many registers")
+        return generate(*arguments)
+
+    monkeypatch.setattr(building, "generate", unfit_at_first)
+    monkeypatch.setattr(InProcess, "known", {})
+    product, x = tr.kernel(lambda a, b: a @ b - 17), tr.Tensor((256, 256), tr.f16)
+    ((_, built),) = compile_all(InProcess(), [job(product, x, x)])
+    tries.clear()
+    assert built.schedule == product.compile(x, x).report.schedule
 
 
 def test_a_script_needs_no_guard_and_a_worker_of_another_version_is_refused(tmp_path):

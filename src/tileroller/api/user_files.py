@@ -1,5 +1,6 @@
 """Users' files: read up to a limit, written whole or not at all, or run as Python."""
 
+import os
 import runpy
 import sys
 import traceback
@@ -23,11 +24,19 @@ def read_file(path: Path, limit: int) -> bytes:
     return data
 
 
+def check_destination(path: Path) -> None:
+    """What can be known before the work is done."""
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise Error(f"cannot write {path}: its folder does not exist")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"cannot write {path}: it is not a regular file")
+
+
 def write_file(path: Path, data: bytes) -> None:
+    """A link stays, and the file that it points to is replaced."""
+    check_destination(path)
     try:
-        if path.exists() and not path.is_file():
-            raise Error(f"cannot write {path}: it is not a regular file")
-        write_atomically(path.resolve(), data)
+        write_atomically(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 

@@ -11,8 +11,7 @@ from tileroller.api.building import COMPILING, Built, Options, find_cached
 from tileroller.api.kernel import Kernel, tuned_schedule
 from tileroller.api.matmul import matmul
 from tileroller.api.saved import Contents, save
-from tileroller.api.tuner import tuning
-from tileroller.api.tuner.request import Request
+from tileroller.api.tuner import CANDIDATES, MOST_CANDIDATES, Request, bench_for, progress_bars, tune_on
 from tileroller.api.user_files import running
 from tileroller.api.workers import MOST_WORKERS, Job, Refused, compile_all, explained, open_pool
 from tileroller.cli.kernel_list import Entry, read_list
@@ -33,8 +32,8 @@ _DASK = click.option("--dask", metavar="ADDRESS", help="Compile on the workers o
 @_LIST
 @click.option(
     "--candidates",
-    type=click.IntRange(1, tuning.MOST_CANDIDATES),
-    default=tuning.CANDIDATES,
+    type=click.IntRange(1, MOST_CANDIDATES),
+    default=CANDIDATES,
     show_default=True,
     help="How many of the model's best schedules to measure.",
 )
@@ -51,12 +50,12 @@ def tune(kernels: Path, candidates: int, again: bool, workers: int | None, dask:
         if (path := results.location()) is None:
             raise Error("there is nowhere to keep the results; set TILEROLLER_TUNED to a file")
         results.read(path)  # a damaged file would fail every kernel
-        bench = tuning.bench_for(None)
+        bench = bench_for(None)
         with open_pool(workers, dask) as pool:
             for entry in entries:
                 with batch.attempt(entry.name):
                     request, options = batch.request(entry), Options(schedule=entry.schedule)
-                    click.echo(f"{entry.name}: {tuning.search(request, options, bench, pool, candidates, again=again)}")
+                    click.echo(f"{entry.name}: {tune_on(bench, pool, request, options, candidates, again=again)}")
         click.echo(f"the results are in {path}")
 
 
@@ -73,7 +72,7 @@ def tune(kernels: Path, candidates: int, again: bool, workers: int | None, dask:
 @_DASK
 def build(kernels: Path, targets: tuple[str, ...], output: Path | None, workers: int | None, dask: str | None) -> None:
     """Compile a list of kernels into the kernel cache, ahead of time. It needs no GPU."""
-    progress = tuning.progress_bars()
+    progress = progress_bars()
     with _batch(lambda text: progress.console.out(text, highlight=False)) as batch:
         entries, chosen = read_list(kernels), list(dict.fromkeys(map(find_target, targets)))
         if output is None and cache.folder() is None:

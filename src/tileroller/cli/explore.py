@@ -8,25 +8,19 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tileroller.api.kernel import kernel
+from tileroller.api.matmul import gemm
 from tileroller.api.quantized import Quantized
+from tileroller.api.user_files import check_destination, write_file
 from tileroller.cli.stand_ins import stand_in
 from tileroller.command.tensor import Tensor
-from tileroller.command.values import Value
 from tileroller.errors import Error
 from tileroller.explorer import Subject, examine, examine_file, graphviz, page
-from tileroller.files import write_atomically
-from tileroller.numerics.types import DType, as_dtype
+from tileroller.numerics.types import as_dtype
 from tileroller.schedule import Schedule
 from tileroller.tuning.spelling import FIELDS, read_field
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SIZE = click.IntRange(min=1)
-
-
-@kernel
-def product(a: Value, b: Value, dtype: DType | None) -> Value:
-    return a @ b if dtype is None else (a @ b).astype(dtype)
 
 
 @click.command(context_settings={"show_default": True})
@@ -65,11 +59,11 @@ def explore(
         raise click.UsageError("--output, --dot and the kernel's source must be different files")
     try:
         for path in filter(None, (output, dot)):
-            _check_destination(path)
+            check_destination(path)
         subject = _product(flags) if source is None else examine_file(Path(file), name)
         texts = {dot: graphviz(subject.graph if after is None else subject.after(after))} if dot else {}
         for path, text in {output: page(subject), **texts}.items():
-            _write(path, text)
+            write_file(path, text.encode(errors="replace"))
             click.echo(f"wrote {path}")
     except Error as error:
         raise click.ClickException(str(error)) from None
@@ -99,7 +93,7 @@ def _product(flags: Mapping[str, Any]) -> Subject:
     b = _operand(type_b, flags["n"], flags["k"], is_k_last=flags["trans_b"]).T
     dtype = None if flags["type_out"] is None else as_dtype(flags["type_out"])
     schedule = Schedule(**{name: read_field(flags[name]) for name in FIELDS if flags[name] is not None})
-    return examine(product, a, b, dtype, target=flags["target"], schedule=schedule)
+    return examine(gemm, a, b, dtype=dtype, target=flags["target"], schedule=schedule)
 
 
 def _operand(type_name: str, side: int, depth: int, *, is_k_last: bool) -> Tensor | Quantized:
@@ -107,18 +101,3 @@ def _operand(type_name: str, side: int, depth: int, *, is_k_last: bool) -> Tenso
     if is_k_last:
         return stand_in(type_name, (side, depth))
     return stand_in(type_name, (depth, side), -2 if type_name.lower().startswith("mx") else -1).T
-
-
-def _check_destination(path: Path) -> None:
-    """Before any work, and before the other file is written."""
-    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-        raise Error(f"cannot write {path}: its directory does not exist")
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise Error(f"cannot write {path}: it is not a regular file")
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        write_atomically(Path(os.path.realpath(path)), text.encode(errors="replace"))
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None

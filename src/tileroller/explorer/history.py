@@ -51,12 +51,11 @@ def movement(graph: KernelGraph, tag: Tag) -> str:
 def sections(graph: KernelGraph) -> dict[str, list[Row]]:
     c = graph.coordinates
     edges = [edge for edge in c.edges if not isinstance(edge.kind, DataFlow)]
+    texts = [f"{_tags(edge.inputs)} → {describe(edge.kind)} → {_tags(edge.outputs)}" for edge in edges]
     return {
         "Operations": list(operation_rows(graph, graph.kernel)),
         "Coordinates": [Row(tag, show_coordinate(graph, tag)) for tag in c.nodes],
-        "Edges": [
-            Row(text := f"{_tags(edge.inputs)} → {describe(edge.kind)} → {_tags(edge.outputs)}", text) for edge in edges
-        ],
+        "Edges": [Row(key=text, text=text) for text in texts],
     }
 
 

@@ -16,7 +16,7 @@ from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 
 MOST_TILES = 2**16
-_WORKGROUP = object()  # stands among the leaves for a number that the graph does not have
+_WORKGROUP = object()  # the key of the hardware's number, which a graph with clusters has only in parts
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
         raise Error(
             f"these sizes make {prod(counts)} tiles for {workgroups} workgroups; the page shows 1 to {MOST_TILES}"
         )
+    # The coordinates that all others follow from, with a value for each visit. Each loop multiplies the visits.
     leaves: dict[Any, Table] = {grid: np.arange(workgroups) // cluster, _WORKGROUP: np.arange(workgroups)}
     leaves |= dict.fromkeys(mapper.all(graph.kernel, "rank"), np.arange(workgroups) % cluster)
 
@@ -62,10 +63,11 @@ def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
     for index, count in zip(batch, counts, strict=False):
         matrix = matrix * count + index
     around = (control.enclosing(tag, ops.ForLoop) for tag in control.descendants(graph.kernel, ops.Multiply))
-    if sums := [tag for tag in around if tag is not None and mapper.one(tag, "counter") not in needed]:
-        loop = control.get(sums[0], ops.ForLoop)
+    if k_loops := [tag for tag in around if tag is not None and mapper.one(tag, "counter") not in needed]:
+        loop = control.get(k_loops[0], ops.ForLoop)
         first, stop = at_visits(loop.start), at_visits(loop.stop)
-    turn = np.arange(len(workgroup)) - np.searchsorted(workgroup, workgroup)
+    turn = np.arange(len(workgroup)) - np.searchsorted(workgroup, workgroup)  # since the workgroup's first visit
     visits = np.stack([turn, workgroup, matrix, row, column, first, stop], axis=1).astype(np.int64)
     visits = visits[(row < counts[-2]) & (column < counts[-1])]  # a cluster may reach past the edge
-    return Order((prod(counts[:-2]), counts[-2], counts[-1]), workgroups, visits[np.lexsort(visits.T[1::-1])])
+    by_turn = np.lexsort((visits[:, 1], visits[:, 0]))
+    return Order((prod(counts[:-2]), counts[-2], counts[-1]), workgroups, visits[by_turn])

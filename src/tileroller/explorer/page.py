@@ -10,7 +10,7 @@ from typing import cast
 from tileroller.api.calls import schedule_values
 from tileroller.errors import Error
 from tileroller.explorer import banks, drawing, history, listing
-from tileroller.explorer.lanes import holdings
+from tileroller.explorer.lanes import Holding, holdings
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.pressure import pressure
 from tileroller.explorer.subject import Subject
@@ -45,10 +45,7 @@ def page_data(subject: Subject) -> Json:
         "schedule": {name: str(value) for name, value in subject.schedule.given().items()},
         "stages": stages,
         "pool": list(pool),
-        "holdings": [
-            vars(x) | {"elements": packed(x.elements.reshape(-1, x.elements.shape[2])), "lanes": x.elements.shape[1]}
-            for x in holdings(graph)
-        ],
+        "holdings": list(map(_holding, holdings(graph))),
         "order": _order(subject, launch),
         "banks": target.bank_row_bytes // banks.WORD,
         "placements": [vars(x) | {"offsets": packed(x.offsets)} for x in banks.placements(graph)],
@@ -101,6 +98,11 @@ def _stages(subject: Subject, launch: Mapping[str, int], pool: dict[Hashable, in
             "parts": list(map(shared, drawing.parts(graph))),
         }
         old_graph, old = graph, new
+
+
+def _holding(holding: Holding) -> Json:
+    waves, lanes, places = holding.elements.shape
+    return vars(holding) | {"elements": packed(holding.elements.reshape(waves * lanes, places)), "lanes": lanes}
 
 
 def _assembly(subject: Subject) -> Json:

@@ -106,6 +106,7 @@ def _find(results: list[Result], gpu: str, key: Key) -> Result:
 
 @lru_cache(maxsize=4)
 def _read_or_warn(path: Path, *status: int) -> list[Result]:
+    """`status` only tells the cache when the file has changed."""
     try:
         return read(path)
     except Error as error:

@@ -1,5 +1,77 @@
 """Finding the fastest schedule by measuring."""
 
-from tileroller.api.tuner.tuning import tune
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["tune"]
+from tileroller.api.building import Options
+from tileroller.api.tuner.request import Request
+from tileroller.api.tuner.search import Outcome, Search
+from tileroller.api.workers import Pool, open_pool
+from tileroller.errors import Error
+from tileroller.runtime.device import Device
+from tileroller.runtime.gpu import Gpu
+from tileroller.schedule import Schedule
+from tileroller.tuning.bench import Bench
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+__all__ = ["CANDIDATES", "MOST_CANDIDATES", "Request", "bench_for", "progress_bars", "tune", "tune_on"]
+
+CANDIDATES, MOST_CANDIDATES = 16, 1024
+
+
+def tune(
+    function: Any,
+    /,
+    *args: Any,
+    out: Any = None,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+    candidates: int = CANDIDATES,
+    again: bool = False,
+    workers: int | None = None,
+    dask: str | None = None,
+    **kwargs: Any,
+) -> Schedule:
+    """Find the fastest schedule for `function(*args, **kwargs)` on the arrays' GPU. Later calls like it use that.
+
+    `function` is `matmul` or a kernel. The arrays are neither read nor written, and may be `Tensor`s. The fields of
+    `schedule` stay as they are given. Measurements that are stored already are made `again` only on request.
+    Candidates compile in `workers` local processes, or on the cluster whose scheduler has the address `dask`.
+    """
+    if type(candidates) is not int or not 1 <= candidates <= MOST_CANDIDATES:
+        raise Error(f"candidates is {candidates!r}; give a number of schedules from 1 to {MOST_CANDIDATES}")
+    options, request = Options.of(target, schedule, None), Request.of(function, args, kwargs, out)
+    bench = bench_for(request.example.signature.device)
+    with open_pool(workers, dask) as pool:
+        return tune_on(bench, pool, request, options, candidates, again=again).schedule
+
+
+def tune_on(bench: Bench, pool: Pool, request: Request, options: Options, candidates: int, *, again: bool) -> Outcome:
+    bench.device.check(target := options.target or bench.device.default_target)
+    with progress_bars() as progress:
+        return Search(request, target, options.schedule, bench, pool, progress).run(candidates, again=again)
+
+
+def bench_for(device: Device | None) -> Bench:
+    """With no device, for the current GPU."""
+    if not isinstance(device, Gpu | None):
+        raise Error("NumPy arrays run on the emulator, which has no clock to tune by; pass GPU arrays")
+    if not find_spec("torch"):
+        raise Error("tuning times kernels on a GPU through PyTorch; install it")
+    from tileroller.runtime.pytorch import TorchGpu, current_gpu
+    from tileroller.tuning.gpu_bench import GpuBench
+
+    if (gpu := current_gpu()) is None:
+        raise Error("tuning needs a GPU, and PyTorch finds none; the emulator has no clock to tune by")
+    return GpuBench(TorchGpu(device.ordinal, gpu.is_amd) if device else gpu)
+
+
+def progress_bars() -> "Progress":
+    """On standard error."""
+    from rich.console import Console  # slow to import
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=Console(stderr=True), redirect_stdout=False)

@@ -52,7 +52,7 @@ class Search:
         self._bench, self._pool, self._progress = bench, pool, progress
         self._problem, self._sizes = request.example.signature.problem, request.example.signature.trace.sizes
         self._result = results.Result(bench.name, key_of(self._problem, self._sizes, target, given))
-        self._passed: dict[Schedule, list[Launch]] = {}  # in this process
+        self._passed: dict[Schedule, list[Launch]] = {}  # those that this search has found right
 
     def run(self, candidates: int, *, again: bool) -> Outcome:
         if 0 in self._sizes.values():
@@ -62,7 +62,8 @@ class Search:
             ranked = islice(choices(self._problem, self._sizes, self._target, self._given), candidates)
             first = list(dict.fromkeys([default, *(choice.schedule for choice in ranked)]))[:candidates]
         with self._editing() as result:
-            if result.compiler != (compiler := cache.source_digest()[:12]) or again:
+            compiler = cache.source_digest()[:12]
+            if again or result.compiler != compiler:
                 result.compiler, result.trials, result.final = compiler, {}, {}
         self._measure("the model's best", first)
         parents = [schedule for schedule in _fastest(self._result.trials) if schedule in first][:_PARENTS]
@@ -95,18 +96,22 @@ class Search:
     def _measure(self, title: str, schedules: list[Schedule]) -> None:
         new = [schedule for schedule in dict.fromkeys(schedules) if spell(schedule) not in self._result.trials]
         for schedule in self._checked(title, new):
-            self._record(schedule, round(self._bench.times({schedule: self._passed[schedule]}, _ROUNDS)[schedule], 3))
+            self._record(schedule, self._times([schedule], _ROUNDS)[spell(schedule)])
 
     def _final(self, default: Schedule) -> dict[str, float]:
         timed = _fastest(self._result.trials)
         finalists = [schedule for place, schedule in enumerate(timed) if place < _FINALISTS or schedule == default]
-        list(self._checked("the finalists", [schedule for schedule in finalists if schedule not in self._passed]))
-        if not (launches := {schedule: self._passed[schedule] for schedule in finalists if schedule in self._passed}):
+        unchecked = [schedule for schedule in finalists if schedule not in self._passed]  # an earlier search timed them
+        list(self._checked("the finalists", unchecked))
+        if not (right := [schedule for schedule in finalists if schedule in self._passed]):
             reason = self._result.trials.get(spell(default), "it could not be compiled")
             raise Error(f"no schedule of {self._problem.command.name} gives a right result; the default: {reason}")
-        return {
-            spell(schedule): round(time, 3) for schedule, time in self._bench.times(launches, _FINAL_ROUNDS).items()
-        }
+        return self._times(right, _FINAL_ROUNDS)
+
+    def _times(self, schedules: list[Schedule], rounds: int) -> dict[str, float]:
+        """As they are stored."""
+        times = self._bench.times({schedule: self._passed[schedule] for schedule in schedules}, rounds)
+        return {spell(schedule): round(time, 3) for schedule, time in times.items()}
 
     def _checked(self, title: str, schedules: list[Schedule]) -> Iterator[Schedule]:
         """Those that compile and give the right result, as each is ready."""
@@ -128,7 +133,7 @@ class Search:
             self._progress.advance(task)
 
     def _fault(self, schedule: Schedule, built: Built) -> str | None:
-        trials = self._trials
+        trials = self._trials  # outside the `try`: an error in making these is no fault of the schedule
         try:
             fault = trials.fault(launches := trials.launches(built))
         except Crashed as error:
