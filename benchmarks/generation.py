@@ -1,11 +1,12 @@
 """Times generation, from the command to a code object: `python -m benchmarks.generation`. It needs no GPU.
 
 Each figure comes from a fresh process, so nothing is cached. Times are CPU seconds, with those of the assembler and
-linker, and without imports.
+linker or of ptxas, and without imports.
 """
 
 import argparse
 import os
+import re
 import resource
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from typing import NamedTuple
 
 SIZE = 8192
 PARTS = ("peer", "sweep")
+_INSTRUCTION = re.compile(r"(?m)^[ \t]+(?:(?:[sv]|ds|buffer|global|scratch|tensor)_|[@a-z].*;$)")  # AMD's, or PTX
 
 
 class Gemm(NamedTuple):
@@ -42,28 +44,25 @@ class Cost(NamedTuple):
 
 
 HEADLINE, WARM_UP = Gemm((256, 256, 64)), Gemm((32, 32, 32), (1, 1), "bf16")
-GROWING = [Gemm((side, side, depth)) for side in (64, 128, 192, 256) for depth in (32, 64, 128)]
-# A wave's code grows with its share of the tile, so these have few waves and fill the registers or the LDS.
+GROWING = [Gemm((side, side, depth)) for side in (64, 128, 256) for depth in (32, 64)]
+# The slowest of a random search over targets, types, layouts and tiles. A wave's code grows with its share of the tile,
+# and is longest where operands are converted or multiplied by plain arithmetic. The last three are refused.
 LARGEST = [
-    Gemm((128, 128, 256), (1, 1)),
-    Gemm((128, 128, 64), (1, 1), layout="NT"),
-    Gemm((128, 128, 32), (1, 1), layout="unaligned"),
-    Gemm((256, 256, 32), layout="unaligned"),
-    Gemm((16, 16, 1024), (1, 1)),
-    Gemm((512, 128, 64), (4, 1)),
-    Gemm((128, 128, 512), (1, 1), "e4m3"),
-    Gemm((128, 128, 512), (1, 1), "i8"),
-    Gemm((128, 128, 128), (1, 1), "f32"),
     Gemm((256, 256, 64), dtype="f32"),
-    Gemm((128, 256, 32), dtype="f64"),
-    Gemm((256, 256, 256), dtype="mxfp4"),
-    Gemm((128, 128, 512), (1, 1), "mxfp4"),
-    Gemm((256, 256, 128), dtype="mxfp6_e2m3"),
-    Gemm((256, 256, 64), target="gfx942"),
-    Gemm((256, 256, 64), layout="NT", target="gfx942"),
+    Gemm((256, 256, 32), layout="unaligned"),
     Gemm((256, 256, 64), dtype="e4m3", target="gfx942"),
-    Gemm((256, 256, 64), dtype="mxfp4", target="gfx942"),
+    Gemm((256, 256, 64), (2, 2), "e4m3", "unaligned", "gfx942", "two_tile"),
     Gemm((128, 128, 64), (1, 1), "mxfp6_e2m3", target="gfx942"),
+    Gemm((128, 128, 64), (1, 1), "mxfp8_e4m3", target="gfx90a"),
+    Gemm((128, 128, 64), (1, 1), "mxfp8_e4m3", "TN", "gfx90a", "two_tile"),
+    Gemm((128, 64, 32), (2, 1), "i8", "NT", "gfx1012"),
+    Gemm((32, 32, 128), (1, 1), "bf16×mxfp8_e4m3", "TN", "gfx1012", "two_tile"),
+    Gemm((64, 64, 128), (2, 2), "f32×mxfp8_e4m3", target="gfx1200"),
+    Gemm((64, 64, 32), (1, 1), "f32", "TN", "sm_90a", "two_tile"),
+    Gemm((64, 32, 128), (2, 1), "f32×mxfp8_e4m3", "unaligned", "sm_90a", "two_tile"),
+    Gemm((32, 128, 1024), (2, 1), "bf16×mxfp8_e4m3", "NT", "sm_90a", "two_tile"),
+    Gemm((32, 32, 128), (1, 1), "bf16×mxfp8_e4m3", "unaligned", "gfx1012", "two_tile"),
+    Gemm((64, 64, 256), (1, 1), "f32", target="sm_90a"),
 ]
 
 
@@ -139,8 +138,7 @@ def _cost_of_last(compiler, gemms):
             start, _ = _usage()
             assembly, _ = generate(gemm)
             end, peak = _usage()
-    opcodes = ("s_", "v_", "ds_", "buffer_", "global_", "scratch_", "tensor_")
-    return Cost(end - start, peak, sum(line.lstrip().startswith(opcodes) for line in assembly.splitlines()))
+    return Cost(end - start, peak, len(_INSTRUCTION.findall(assembly)))
 
 
 def measure(compiler, *gemms):
@@ -151,7 +149,7 @@ def measure(compiler, *gemms):
 
 def _row(name, cost):
     size = f"{cost.instructions:6} instructions" if cost.instructions else "refused"
-    print(f"  {name!s:52} {cost.seconds:6.2f} s {cost.megabytes:5.0f} MB  {size}", flush=True)
+    print(f"  {name!s:68} {cost.seconds:6.2f} s {cost.megabytes:5.0f} MB  {size}", flush=True)
 
 
 def beside_triton(runs):
@@ -170,13 +168,13 @@ def beside_triton(runs):
             print(f"  ours over Triton's: {costs[0].seconds / costs[1].seconds:.2f}")
 
 
-def sweep():
-    print("Growing tiles")
+def sweep(runs):
+    print(f"Growing tiles; best of {runs}")
     costs = {}
     for gemm in GROWING + LARGEST:
         if gemm == LARGEST[0]:
-            print("The largest shares of a tile that a wave can have")
-        costs[gemm] = measure(ours, gemm)
+            print("The slowest tiles")
+        costs[gemm] = min(measure(ours, gemm) for _ in range(runs))
         _row(gemm, costs[gemm])
     legal = {gemm: cost for gemm, cost in costs.items() if cost.instructions}
     counts, times = zip(*((cost.instructions, cost.seconds) for cost in legal.values()), strict=True)
@@ -192,14 +190,14 @@ def sweep():
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generation", description=__doc__)
     parser.add_argument("part", nargs="?", choices=PARTS, help="both by default")
-    parser.add_argument("--runs", type=int, default=5, help="of each compiler, for the comparison")
+    parser.add_argument("--runs", type=int, default=5, help="of each kernel")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
     if options.part != "sweep":
         beside_triton(options.runs)
     if options.part != "peer":
-        sweep()
+        sweep(options.runs)
 
 
 if __name__ == "__main__":
