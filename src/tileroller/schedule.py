@@ -10,7 +10,7 @@ _CHOICES = {
     "load_a": ("registers", "direct", "tma", "tdm"),
     "load_b": ("registers", "direct", "tma", "tdm"),
     "scales": ("registers", "lds"),
-    "accumulation": ("f32", "fast", "tf32"),
+    "accumulation": ("f32", "fast", "tf32", "f16", "bf16"),
     "store": ("registers", "lds", "tma"),
     "stream_k": ("none", "standard", "two_tile", "two_tile_dp_first", "split"),
     "scheduler": ("priority", "sequential", "round_robin", "cooperative", "random"),
@@ -38,7 +38,7 @@ class Schedule:
     cluster: int | None = None  # workgroups that fetch an operand together
     scheduler: str | None = None
     scales: str | None = None  # how block scales reach the lanes
-    accumulation: str | None = None  # "fast" keeps an fp8 sum in fewer bits, and "tf32" shortens f32 operands
+    accumulation: str | None = None  # all but "f32" give up precision for speed or registers
     ping_pong: bool | None = None  # two teams of `waves` take tiles in turn, to hide the epilogue
 
     def __post_init__(self) -> None:

@@ -82,7 +82,7 @@ def test_the_widest_function_is_right():
     ("function", "dtype", "tile", "message"),
     [
         (lambda x: x @ x, tr.f16, (16384, 16384, 16384), "accumulator registers"),
-        (lambda x: x @ x, tr.f32, (128, 128, 128), "16384 multiplications in a row"),
+        (lambda x: x @ x, tr.f32, (128, 128, 128), "16384 multiplies"),
         (lambda x: total([x @ x * i for i in range(300)]), tr.f16, (128, 256, 64), "steps of arithmetic in a row"),
     ],
 )

@@ -56,13 +56,26 @@ def test_kinds_of_product_on_hopper(flags):
 @pytest.mark.parametrize(
     ("flags", "note"),
     [
-        ("--arch gfx1201 --type_A bf16 --type_B bf16 --type_acc bf16 --mi 16x16x16", "type_acc=bf16 has no meaning"),
-        ("--arch gfx942 --type_A xf32 --type_B tf32", "type_B=xf32 has no meaning"),
+        ("--arch gfx942 --type_A bf16 --type_B bf16 --type_acc bf16", "type_acc=bf16 has no meaning"),
+        ("--arch gfx950 --type_A xf32 --type_B tf32", "xf32 has no meaning"),
     ],
 )
-def test_asking_for_fewer_bits_gives_floats_and_says_so(flags, note):
+def test_a_target_that_cannot_drop_bits_gives_floats_and_says_so(flags, note):
     result = gemm(f"-M 64 -N 32 -K 64 {flags} validate")
     assert note in result.stderr and "correct in all 2048 elements;" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "accumulation"),
+    [
+        ("--arch gfx1201 --type_A bf16 --type_B bf16 --type_acc bf16 --mi 16x16x16", "bf16"),
+        ("--arch gfx1250 --type_A fp8 --type_B bf8 --type_acc half", "f16"),
+        ("--arch gfx942 --type_A xf32 --type_B xf32", "tf32"),
+    ],
+)
+def test_asking_for_fewer_bits(flags, accumulation):
+    result = gemm(f"-M 64 -N 32 -K 512 {flags} generate validate")
+    assert f"accumulation='{accumulation}'" in result.stdout and "correct in all 2048 elements;" in result.stdout
 
 
 def test_the_conventions_are_column_major(monkeypatch):

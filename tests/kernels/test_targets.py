@@ -31,8 +31,8 @@ def test_every_instruction(target, row):
     )
     if row.inputs[0] is tr.i32:
         a, b = a.astype(np.int8), b.astype(np.int8)
-    out = np.zeros((36, 40), row.accumulator.numpy).T
-    schedule = tr.Schedule(instruction=row.shape, accumulation="tf32" if row.is_tf32 else None)
+    out = np.zeros((36, 40), F32 if row.opt_in else row.accumulator.numpy).T
+    schedule = tr.Schedule(instruction=row.shape, accumulation=row.opt_in)
     k = product.compile(a, b, out=out, target=target, schedule=schedule)
     assert row.is_outer_product or row.opcode in k.assembly or "f8f6f4" in k.assembly
     assert_same(k(a, b, out=out), exact(a) @ exact(b))

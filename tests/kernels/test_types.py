@@ -125,11 +125,35 @@ def test_tf32_only_on_request(target, transposed):
     assert_same(run(plain, target, a, b, schedule=tr.Schedule(accumulation="tf32")), exact(whole) @ exact(b))
 
 
-@pytest.mark.parametrize(("target", "dtype"), [("gfx950", F32), ("sm_90a", BF16), ("gfx942", np.float64)])
-def test_tf32_is_refused_where_there_is_none(target, dtype):
+@pytest.mark.parametrize("target", ["gfx1201", "gfx1250"])
+@pytest.mark.parametrize(
+    "fields", [{}, {"stream_k": "standard", "workgroups": 3}, {"tile": (32, 32, 64), "waves": (1, 1, 2)}], ids=str
+)
+def test_narrow_accumulators_only_on_request(target, fields):
+    a, b = integers(rng, (40, 136), BF16), integers(rng, (136, 24), BF16)
+    narrow = tr.Schedule(accumulation="bf16", **fields)
+    assert_same(plain(a, b, target=target, schedule=narrow), exact(a) @ exact(b))
+    a[:], b[:], a[:, 0] = 0, 1, 256
+    a[:, 1] = 1
+    assert_same(plain(a, b, target=target, schedule=tr.Schedule(**fields)), np.full((40, 24), 257))
+    assert_same(plain(a, b, target=target, schedule=narrow), np.full((40, 24), 256))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "accumulation"),
+    [
+        ("gfx950", F32, "tf32"),
+        ("sm_90a", BF16, "tf32"),
+        ("gfx942", np.float64, "tf32"),
+        ("gfx950", BF16, "bf16"),
+        ("gfx1201", BF16, "f16"),
+        ("gfx1201", tr.i8, "f16"),
+    ],
+)
+def test_an_accumulation_is_refused_where_there_is_none(target, dtype, accumulation):
     a = tr.Tensor((64, 64), dtype)
-    with pytest.raises(tr.Error, match="no tf32"):
-        plain.compile(a, a, target=target, schedule=tr.Schedule(accumulation="tf32"))
+    with pytest.raises(tr.Error, match=f"no {accumulation} accumulation"):
+        plain.compile(a, a, target=target, schedule=tr.Schedule(accumulation=accumulation))
 
 
 def test_hoppers_tf32_passes():

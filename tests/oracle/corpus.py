@@ -94,7 +94,7 @@ def _instructions(target):
     """A product for each matrix instruction, but for those that differ only in formats that take equally long."""
     for matrix in {(i.opcode, i.passes): i for i in reversed(find_target(target).instructions)}.values():
         (m, n, k), (left, right) = matrix.shape, (_operand(tr.i8 if t is tr.i32 else t) for t in matrix.inputs)
-        fields = {"instruction": matrix.shape, "stages": 1, "accumulation": "tf32" if matrix.is_tf32 else None}
+        fields = {"instruction": matrix.shape, "stages": 1, "accumulation": matrix.opt_in}
         yield matrix.name, _gemm(left, right.T, tile=(m, n, max(2 * k, 16)), **fields)
 
 

@@ -26,8 +26,8 @@ def _describe(target: Target) -> str:
     }
     facts = {
         "hardware": f"waves of {target.wave_size}, {target.lds_bytes // 1024} KiB of LDS",
-        "matrix unit": " ".join(dict.fromkeys("tf32" if row.is_tf32 else str(row.inputs[0]) for row in matrix))
-        or "none",
+        "matrix unit": " ".join(dict.fromkeys(str(row.inputs[0]) for row in matrix)) or "none",
+        "on request": " ".join(dict.fromkeys(f"accumulation={row.opt_in}" for row in matrix if row.opt_in)) or "none",
         "other types": "converted in registers" + ("" if matrix else ", and multiplied by plain FMA"),
         "block scales": "by the matrix unit" if any(row.scaled_name for row in matrix) else "applied in registers",
         "loads": " ".join(name for name, has in paths.items() if has),

@@ -21,6 +21,7 @@ from tileroller.passes.distribute import distribute
 from tileroller.passes.form_clusters import form_clusters
 from tileroller.passes.loop_over_tiles import loop_over_tiles
 from tileroller.passes.lower_contraction import lower_contraction
+from tileroller.passes.narrow_sums import narrow_sums
 from tileroller.passes.order_epilogue import order_epilogue
 from tileroller.passes.pad_fp6 import pad_fp6
 from tileroller.passes.ping_pong import ping_pong
@@ -62,6 +63,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     stream_k,
     sum_over_waves,
     promote_sums,
+    narrow_sums,
     prefetch,
     specialise_waves,
     ping_pong,

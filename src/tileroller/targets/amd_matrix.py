@@ -76,6 +76,15 @@ def _f8f6f4_wmma(lhs: DType, rhs: DType) -> MatrixInstruction:
     return _scaled(_wmma(formats, 128, lhs, rhs), [16 if t.bits == 8 else 32 for t in (lhs, rhs)], (first, second))
 
 
+def _with_narrow_sums(*rows: MatrixInstruction) -> Rows:
+    """These, and then their twins whose results are packed in 16 bits."""
+    twins = []
+    for row in rows:
+        dtype = bf16 if row.inputs[0] is bf16 else f16
+        twins.append(replace(row, name=row.name.replace("f32", dtype.name), accumulator=dtype, opt_in=dtype.name))
+    return (*rows, *twins)
+
+
 def cdna3(*fp8: DType) -> Rows:
     plain = _plain(
         [("_f16", 16, f16, 4), ("_bf16", 16, bf16, 4), ("_f32", 4, f32, 8), ("_i8", 32, i8, 4), ("_f64", 4, f64, 8)]
@@ -85,22 +94,23 @@ def cdna3(*fp8: DType) -> Rows:
 
 CDNA1 = _plain([("f16", 16, f16, 8), ("bf16", 8, bf16, 8), ("f32", 4, f32, 8), ("i8", 16, i8, 8)])
 CDNA2 = (*_plain([("bf16_1k", 16, bf16, 8), ("f64", 4, f64, 8)]), *CDNA1)
-XF32 = tuple(replace(row, is_tf32=True) for row in _plain([("_xf32", 8, f32, 4)]))
+XF32 = tuple(replace(row, opt_in="tf32") for row in _plain([("_xf32", 8, f32, 4)]))
 CDNA4 = (
     *_plain([("_f16", 32, f16, 4), ("_bf16", 32, bf16, 4), ("_i8", 64, i8, 4)]),
     *(row for lhs, rhs in product(_F8F6F4, _F8F6F4) for row in _f8f6f4_mfma(lhs, rhs)),
     *cdna3(e4m3, e5m2),
 )
 _SIGNED = "_iu8 neg_lo:[1,1,0]"
+_OCP_PAIRS = _fp8_pairs((e4m3, e5m2))
 RDNA4 = (
-    *(_wmma(suffix, 16, dtype, dtype) for suffix, dtype in (("_f16", f16), ("_bf16", bf16), (_SIGNED, i8))),
-    *(_wmma(suffix, 16, lhs, rhs) for suffix, lhs, rhs in _fp8_pairs((e4m3, e5m2))),
+    *_with_narrow_sums(_wmma("_f16", 16, f16, f16), _wmma("_bf16", 16, bf16, bf16)),
+    _wmma(_SIGNED, 16, i8, i8),
+    *(_wmma(suffix, 16, lhs, rhs) for suffix, lhs, rhs in _OCP_PAIRS),
 )
 CDNA5 = (
-    *(
-        _wmma(s, depth, t, t)
-        for s, depth, t in (("_f16", 32, f16), ("_bf16", 32, bf16), ("_f32", 4, f32), (_SIGNED, 64, i8))
-    ),
-    *(_wmma(suffix, depth, lhs, rhs) for depth in (128, 64) for suffix, lhs, rhs in _fp8_pairs((e4m3, e5m2))),
+    *_with_narrow_sums(_wmma("_f16", 32, f16, f16), _wmma("_bf16", 32, bf16, bf16)),
+    _wmma("_f32", 4, f32, f32),
+    _wmma(_SIGNED, 64, i8, i8),
+    *_with_narrow_sums(*(_wmma(suffix, depth, lhs, rhs) for depth in (128, 64) for suffix, lhs, rhs in _OCP_PAIRS)),
     *(_f8f6f4_wmma(lhs, rhs) for lhs, rhs in product(_F8F6F4, _F8F6F4)),
 )

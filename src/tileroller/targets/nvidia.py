@@ -23,7 +23,7 @@ def _wgmma(width: int, lhs: DType, rhs: DType, *, from_registers: bool = False) 
         None,
         _result(4, width),
         sums_narrowly=lhs.bits == 8 and lhs.is_float,
-        is_tf32=lhs is f32,
+        opt_in="tf32" if lhs is f32 else None,
     )
 
 

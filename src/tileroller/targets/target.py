@@ -37,7 +37,7 @@ class MatrixInstruction:
     scaled_name: str | None = None  # of the form that takes block scales, which lie like these operands:
     scales: tuple[Layout, Layout] | None = None
     sums_narrowly: bool = False  # in fewer bits than its accumulator has
-    is_tf32: bool = False  # it drops all but ten of each operand's mantissa bits
+    opt_in: str | None = None  # the `accumulation` that a schedule must give, since it is less precise
 
     @property
     def lanes(self) -> int:

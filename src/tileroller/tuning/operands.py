@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tileroller.command.command import Operand, Product
 from tileroller.command.problem import Problem
 from tileroller.errors import Unfit
-from tileroller.numerics.types import DType, f32, working_type
+from tileroller.numerics.types import DType, working_type
 from tileroller.passes.plan import Plan
 from tileroller.schedule import Schedule
 from tileroller.targets import MatrixInstruction, Target
@@ -57,9 +57,11 @@ def sides(problem: Problem) -> list[Side]:
 def families(problem: Problem, target: Target, given: Schedule) -> Iterator[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)
-    instructions = [i for i in target.instructions if i.is_tf32 == (given.accumulation == "tf32")]
-    if given.accumulation == "tf32" and not (instructions and common is f32):
-        raise Unfit(f"{target} has no tf32 for a product of {common}; leave accumulation out")
+    a, b = everything[:2]
+    opt_in = None if given.accumulation in ("f32", "fast") else given.accumulation
+    instructions = [i for i in target.instructions if i.opt_in == opt_in]
+    if opt_in and not any(i.inputs[0] is common or i.inputs == (a.dtype, b.dtype) for i in instructions):
+        raise Unfit(f"{target} has no {opt_in} accumulation for {a.dtype} by {b.dtype}; leave accumulation out")
     if not any(i.inputs == (common, common) for i in instructions):
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}

@@ -20,9 +20,7 @@ from tileroller.tuning.operands import families, sides
 from tileroller.tuning.paths import with_paths
 
 _ELEMENTWISE_SHARE = 256  # elements in a lane
-# A tile's code is unrolled, so these bound the time that it takes to compile. They count one lane's.
-_MOST_EPILOGUE_STEPS = 2**16
-_MOST_PLAIN_MULTIPLIES = 2**13
+_MOST_EPILOGUE_STEPS = 2**16  # in a lane. They are unrolled, so this bounds the time that it takes to compile
 _SPARE_REGISTERS = 24  # beside the accumulators
 _WAVE_GRIDS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (3, 1), (1, 3))
 _WARPGROUP_GRIDS = ((2, 1), (1, 1), (3, 1), (1, 2), (4, 1), (2, 2), (1, 3))
@@ -75,17 +73,11 @@ def _check_sharing(plan: Plan, schedule: Schedule) -> None:
 
 def _check_length(problem: Problem, plan: Plan) -> None:
     elements = -(-plan.extent("m") * plan.extent("n") // (prod(plan.waves[:2]) * plan.lanes))
-    is_plain = plan.instruction is not None and plan.matrix.is_outer_product
-    multiplies = len(problem.command.products) * plan.extent("k") // plan.waves_along("k") if is_plain else 0
-    for what, each, most in (
-        ("steps of arithmetic", _epilogue_steps(problem.command.outputs), _MOST_EPILOGUE_STEPS),
-        ("multiplications", multiplies, _MOST_PLAIN_MULTIPLIES),
-    ):
-        if elements * each > most:
-            raise Unfit(
-                f"tile {plan.tile} gives a lane {elements * each} {what} in a row, and the limit is {most}; "
-                "use a smaller tile or more waves"
-            )
+    if (steps := elements * _epilogue_steps(problem.command.outputs)) > _MOST_EPILOGUE_STEPS:
+        raise Unfit(
+            f"tile {plan.tile} gives a lane {steps} steps of arithmetic in a row, and the limit is "
+            f"{_MOST_EPILOGUE_STEPS}; use a smaller tile or more waves"
+        )
 
 
 @lru_cache(maxsize=16)

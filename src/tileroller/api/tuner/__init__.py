@@ -49,6 +49,8 @@ def tune(
 
 
 def tune_on(bench: Bench, pool: Pool, request: Request, options: Options, candidates: int, *, again: bool) -> Outcome:
+    if options.schedule.accumulation in ("f16", "bf16"):
+        raise Error("sums in 16 bits are never exact, so the tuner cannot check them; leave accumulation out")
     bench.device.check(target := options.target or bench.device.default_target)
     with progress_bars() as progress:
         return Search(request, target, options.schedule, bench, pool, progress).run(candidates, again=again)

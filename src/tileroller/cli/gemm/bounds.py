@@ -11,11 +11,13 @@ import numpy as np
 
 from tileroller.cli.gemm.inputs import Filled
 from tileroller.cli.gemm.problem import GemmProblem
+from tileroller.cli.gemm.translation import accumulation
+from tileroller.numerics.types import as_dtype
 
 Part = tuple[slice, slice]
 _ALL = slice(None)
 _F32_ROUNDOFF = 2.0**-23  # twice the usual, since matrix units may truncate
-_SHORT_SUMS = 2.0**-8  # for a matrix unit that adds up fp8 in 14 bits
+_SHORT_SUMS = 2.0**-8  # for tf32, and for a matrix unit that adds up fp8 in 14 bits
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ def _compare(problem: GemmProblem, matrices: Sequence[Filled], rows: slice, colu
 
 
 def _summing_roundoff(problem: GemmProblem) -> float:
-    """The worst case, in any order."""
+    """For sums in f32 the worst case, in any order. For narrow ones that would pass anything, so errors cancel."""
+    depth, kind = problem.sizes[2], accumulation(problem.settings, problem.target, lambda note: None)
+    if kind in ("f16", "bf16"):
+        return 2.0 ** -(as_dtype(kind).mantissa_bits + 1) * float(np.sqrt(depth / 8 + 4))
     types = {problem.matrix(name).dtype for name in "AB"}
     is_short = any(row.sums_narrowly and set(row.inputs) == types for row in problem.target.instructions)
-    return (problem.sizes[2] + 2) * _F32_ROUNDOFF + _SHORT_SUMS * is_short
+    return (depth + 2) * _F32_ROUNDOFF + _SHORT_SUMS * (is_short or kind == "tf32")

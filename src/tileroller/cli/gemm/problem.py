@@ -114,10 +114,6 @@ class GemmProblem:
         for name in "AB":
             self._check_scales(self.matrix(name), note)
             self._check_sizes(self.matrix(name))
-            if self.settings[f"type_{name}"] == "xf32":
-                note(f"type_{name}=xf32 has no meaning here: products keep all the bits of a float")
-        if not self.settings.is_default("type_acc"):
-            note(f"type_acc={self.settings['type_acc']} has no meaning here: sums are kept in float")
         self._check_instruction()
         block = self.settings["scaleBlockSize"]
         if "Separate" in (self.settings["scale_A"], self.settings["scale_B"]):

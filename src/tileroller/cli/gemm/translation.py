@@ -63,7 +63,21 @@ def to_schedule(settings: Settings, target: Target, note: Note) -> Schedule:
         workgroups=workgroups,
         cluster=_cluster(settings, target),
         scheduler=_scheduler(settings, target, note),
+        accumulation=accumulation(settings, target, note),
     )
+
+
+def accumulation(settings: Settings, target: Target, note: Note) -> str | None:
+    """Where the target has no such instruction, f32 serves, and is only more precise."""
+    types = {settings["type_A"], settings["type_B"]}
+    narrow = {"half": "f16", "bf16": "bf16"}.get(settings["type_acc"])
+    wanted = "tf32" if types == {"xf32"} and not narrow else narrow
+    found = wanted if any(row.opt_in == wanted for row in target.instructions) else None
+    if narrow and not found:
+        note(f"type_acc={settings['type_acc']} has no meaning for {target}: sums are kept in float")
+    if "xf32" in types and found != "tf32":
+        note(f"xf32 has no meaning for {target} with these types: products keep all the bits of a float")
+    return found
 
 
 def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Settings:
@@ -97,7 +111,9 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
 
 def _lanes(settings: Settings, target: Target) -> int:
     """On Hopper four warps act as one wave, except in a product of floats."""
-    return target.wave_size if "float" in (settings["type_A"], settings["type_B"]) else target.instructions[0].lanes
+    is_plain = {"float", "xf32"} & {settings["type_A"], settings["type_B"]}
+    has_tf32 = accumulation(settings, target, lambda note: None) == "tf32"
+    return target.wave_size if is_plain and not has_tf32 else target.instructions[0].lanes
 
 
 def _waves(settings: Settings, target: Target) -> tuple[int, int] | None:

@@ -88,7 +88,7 @@ class Hazards:
     def _until_result(self, matrix: MatrixInstruction) -> int:
         if matrix.inputs[0].bits == 64:
             return _AFTER_DOUBLES
-        is_quick = matrix.inputs[0].bits == 32 and not matrix.is_tf32 and self._target.dialect in ("gfx942", "gfx950")
+        is_quick = matrix.inputs[0].bits == 32 and not matrix.opt_in and self._target.dialect in ("gfx942", "gfx950")
         return matrix.passes + (2 if is_quick else dialect_of(self._target).matrix_latency)
 
     def _between(self, old: _Seen, new: _Seen) -> int:

@@ -86,7 +86,7 @@ class Selection(Values):
                 raise GraphError(f"{self.target} has no {type(statement).__name__}")
 
     def _multiply(self, matrix: MatrixInstruction, step: lane.MatrixStep) -> None:
-        result = self.register_of(step.dest[0]).part(0, len(step.dest) * matrix.accumulator.bits // 32)
+        result = self.register_of(step.dest[0]).part(0, len(step.dest) * step.dest[0].dtype.bits // 32)
         fragments = _fragments(step)
         opcode, *modifiers = matrix.name.split()
         operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]

@@ -47,6 +47,10 @@ class Registers:
     def is_fixed(self, tile: Tag) -> bool:
         return self._node(tile).space is not Space.VALUE
 
+    def is_packed(self, tile: Tag) -> bool:
+        """Its words hold several elements, and are overwritten whole."""
+        return self.is_fixed(tile) and self._node(tile).dtype.bits < 32
+
     def read(self, tile: Tag, digits: Digits) -> Expr:
         element = self._elements.get((tile, key := self.key(tile, digits)))
         if element is None:
@@ -63,8 +67,8 @@ class Registers:
         size = -(-len(elements) * node.dtype.bits // 32)
         if node.space is Space.ACCUMULATOR:
             words = self._accumulator(tile, firsts[0], len(elements))
-            for same, register in zip(elements, words, strict=True):
-                self.define(tile, same, register)
+            for number, same in enumerate(elements):
+                self.define(tile, same, unpack(words, number, node.dtype) if node.dtype.bits < 32 else words[number])
             return words
         if node.space is Space.CARRIED:
             words = self._carried.setdefault(tile, {}).setdefault(firsts, self.fresh(size))
@@ -99,10 +103,11 @@ class Registers:
         return self.coordinates.get(tile, MacroTile)
 
     def _accumulator(self, tile: Tag, first: Key, length: int) -> Words:
-        """All of a lane's are one group, in the order of the register dimensions. Each is a whole element."""
-        dimensions, number = self._dimensions[tile], 0
+        """All of a lane's are one group, in the order of the register dimensions. Each is a whole element, or two."""
+        dimensions, number, dtype = self._dimensions[tile], 0, self._node(tile).dtype
+        each, register = (2, u32) if dtype.bits < 32 else (1, dtype)
         if tile not in self._accumulators:
-            self._accumulators[tile] = self.fresh(self.coordinates.count(dimensions), self._node(tile).dtype)
+            self._accumulators[tile] = self.fresh(self.coordinates.count(dimensions) // each, register)
         for tag, value in zip(dimensions, first, strict=True):
             number = number * self._sizes[tag] + value
-        return self._accumulators[tile][number : number + length]
+        return self._accumulators[tile][number // each : (number + length) // each]

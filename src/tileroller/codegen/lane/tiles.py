@@ -71,6 +71,11 @@ class Tiles:
 
     def assign(self, tile: Tag, value: Expr, place: Place) -> Iterator[Statement]:
         registers, value = self.registers, self.resolve(value, place)
+        if registers.is_packed(tile):
+            elements = list(registers.combinations(self.coordinates.registers(tile), place.digits))
+            words = pack([self.element(value, digits) for digits in elements])
+            yield from map(lane.Set, registers.destination(tile, [[digits] for digits in elements]), words)
+            return
         copies: dict[Expr, Expr] | None = None if registers.is_fixed(tile) else {}
         for digits in registers.combinations(self.coordinates.registers(tile), place.digits):
             yield from registers.write(tile, digits, self.element(value, digits, copies))
