@@ -124,6 +124,7 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
         "--arch gfx942 --hgemm",
         "--type_A fp4 --type_B fp8 --scale_B Separate",
         "--arch sm_90a --hgemm",
+        "--arch sm_90a --type_A xf32 --type_B xf32 --trans_A T",
         "--arch sm_90a --hgemm -K 65536",  # for which K is split
     ],
 )

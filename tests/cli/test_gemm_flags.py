@@ -18,9 +18,8 @@ SCALED = "--scale_A Separate --scale_B Separate"
 
 def translated(line, target="gfx950"):
     notes = []
-    return to_schedule(
-        gather(flags.parse(shlex.split(line)), None, notes.append), find_target(target), notes.append
-    ), notes
+    settings = gather(flags.parse(shlex.split(line)), None, notes.append)
+    return to_schedule(settings, find_target(target), notes.append), notes
 
 
 @pytest.mark.parametrize(
@@ -125,6 +124,7 @@ def test_a_hint_with_no_meaning_says_so_in_one_line(flag, folder):
         ("-M 100000 -K 100000 validate", 1, "37.3 GiB, and a run is limited to 8"),
         ("--arch gfx942 --hgemm --mi 16x16x128 generate", 3, "no matrix instruction"),
         ("--arch gfx942 --hgemm --mi 16x16x32 generate", 3, "16x16x32 for these types"),
+        ("--arch gfx942 --mi 16x16x8 generate", 3, "16x16x8 for these types"),
         ("--arch gfx90a --workgroupRemapXCC generate", 3, "chiplets"),
         ("--arch gfx1201 --d2lds AB generate", 3, "straight into LDS"),
         ("--load_A TDMToLDS generate", 3, "no engine"),

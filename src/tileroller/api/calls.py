@@ -21,7 +21,13 @@ from tileroller.runtime.device import Device
 from tileroller.runtime.overlap import OverlapCheck
 from tileroller.schedule import Schedule
 
+MOST_CALLS = 4096  # signatures that a kernel remembers
 _CONSTANTS = (type(None), bool, str, DType, np.dtype, type)  # the function sees these as they are
+
+
+def as_list(out: Any) -> Sequence[Any]:
+    """The arrays of an `out=`."""
+    return () if out is None else out if type(out) in (tuple, list) else (out,)
 
 
 def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any], list[Any]]:
@@ -94,8 +100,7 @@ class Signature:
         for i, array in enumerate(out):
             if f"out{i}" not in kinds:
                 raise Error(f"out= has a {type(array).__name__}; give an array for each result")
-            if isinstance(array, np.ndarray) and not array.flags.writeable:
-                raise Error("out= is a read-only array; give one that can be written")
+        check_writable(out)
 
         def layout(name: str) -> tuple[tuple[int, ...], DType, Indexing]:
             return tuple(given[name].shape), self.tensors[name].dtype, self.tensors[name].indexing
@@ -123,6 +128,11 @@ class Signature:
 def _names(parameter: str) -> tuple[str, str]:
     """Of an argument and its scales, kept apart from the compiler's own names."""
     return f"${parameter}", f"${parameter}.scales"
+
+
+def check_writable(out: Sequence[Any]) -> None:
+    if any(isinstance(array, np.ndarray) and not array.flags.writeable for array in out):
+        raise Error("out= is a read-only array; give one that can be written")
 
 
 def common_device(devices: Sequence[Device | None]) -> Device | None:

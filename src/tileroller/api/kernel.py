@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakSet
 
 from tileroller.api.building import COMPILING, Built, Options, build
-from tileroller.api.calls import Call, Signature, glance
+from tileroller.api.calls import MOST_CALLS, Call, Signature, as_list, glance
 from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
@@ -26,7 +26,6 @@ from tileroller.tuning.keys import key_of
 from tileroller.tuning.results import all_results, best_schedule
 
 _OPTIONS = ("out", "target", "schedule", "passes")
-_MOST_CALLS = 4096  # signatures to remember
 
 
 class _Function:
@@ -72,13 +71,13 @@ class _Dispatcher:
             key, arguments, values = glance(args)
             results: Sequence[Any] = ()
         else:
-            results = _as_list(out)
+            results = as_list(out)
             signature, arguments, values = glance([*args, *kwargs.values(), *results])
             key = (len(args), signature, *kwargs)
         call = self.calls.get(key)
         if call is None:
             with COMPILING:
-                if len(self.calls) >= _MOST_CALLS:
+                if len(self.calls) >= MOST_CALLS:
                     self.calls.clear()
                 call = self.calls[key] = self._prepare(self.function.signature(args, kwargs, results), bool(results))
         if results:
@@ -119,10 +118,6 @@ def forget_calls() -> None:
     with COMPILING:
         for dispatcher in _dispatchers:
             dispatcher.calls.clear()
-
-
-def _as_list(out: Any) -> Sequence[Any]:
-    return () if out is None else out if type(out) in (tuple, list) else (out,)
 
 
 class CompiledKernel:
@@ -215,7 +210,7 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 
 def example_of(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Example:
     with COMPILING:
-        return Example(kernel._function.signature, kernel._function.parameters, args, kwargs, _as_list(out))
+        return Example(kernel._function.signature, kernel._function.parameters, args, kwargs, as_list(out))
 
 
 def signature_of(kernel: Kernel | CompiledKernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
@@ -237,8 +232,8 @@ def making_of(compiled: CompiledKernel) -> tuple[Built, Options, Signature]:
 
 def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:
     """Run on a device that is set up in a special way, such as an emulator that takes a sample."""
-    dispatcher, arguments = compiled._dispatcher, [*args, *_as_list(out)]
+    dispatcher, arguments = compiled._dispatcher, [*args, *as_list(out)]
     with COMPILING:
-        signature = dispatcher.function.signature(args, {}, _as_list(out))
+        signature = dispatcher.function.signature(args, {}, as_list(out))
         call = Call(signature, dispatcher.built(signature), device, allocates=out is None)
     return call.run(*glance(arguments)[1:])

@@ -21,11 +21,13 @@ _DESCRIPTION = "kernel.json"
 
 def save(contents: Contents, path: object) -> None:
     destination, codes = _as_path(path), description.launches(contents.code)
-    members = {_DESCRIPTION: _readable(description.describe(contents)).encode(), "kernel.h": b""}
     names = [_names(code.target, number, len(codes)) for number, code in enumerate(codes)]
+    members = {
+        _DESCRIPTION: _readable(description.describe(contents)).encode(),
+        "kernel.h": c_header(contents, [binary for _, binary in names]).encode(),
+    }
     for code, (text, binary) in zip(codes, names, strict=True):
         members |= {text: code.assembly.encode(), binary: code.binary()}
-    members["kernel.h"] = c_header(contents, [binary for _, binary in names]).encode()
     with ZipFile(buffer := BytesIO(), "w") as archive:
         for name, data in members.items():
             entry = ZipInfo(name)  # with no date, so that one kernel always gives the same bytes

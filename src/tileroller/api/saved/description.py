@@ -1,7 +1,6 @@
 """A kernel's contents as JSON data, apart from the text and the binary of each launch."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import NamedTuple
 
 from tileroller.api.building import COMPILING
@@ -13,6 +12,7 @@ from tileroller.codegen.stored import Json, Reader, Writer, restore, store
 from tileroller.errors import Error
 from tileroller.expr import Expr
 from tileroller.schedule import Schedule
+from tileroller.tuning.spelling import FIELDS
 
 FORMAT, VERSION = "tileroller kernel", 1
 _MOST_LAUNCHES = 64
@@ -68,7 +68,7 @@ def read(data: Json, sources: Sequence[Source]) -> Contents:
         )
         interface = Reader({}).read(Interface, data.get("interface"), "the interface")
     schedule = data.get("schedule")
-    if not isinstance(schedule, dict) or schedule.keys() - {field.name for field in fields(Schedule)}:
+    if not isinstance(schedule, dict) or schedule.keys() - FIELDS:
         raise Error("its schedule has a field that this release does not know")
     contents = Contents(interface, Schedule(**schedule), code.after(tuple(copies)))
     _check(contents)

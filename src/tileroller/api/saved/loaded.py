@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tileroller.api.building import COMPILING
-from tileroller.api.calls import Call, Signature, common_device, glance
+from tileroller.api.calls import MOST_CALLS, Call, Signature, as_list, check_writable, common_device, glance
 from tileroller.api.hooks import mark_written
 from tileroller.api.report import Report, report
 from tileroller.api.saved.interface import CONTIGUOUS, Array, Interface, Parameter, Range, constant_text
@@ -24,7 +24,6 @@ from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
 from tileroller.schedule import Schedule
 
-_MOST_CALLS = 4096  # signatures to remember
 _ADVICE = "pass arrays like those that it was compiled for, or compile and save it for these"
 
 
@@ -49,12 +48,12 @@ class SavedKernel:
         return f"<saved kernel {self._contents.interface.name} for {self._contents.code.target}>"
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        results = () if out is None else out if type(out) in (tuple, list) else (out,)
+        results = as_list(out)
         given = _bind(self._contents.interface, args, kwargs)
         key, parts, values = glance([*given, *results])
         if (call := self._calls.get(key)) is None:
             with COMPILING:
-                if len(self._calls) >= _MOST_CALLS:
+                if len(self._calls) >= MOST_CALLS:
                     self._calls.clear()
                 signature = _Checked(self._contents.interface, given, results)
                 device = self._device or signature.device or Emulator()
@@ -123,8 +122,7 @@ class _Checked(Signature):
                 raise Error(f"{array.label} is a {type(value).__name__}; the saved kernel takes an array there")
             self.tensors[array.name] = _of_type(array, kind.describe(value))
             devices.append(kind.device(value))
-        if any(isinstance(array, np.ndarray) and not array.flags.writeable for array in out):
-            raise Error("out= is a read-only array; give one that can be written")
+        check_writable(out)
         self.device = common_device(devices)
 
         sizes = _sizes(interface, [(array, tuple(value.shape)) for array, value in pairs])
@@ -132,9 +130,8 @@ class _Checked(Signature):
         for result, shape in zip(interface.results, shapes, strict=True):
             self.tensors.setdefault(result.name, Tensor(shape, result.dtype).strided())
         for array in interface.arrays:
-            _check_layout(
-                array, self.tensors[array.name], _ADVICE if out or array not in interface.results else "give out="
-            )
+            is_allocated = not out and array in interface.results
+            _check_layout(array, self.tensors[array.name], "give out=" if is_allocated else _ADVICE)
         self.results = [access for result in interface.results for access in _accesses(result)]
         loads = tuple(Load(access) for p in parameters for array in p.arrays for access in _accesses(array))
         outputs = tuple(Output(access, ZERO) for access in self.results)

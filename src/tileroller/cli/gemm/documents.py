@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from tileroller.api.user_files import read_file
-from tileroller.cli.gemm.settings import BENCHMARK, BY_KEY, PROBLEM, RUN, SOLUTION, TYPES, Settings, keys
+from tileroller.cli.gemm.settings import BY_KEY, PROBLEM, RUN, SOLUTION, TYPES, Settings, keys
 from tileroller.cli.gemm.values import BOOLEAN, Initialisation, folded, suggestion
 from tileroller.cli.yaml_nodes import root_of
 from tileroller.errors import Error
@@ -111,7 +111,7 @@ def run_parameters(settings: Settings) -> dict[str, Any]:
 
 
 def result(settings: Settings, measured: Mapping[str, Any]) -> dict[str, Any]:
-    benchmark = {**_section(settings, *keys(*BENCHMARK[:4], *RUN)), **measured}
+    benchmark = {**_section(settings, "device", "numWarmUp", "numOuter", "numInner", *keys(*RUN)), **measured}
     return {"resultType": "GEMM", "problem": problem(settings), "solution": solution(settings), "benchmark": benchmark}
 
 

@@ -37,6 +37,7 @@ _FLAGS = BY_KEY | {setting.names: setting for setting in _FILES}
 _SPELLED = {"swizzleTileSize": "sts", "numWarmUp": "num_warmup", "numOuter": "num_outer", "numInner": "num_inner"}
 _KEYS = {folded(key): key for key in _FLAGS} | {folded(flag): key for key, flag in _SPELLED.items()}
 _NAMES = {folded(usage.split()[0]): usage.split()[0] for usage in COMMANDS}
+# A flag is --name, -name or a letter such as -M, whose value may follow at once.
 _FLAG = re.compile(r"(--[^=]*|-[a-zA-Z]\w+(?<!\d)(?==|$)|-[a-zA-Z])(=?)(.*)", re.DOTALL)
 
 
@@ -66,7 +67,7 @@ def parse(arguments: Sequence[str]) -> CommandLine:
 
 
 def _lacking_files(line: CommandLine) -> list[str]:
-    return [name for name, path in line.commands.items() if path is None and name not in COMMANDS]
+    return [name for name, path in line.commands.items() if path is None and f"{name} FILE" in COMMANDS]
 
 
 def _take_flag(line: CommandLine, flag: str, equals: str, text: str, *, words: deque[str]) -> None:

@@ -67,9 +67,8 @@ def filled(problem: GemmProblem, name: str) -> Filled:
             return Filled(matrix, elements, np.array(_BIAS + problem.scale_exponent(name), np.uint8))
         case "Separate":
             spread = 3 if "bounded" in how.mode.lower() else 0
-            return Filled(
-                matrix, elements, _BIAS - random.integers(spread + 1, size=matrix.scale_shape, dtype=np.uint8)
-            )
+            scales = _BIAS - random.integers(spread + 1, size=matrix.scale_shape, dtype=np.uint8)
+            return Filled(matrix, elements, scales)
     return Filled(matrix, elements)
 
 

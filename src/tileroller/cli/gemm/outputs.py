@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tileroller.api.saved.archive import LARGEST
-from tileroller.api.user_files import read_file, write_file
+from tileroller.api.user_files import check_destination, read_file, write_file
 from tileroller.cli.gemm.flags import CommandLine
 from tileroller.cli.gemm.listing import MARK
 from tileroller.cli.gemm.problem import GemmProblem
@@ -45,8 +45,7 @@ class Outputs:
         for role, path in self._paths.items():
             if (other := taken.setdefault(os.path.realpath(path), role)) != role:
                 raise Error(f"{path} is given for both {other} and {role}; use different files")
-            if os.path.isdir(path) or not os.path.isdir(path.parent):
-                raise Error(f"cannot write {path}: give a file in a folder that exists")
+            check_destination(path)
         if kernel := self._paths.get("co", self._paths.get("asm")):
             for role, ending in _BESIDE.items():
                 if role in self._paths or (role == "co" and not assembler(problem.target)):

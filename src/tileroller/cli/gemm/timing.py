@@ -43,6 +43,5 @@ def launch_times(problem: GemmProblem, kernel: Callable[..., Any]) -> list[int]:
 def summary(problem: GemmProblem, times: list[int]) -> str:
     middle = max(median(times), 1)
     spread = f"the median of {len(times)} samples, from {min(times) / 1000:.1f} to {max(times) / 1000:.1f}"
-    return (
-        f"time       {middle / 1000:.1f} µs, {spread}\nspeed      {2 * prod(problem.sizes) / middle / 1000:.1f} TFLOPS"
-    )
+    tflops = 2 * prod(problem.sizes) / middle / 1000
+    return f"time       {middle / 1000:.1f} µs, {spread}\nspeed      {tflops:.1f} TFLOPS"

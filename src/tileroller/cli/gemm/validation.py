@@ -32,12 +32,11 @@ class Verdict:
     def __str__(self) -> str:
         tally = self.tally
         outcome = f"WRONG in {tally.wrong} of" if tally.wrong else "correct in all"
-        summary = (
-            f"{outcome} {tally.checked} elements{self.extent}; the largest error is {tally.worst:.2g} of its bound"
-        )
-        return f"device     {self.device}\nverdict    {summary}" + f"\nfirst      {tally.first_wrong}" * bool(
-            tally.wrong
-        )
+        error = f"the largest error is {tally.worst:.2g} of its bound"
+        lines = [f"device     {self.device}", f"verdict    {outcome} {tally.checked} elements{self.extent}; {error}"]
+        if tally.wrong:
+            lines.append(f"first      {tally.first_wrong}")
+        return "\n".join(lines)
 
 
 def local_gpu(ordinal: int) -> Device | None:
