@@ -57,6 +57,8 @@ def test_kinds_of_product_on_hopper(flags):
     ("flags", "note"),
     [
         ("--arch gfx942 --type_A bf16 --type_B bf16 --type_acc bf16", "type_acc=bf16 has no meaning"),
+        ("--arch gfx1201 --type_acc half", "type_acc=half has no meaning"),
+        (f"--arch gfx1250 --type_A fp8 --type_B fp8 {MX} --type_acc half", "type_acc=half has no meaning"),
         ("--arch gfx950 --type_A xf32 --type_B tf32", "xf32 has no meaning"),
     ],
 )

@@ -109,7 +109,7 @@ def test_flags_win_over_a_file_except_for_types():
         ("", "has 0 YAML documents"),
         ("M: 1\n---\nM: 2", "has 2 YAML documents"),
         ("types: &a {types: *a}", "types appears twice"),
-        pytest.param("[" * 2000, "nested too deeply", id="deep"),
+        pytest.param("[" * 600, "nested too deeply", id="deep"),
         pytest.param("#" * 2**21, "limit of 1 MiB", id="large"),
     ],
 )

@@ -70,7 +70,7 @@ def _compare(problem: GemmProblem, matrices: Sequence[Filled], rows: slice, colu
 
 def _summing_roundoff(problem: GemmProblem) -> float:
     """For sums in f32 the worst case, in any order. For narrow ones that would pass anything, so errors cancel."""
-    depth, kind = problem.sizes[2], accumulation(problem.settings, problem.target, lambda note: None)
+    depth, kind = problem.sizes[2], accumulation(problem.settings, problem.target)
     if kind in ("f16", "bf16"):
         return 2.0 ** -(as_dtype(kind).mantissa_bits + 1) * float(np.sqrt(depth / 8 + 4))
     types = {problem.matrix(name).dtype for name in "AB"}

@@ -9,17 +9,15 @@ from tileroller.api.kernel import CompiledKernel
 from tileroller.api.matmul import gemm
 from tileroller.api.quantized import CHECKPOINT, SCALE_TILES, Quantized
 from tileroller.cli.gemm.settings import Settings
-from tileroller.cli.gemm.translation import Note, Unsupported
+from tileroller.cli.gemm.translation import ELEMENT_TYPES, Note, Unsupported, accumulation
 from tileroller.command.indexing import scale_tiles, stored_shape
 from tileroller.command.tensor import Tensor
 from tileroller.errors import Error
 from tileroller.numerics import mx
-from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, u8
+from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, u8
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
-_TYPES = {"float": f32, "xf32": f32, "half": f16, "bf16": bf16}
-_TYPES |= {"fp8": e4m3, "bf8": e5m2, "fp6": e2m3, "bf6": e3m2, "fp4": e2m1}
 _FNUZ = {e4m3: e4m3fnuz, e5m2: e5m2fnuz}
 _FORMATS = {dtype: name for name, dtype in mx.FORMATS.items()}
 
@@ -86,7 +84,7 @@ class GemmProblem:
 
     def matrix(self, name: str) -> Matrix:
         (m, n, k), settings = self.sizes, self.settings
-        dtype, scaling = _TYPES[settings[f"type_{name}"]], settings[f"scale_{name}"] if name in "AB" else "None"
+        dtype, scaling = ELEMENT_TYPES[settings[f"type_{name}"]], settings[f"scale_{name}"] if name in "AB" else "None"
         if _FNUZ.get(dtype) in self.target.paired_conversions and scaling == "None":
             dtype = _FNUZ[dtype]
         if name in "CD":
@@ -125,8 +123,9 @@ class GemmProblem:
     def _check_instruction(self) -> None:
         """Narrow or mixed operands may be widened for another type's instruction."""
         (m, n, k), types = (self.settings[f"wave_{axis}"] for axis in "mnk"), tuple(self.matrix(x).dtype for x in "AB")
-        own = [row for row in self.target.instructions if row.inputs == types and types[0].bits > 8]
-        if m and n and k and not any(row.shape in ((m, n, k), (n, m, k)) for row in own or self.target.instructions):
+        rows = [row for row in self.target.instructions if row.opt_in == accumulation(self.settings, self.target)]
+        own = [row for row in rows if row.inputs == types and types[0].bits > 8]
+        if m and n and k and not any(row.shape in ((m, n, k), (n, m, k)) for row in own or rows):
             raise Unsupported(
                 f"{self.target} has no matrix instruction of {m}x{n}x{k} for these types; "
                 "leave wave_m, wave_n and wave_k out"

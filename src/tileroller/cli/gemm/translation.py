@@ -6,11 +6,14 @@ from typing import Any
 
 from tileroller.cli.gemm.settings import Settings
 from tileroller.errors import Error
+from tileroller.numerics.types import bf16, e2m1, e2m3, e3m2, e4m3, e5m2, f16, f32
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 
 Note = Callable[[str], None]
 
+ELEMENT_TYPES = {"float": f32, "xf32": f32, "half": f16, "bf16": bf16}
+ELEMENT_TYPES |= {"fp8": e4m3, "bf8": e5m2, "fp6": e2m3, "bf6": e3m2, "fp4": e2m1}
 _TILE = ("mac_m", "mac_n", "mac_k")
 _INSTRUCTION = ("wave_m", "wave_n", "wave_k")
 _CLUSTER = ("workgroup_cluster_size_x", "workgroup_cluster_size_y", "workgroup_cluster_size_z")
@@ -34,6 +37,7 @@ _STORES = {
     "lds": "VGPRToGlobalMemoryViaLDSWithGlobal",
     "tma": "VGPRToGlobalMemoryViaLDSWithBuffer",
 }
+_NARROW_SUMS = {"half": "f16", "bf16": "bf16"}
 _SIDE, _WAVES, _GROUP = 64, 2, 8  # for what is left out of a tile, a workgroup and a mapping
 
 
@@ -63,21 +67,18 @@ def to_schedule(settings: Settings, target: Target, note: Note) -> Schedule:
         workgroups=workgroups,
         cluster=_cluster(settings, target),
         scheduler=_scheduler(settings, target, note),
-        accumulation=accumulation(settings, target, note),
+        accumulation=_noted_accumulation(settings, target, note),
     )
 
 
-def accumulation(settings: Settings, target: Target, note: Note) -> str | None:
+def accumulation(settings: Settings, target: Target) -> str | None:
     """Where the target has no such instruction, f32 serves, and is only more precise."""
-    types = {settings["type_A"], settings["type_B"]}
-    narrow = {"half": "f16", "bf16": "bf16"}.get(settings["type_acc"])
-    wanted = "tf32" if types == {"xf32"} and not narrow else narrow
-    found = wanted if any(row.opt_in == wanted for row in target.instructions) else None
-    if narrow and not found:
-        note(f"type_acc={settings['type_acc']} has no meaning for {target}: sums are kept in float")
-    if "xf32" in types and found != "tf32":
-        note(f"xf32 has no meaning for {target} with these types: products keep all the bits of a float")
-    return found
+    if (settings["scale_A"], settings["scale_B"]) != ("None", "None"):
+        return None
+    is_tf32 = settings["type_A"] == settings["type_B"] == "xf32"
+    wanted = _NARROW_SUMS.get(settings["type_acc"], "tf32" if is_tf32 else None)
+    inputs = ELEMENT_TYPES[settings["type_A"]], ELEMENT_TYPES[settings["type_B"]]
+    return wanted if any(row.opt_in == wanted and row.inputs == inputs for row in target.instructions) else None
 
 
 def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Settings:
@@ -110,9 +111,9 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
 
 
 def _lanes(settings: Settings, target: Target) -> int:
-    """On Hopper four warps act as one wave, except in a product of floats."""
+    """On Hopper four warps act as one wave, except in a product of floats that keep all their bits."""
     is_plain = {"float", "xf32"} & {settings["type_A"], settings["type_B"]}
-    has_tf32 = accumulation(settings, target, lambda note: None) == "tf32"
+    has_tf32 = accumulation(settings, target) == "tf32"
     return target.wave_size if is_plain and not has_tf32 else target.instructions[0].lanes
 
 
@@ -215,6 +216,15 @@ def _cluster(settings: Settings, target: Target) -> int | None:
     if prod(sizes) > 1 and not target.has(Capability.CLUSTERS):
         raise Unsupported(f"kernels for {target} have no clusters of workgroups; leave workgroup_cluster_size out")
     return prod(sizes) if sizes else None
+
+
+def _noted_accumulation(settings: Settings, target: Target, note: Note) -> str | None:
+    found = accumulation(settings, target)
+    if settings["type_acc"] in _NARROW_SUMS and not found:
+        note(f"type_acc={settings['type_acc']} has no meaning for {target} with these types: sums are kept in float")
+    if "xf32" in (settings["type_A"], settings["type_B"]) and found != "tf32":
+        note(f"xf32 has no meaning for {target} with these types: products keep all the bits of a float")
+    return found
 
 
 def _scheduler(settings: Settings, target: Target, note: Note) -> str | None:
