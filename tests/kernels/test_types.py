@@ -148,12 +148,13 @@ def test_narrow_accumulators_only_on_request(target, fields):
         ("gfx950", BF16, "bf16"),
         ("gfx1201", BF16, "f16"),
         ("gfx1201", tr.i8, "f16"),
+        ("gfx1250", "mxfp8_e4m3", "f16"),
     ],
 )
 def test_an_accumulation_is_refused_where_there_is_none(target, dtype, accumulation):
-    a = tr.Tensor((64, 64), dtype)
+    a = tr.quantize(np.ones((64, 64), F32), dtype) if isinstance(dtype, str) else tr.Tensor((64, 64), dtype)
     with pytest.raises(tr.Error, match=f"no {accumulation} accumulation"):
-        plain.compile(a, a, target=target, schedule=tr.Schedule(accumulation=accumulation))
+        plain.compile(a, a.T, target=target, schedule=tr.Schedule(accumulation=accumulation))
 
 
 def test_hoppers_tf32_passes():

@@ -41,8 +41,12 @@ def test_a_skinny_problem_has_its_operands_swapped(m, weights):
     assert m % plan.tile[0] == 0
 
 
-def test_few_tiles_with_a_long_k_are_split():
-    assert chosen(256, 256, 65536).plan.stream_k == "split"
+@pytest.mark.parametrize("target", ["sm_90a", "gfx950"])
+def test_few_tiles_with_a_long_k_are_split(target):
+    assert chosen(256, 256, 65536, target=target).plan.stream_k == "split"
+    two_loops = tr.kernel(lambda x, w, other: x @ w + other @ other)
+    others = (tr.Tensor((256, 256), tr.bf16),)
+    assert chosen(256, 256, 65536, target=target, kernel=two_loops, others=others).plan.stream_k == "none"
 
 
 def test_an_odd_width_fills_the_last_round():

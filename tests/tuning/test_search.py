@@ -142,7 +142,7 @@ def test_what_cannot_be_tuned_is_refused(arguments, options, message):
 
 def test_sums_that_cannot_be_checked_are_refused(results_file):
     with pytest.raises(tr.Error, match="never exact"):
-        run_search(tr.matmul, A, B, target="gfx1201", schedule=tr.Schedule(accumulation="f16"))
+        run_search(tr.matmul, A, B, schedule=tr.Schedule(accumulation="f16"))
 
 
 def test_an_empty_or_enormous_problem_is_refused(results_file):

@@ -10,7 +10,7 @@ from tileroller.expr import subexpressions
 from tileroller.passes.plan import PANEL_BYTES, Plan
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
-from tileroller.tuning.operands import families, sides
+from tileroller.tuning.operands import can_stream, families, sides
 from tileroller.tuning.paths import engine_obstacle
 
 ROWS = 64  # of one instruction
@@ -23,6 +23,7 @@ class Traits:
     """All that the estimates know of a problem, apart from its sizes. Pairs are for m and n."""
 
     products: int
+    can_stream: bool
     operands: tuple[int, int]
     element_bytes: tuple[float, float]
     runs_along_k: tuple[bool, bool]
@@ -40,8 +41,8 @@ class Traits:
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
     """None unless the instructions read LDS, and the engine can fill it."""
     command = problem.command
-    family, swapped = next(families(problem, target, given), ([], False))
-    if not target.speeds or not family or not family[0].reads_lds:
+    family, swapped = families(problem, target, given)[0]
+    if not target.speeds or not family[0].reads_lds:
         return None
     probe = Plan(target, (ROWS, ROWS, PANEL_BYTES), (1, 1), family[0], swapped)
     if "registers" in (given.load_a, given.load_b) or engine_obstacle(problem, probe):
@@ -54,6 +55,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     m_along_k, n_along_k = (problem.contiguous_axis(side.operand.load.access) != side.axis for side in (m, n))
     return Traits(
         len(command.products),
+        can_stream(problem),
         (len(by_axis[0]), len(by_axis[1])),
         (m.dtype.bits / 8, n.dtype.bits / 8),
         (m_along_k, n_along_k),
@@ -106,7 +108,7 @@ def candidates(traits: Traits, n: int, given: Schedule) -> list[Candidate]:
     for shape in _plain_shapes(traits, n) if traits.decoded is None else _decoding_shapes(traits):
         for whole in [shape] + [shape._replace(cluster=2)] * (shape.columns % 16 == 0):
             found.append(whole)
-            if shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
+            if traits.can_stream and shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
                 found += [whole._replace(splits=True), whole._replace(streams=True)]
     mode = given.stream_k if given.stream_k in (None, "none", "split") else "standard"
     return [

@@ -17,9 +17,11 @@ from tileroller.tuning.aligning import aligned
 from tileroller.tuning.candidates import Candidate, Traits, candidates, traits_of
 from tileroller.tuning.menu import menu, ranking
 from tileroller.tuning.model import Array, Sizes, estimate
+from tileroller.tuning.operands import can_stream
 from tileroller.tuning.plans import instruction_shape, make_plan
 from tileroller.tuning.tiles import elementwise_tiles, product_tiles
 
+_DEEP = 128  # a K so many times N usually means few tiles, which leave most of a GPU idle without Stream-K
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
 
@@ -75,6 +77,9 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             if options:
                 order = ranking(estimate(traits, target, options, Sizes(np.array([m]), n, k, batch))[:, 0], on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
+        may_stream = can_stream(problem) and not (given.stream_k or given.ping_pong or given.persistent is False)
+        if may_stream and k >= _DEEP * max(n, 256):  # M is left out, so that it calls for no more kernels
+            given = replace(given, stream_k="split")
         yield from (replace(given, tile=tile) for tile in product_tiles(problem, target, given, m, n, batch))
 
 

@@ -1,6 +1,5 @@
 """Which instructions can multiply a problem's operands, and what that makes of each of them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tileroller.command.command import Operand, Product
@@ -54,15 +53,17 @@ def sides(problem: Problem) -> list[Side]:
     return list({(operand, axis, p.depth): Side(p, operand, axis) for p, operand, axis in pairs}.values())
 
 
-def families(problem: Problem, target: Target, given: Schedule) -> Iterator[tuple[list[MatrixInstruction], bool]]:
+def can_stream(problem: Problem) -> bool:
+    """Stream-K shares out one loop."""
+    return len({product.depth for product in problem.command.products}) == 1
+
+
+def families(problem: Problem, target: Target, given: Schedule) -> list[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)
-    a, b = everything[:2]
     opt_in = None if given.accumulation in ("f32", "fast") else given.accumulation
     instructions = [i for i in target.instructions if i.opt_in == opt_in]
-    if opt_in and not any(i.inputs[0] is common or i.inputs == (a.dtype, b.dtype) for i in instructions):
-        raise Unfit(f"{target} has no {opt_in} accumulation for {a.dtype} by {b.dtype}; leave accumulation out")
-    if not any(i.inputs == (common, common) for i in instructions):
+    if not opt_in and not any(i.inputs == (common, common) for i in instructions):
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
     is_scaled = any(side.has_scale for side in everything)
@@ -80,8 +81,13 @@ def families(problem: Problem, target: Target, given: Schedule) -> Iterator[tupl
     def widened(i: MatrixInstruction, rows: str, columns: str) -> bool:
         return i.inputs == (common, common) and not i.decodes_late and not as_they_are(i, rows, columns)
 
+    found = []
     for suits in (as_they_are, decoding_late, widened):
         for swapped in (False, True):
             family = [i for i in instructions if suits(i, *("nm" if swapped else "mn"))]
             if family and (family[0].shape[0] != family[0].shape[1] or swapped == rows_along_n):
-                yield family, swapped
+                found.append((family, swapped))
+    if not found:
+        a, b = (f"{'scaled ' * side.has_scale}{side.dtype}" for side in everything[:2])
+        raise Unfit(f"{target} has no {opt_in} accumulation for {a} by {b}; leave accumulation out")
+    return found

@@ -140,7 +140,7 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
 
 def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Iterator[Plan]:
     """The ways to cover a tile with waves and instructions, best first; and at last one that fails to, if any."""
-    offered, misfits = list(families(problem, target, schedule)), []
+    offered, misfits = families(problem, target, schedule), []
     for family, swapped in offered:
         grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if family[0].reads_lds else _WAVE_GRIDS
         for waves in [schedule.waves] if schedule.waves else [(1, 1)] * bool(schedule.ping_pong) + list(grids):
@@ -150,7 +150,7 @@ def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tu
             yield from islice(filter(_divides, plans), 2)
     if not misfits:
         types = " by ".join(str(side.dtype) for side in sides(problem)[:2])
-        shapes = _shapes(offered[0][0]) if offered else "none"
+        shapes = _shapes(offered[0][0])
         raise Unfit(f"{target} has no instruction {schedule.instruction} for {types}; it has {shapes}")
     yield misfits[0]
 
