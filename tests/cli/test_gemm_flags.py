@@ -121,7 +121,7 @@ def test_a_hint_with_no_meaning_says_so_in_one_line(flag, folder):
         ("validate --asm k.s", 1, "--asm belongs to generate"),
         ("generate --yaml r.yaml", 1, "--yaml belongs to validate or benchmark"),
         ("example", 1, "example needs a file"),
-        ("-M 100000 -K 100000 validate", 1, "37.3 GiB, and a run is limited to 8"),
+        ("-M 100000 -K 100000 --streamK None validate", 1, "37.3 GiB, and a run is limited to 8"),
         ("--arch gfx942 --hgemm --mi 16x16x128 generate", 3, "no matrix instruction"),
         ("--arch gfx942 --hgemm --mi 16x16x32 generate", 3, "16x16x32 for these types"),
         ("--arch gfx942 --mi 16x16x8 generate", 3, "16x16x8 for these types"),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.errors import GraphError
-from tileroller.expr import TRUE, Expr, evaluate
+from tileroller.expr import FALSE, TRUE, Expr, evaluate
 from tileroller.graph.coordinates import Buffer, MacroTile, referenced
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
@@ -83,18 +83,15 @@ class Tiles:
     def copy(self, tag: Tag, guard: Expr, bound: Bindings, spared: str | None = None) -> int:
         """Returns the number of bytes written."""
         source, dest = views = [self.graph.mapper.one(tag, role) for role in ("source", "dest")]
-        tests = (
-            guard & self.indexer.in_bounds(source, self.graph.mapper.all(tag, "inside")),
-            self.indexer.in_bounds(dest),
-        )
-        readable, writable, read_at, write_at = self.evaluate([*tests, *map(self.indexer.index, views)], bound)
+        c, index = self.coordinates, self.indexer.index
+        in_source = guard & self.indexer.in_bounds(source, self.graph.mapper.all(tag, "inside"))
+        past_end = (index(d) >= c.size(d) for d in c.strides(source) if c.axis(d) == spared) if spared else (FALSE,)
+        tests = in_source, self.indexer.in_bounds(dest), *past_end
+        readable, writable, is_spared, read_at, write_at = self.evaluate([*tests, *map(index, views)], bound)
         dtype = self.coordinates.memory(source).dtype
         values = _zero_bits(readable.shape, dtype)
         values[readable] = self._memory(source).gather(read_at[readable], dtype)
-        if spared:  # all ones, which is NaN, show whether anything depends on what is left there
-            (along,) = (d for d in self.coordinates.strides(source) if self.coordinates.axis(d) == spared)
-            outside, _ = self.evaluate([self.indexer.index(along) >= self.coordinates.size(along), tests[0]], bound)
-            values.view(f"u{values.itemsize}")[np.broadcast_to(outside, values.shape)] = 2**dtype.bits - 1
+        values.view(f"u{values.itemsize}")[is_spared] = 2**dtype.bits - 1  # NaN shows if anything depends on these
         self._memory(dest).scatter(write_at[writable], dtype, values[writable])
         return int(writable.sum()) * dtype.bits // 8
 
