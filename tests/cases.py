@@ -34,7 +34,7 @@ def scaled_sum(a, b, c):
     return 2 * (a @ b) + 0.5 * c
 
 
-def random_case(seed, target):
+def random_case(seed, target, sizes=SIZES):
     rng = np.random.default_rng([seed, len(target), ord(target[-1])])
 
     def pick(*options):
@@ -46,7 +46,7 @@ def random_case(seed, target):
         odd = {"pad": pick(0, 1, 2, 4), "offset": pick(0, 1, 2, 4)}
         return {"transposed": pick(False, True), **({"align": 8, "pad": pick(0, 8)} if aligned else odd)}
 
-    m, n, k = (pick(*SIZES) for _ in range(3))
+    m, n, k = (pick(*sizes) for _ in range(3))
     batch = pick((), (), (), (2,), (3, 1)) if m * n < 10_000 else ()
     dtype, result = pick(F16, BF16, F16, BF16, F32), pick(F16, BF16, F32)
     a = Padded.of(integers(rng, (*batch, m, k), dtype), **layout())

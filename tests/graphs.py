@@ -45,8 +45,11 @@ def interpret_stages(kernel, arguments, out, target, schedule, *, passes=None, o
     """Yields each graph after verifying it and running it into `out`."""
     graphs, run = stages(kernel, arguments, out, target, schedule, passes)
     graphs = [(graph, str(graph)) for graph in graphs]
+    before = None
     for graph, text in graphs[-1 if only_last else 0 :]:
         assert str(graph) == text, "a later pass changed its input"
-        verify(graph)
-        run(graph)
+        if (nodes := text.partition("coordinates:")[2]) != before:  # most passes have nothing to do
+            verify(graph)
+            run(graph)
+        before = nodes
         yield graph

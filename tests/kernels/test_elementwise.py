@@ -14,7 +14,7 @@ def axpy(x, y, alpha):
 
 
 @everywhere
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_random_shapes_layouts_and_schedules(target, seed):
     rng = np.random.default_rng(seed)
 

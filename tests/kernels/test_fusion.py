@@ -97,6 +97,7 @@ def test_masks_and_saturating_conversions(target):
 
 @everywhere
 @pytest.mark.parametrize("name", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+@pytest.mark.filterwarnings("ignore:invalid value")  # for signalling NaNs
 def test_every_fp8_code(target, name):
     dtype = getattr(ml_dtypes, f"float8_{name}")
     codes = np.arange(256, dtype=np.uint8).view(dtype)
