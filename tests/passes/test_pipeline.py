@@ -59,6 +59,12 @@ def test_teams_and_clusters_share_the_ring(fields):
     assert scaled_sum.compile(a, b, 0.0, out=out, target="sm_90a", schedule=schedule).binary
 
 
+def test_a_cluster_can_be_interpreted_before_it_has_barriers():
+    a, b, out = integers(rng, (72, 40), F16), integers(rng, (40, 96), F16), np.zeros((72, 96), F32)
+    for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", tr.Schedule(tile=(64, 64, 32), cluster=2)):
+        assert_same(out, 2 * exact(a) @ exact(b))
+
+
 @pytest.mark.parametrize("dtype", [F16, np.int8])
 def test_operands_that_tma_cannot_take_are_copied_first(dtype):
     a, b = integers(rng, (2, 70, 131), dtype), np.broadcast_to(integers(rng, (131, 75), dtype), (2, 131, 75))

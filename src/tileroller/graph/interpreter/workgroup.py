@@ -154,6 +154,9 @@ class _Workgroup:
             case ops.CopyTile(_, guard, to_cluster, spared) if mapper.all(tag, "barrier"):
                 for each in self.cluster if to_cluster else [self]:
                     each.barrier(tag, bound).update(0, -each.tiles.copy(tag, guard, bound, spared))
+            case ops.CopyTile(guard=guard, to_cluster=True):  # with no barrier yet, each fetches the others' shares too
+                for rank in range(len(self.cluster)):
+                    tiles.copy(tag, guard, bound | {mapper.one(self.graph.kernel, "rank"): rank})
             case ops.CopyTile(_, guard) if self.graph.coordinates.is_lds(mapper.one(tag, "source")):
                 branch.start("store", lambda: tiles.copy(tag, guard, bound))
             case ops.CopyTile(_, guard):  # until a pass has added the wait for it, it happens at once
