@@ -110,7 +110,7 @@ def build_choice(choice: Choice, passes: Mapping[str, UserPass]) -> Built:
 
 def generate_all(choice: Choice) -> list[Code]:
     """The kernel and then its copies, for another process to `adopt`."""
-    return [_generated(part.problem, part.plan) for part in (choice, *choice.copies)]
+    return [_generated(problem, plan) for problem, plan in choice.kernels]
 
 
 def adopt(choice: Choice, codes: Sequence[Code]) -> Built:
@@ -128,7 +128,7 @@ def find_cached(choice: Choice) -> Built | None:
 
 
 def _entries(choice: Choice) -> list[Path | None]:
-    return [_entry(part.plan.target, (part.problem, part.plan)) for part in (choice, *choice.copies)]
+    return [_entry(choice.plan.target, kernel) for kernel in choice.kernels]
 
 
 def _entry(target: Target, inputs: object) -> Path | None:

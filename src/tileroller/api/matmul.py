@@ -3,6 +3,7 @@
 from numbers import Real
 from typing import Any
 
+from tileroller.api.calls import as_list
 from tileroller.api.hooks import in_torch_compile, matmul_with_gradient
 from tileroller.api.kernel import kernel
 from tileroller.command.recording import refuse
@@ -73,8 +74,7 @@ def gemm_arguments(a: Any, b: Any, c: Any, alpha: Any, beta: Any, out_dtype: obj
     if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
         raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
     dtype = None if out_dtype is None else as_dtype(out_dtype)
-    if dtype and out is not None:
-        for array in out if isinstance(out, tuple | list) else [out]:
-            if hasattr(array, "dtype") and as_dtype(array.dtype) is not dtype:
-                raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(array.dtype)}; leave one out")
+    for array in as_list(out):
+        if dtype and hasattr(array, "dtype") and as_dtype(array.dtype) is not dtype:
+            raise Error(f"out_dtype is {dtype}, but out is an array of {as_dtype(array.dtype)}; leave one out")
     return a, b, c, alpha, None if c is None else beta, dtype

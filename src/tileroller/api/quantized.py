@@ -20,7 +20,7 @@ from tileroller.targets import Capability, find_target
 
 # These names are stored with users' weights. A layout that changes gets a new one.
 CHECKPOINT, LANE_WORDS, SCALE_TILES = "checkpoint", "lane_words.1", "scale_tiles.1"
-_LAYOUTS = (CHECKPOINT, LANE_WORDS, SCALE_TILES)
+LAYOUTS = (CHECKPOINT, LANE_WORDS, SCALE_TILES)
 
 
 class Quantized(Composite):
@@ -37,9 +37,9 @@ class Quantized(Composite):
             raise Error(f"axis is {axis!r}; blocks run along axis -1, or along axis -2 of a matrix")
         if shape[axis] % mx.BLOCK or shape[-1] % mx.BLOCK:
             raise Error(f"the data has shape {shape} in elements; rows and blocks must be multiples of {mx.BLOCK} long")
-        if not isinstance(layout, str) or layout not in _LAYOUTS or not _can_have(layout, dtype, shape, axis):
+        if not isinstance(layout, str) or layout not in LAYOUTS or not _can_have(layout, dtype, shape, axis):
             raise Error(
-                f"{self.format} of shape {shape} has no layout {layout!r}; the layouts are {', '.join(_LAYOUTS)}"
+                f"{self.format} of shape {shape} has no layout {layout!r}; the layouts are {', '.join(LAYOUTS)}"
             )
         self.parts = (Stored(data, dtype, shape, indexing.LANE_WORDS if layout == LANE_WORDS else ()),)
         if scales is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from tileroller.api.quantized import CHECKPOINT, LANE_WORDS, SCALE_TILES
+from tileroller.api.quantized import LAYOUTS
 from tileroller.api.user_files import read_file
 from tileroller.cli.stand_ins import stand_in
 from tileroller.cli.yaml_nodes import root_of
@@ -25,7 +25,6 @@ MOST_KERNELS = 4096
 _LARGEST = 2**20
 _KEYS = ("name", "kernel", "sizes", "arguments", "out", "schedule")
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None}
-_LAYOUTS = (CHECKPOINT, LANE_WORDS, SCALE_TILES)
 _LETTERS = "abcdefghijklmnopqrstuvwyz"  # for sizes; x stands between them
 _SIZE = "[0-9]{1,13}|[A-WYZ]"
 _ARRAY = re.compile(rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+)*)", re.IGNORECASE | re.ASCII)
@@ -169,8 +168,8 @@ def _array(text: str, sizes: Mapping[str, int]) -> Any:
     if unknown := [extent for extent in extents if not extent.isdigit() and extent not in sizes]:
         raise Error(f"{unknown[0]} has no value; give it one under `sizes:`")
     layouts = [word for word in words if word not in ("transposed", "column_blocks")]
-    if len(set(words)) < len(words) or len(layouts) > 1 or not set(layouts) <= set(_LAYOUTS):
-        raise Error(f"after the sizes may come transposed, column_blocks and one of {', '.join(_LAYOUTS)}")
+    if len(set(words)) < len(words) or len(layouts) > 1 or not set(layouts) <= set(LAYOUTS):
+        raise Error(f"after the sizes may come transposed, column_blocks and one of {', '.join(LAYOUTS)}")
     shape = tuple(int(extent) if extent.isdigit() else sizes[extent] for extent in extents)
     array = stand_in(match[1], shape, -2 if "column_blocks" in words else -1, *layouts)
     return array.T if "transposed" in words else array

@@ -32,6 +32,11 @@ class Choice:
     schedule: Schedule  # the same, as a user would write it
     copies: tuple["Choice", ...] = ()
 
+    @property
+    def kernels(self) -> tuple[tuple[Problem, Plan], ...]:
+        """All that decides the code: of the kernel, and then of its copies."""
+        return tuple((part.problem, part.plan) for part in (self, *self.copies))
+
 
 def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     """Those that agree with `given`, best first. Code generation may yet find that one does not fit."""

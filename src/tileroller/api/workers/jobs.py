@@ -58,7 +58,7 @@ def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | 
         if outcome:
             yield number, outcome
         else:
-            alike[tuple((part.problem, part.plan) for part in (first, *first.copies))].append(number)
+            alike[first.kernels].append(number)
     groups = list(alike.values())
     while groups:
         sent, groups = groups, []

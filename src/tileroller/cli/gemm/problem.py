@@ -123,7 +123,8 @@ class GemmProblem:
     def _check_instruction(self) -> None:
         """Narrow or mixed operands may be widened for another type's instruction."""
         (m, n, k), types = (self.settings[f"wave_{axis}"] for axis in "mnk"), tuple(self.matrix(x).dtype for x in "AB")
-        rows = [row for row in self.target.instructions if row.opt_in == accumulation(self.settings, self.target)]
+        opt_in = accumulation(self.settings, self.target)
+        rows = [row for row in self.target.instructions if row.opt_in == opt_in]
         own = [row for row in rows if row.inputs == types and types[0].bits > 8]
         if m and n and k and not any(row.shape in ((m, n, k), (n, m, k)) for row in own or rows):
             raise Unsupported(
