@@ -163,8 +163,8 @@ def test_a_call_that_the_code_does_not_suit_is_refused(old, changed, message):
         old(**{"x": X, "w": W, "bias": BIAS, "alpha": 1.0} | changed)
 
 
-def rewritten(path, change):
-    with zipfile.ZipFile(VERSION_1) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as copy:
+def rewritten(path, change, original=VERSION_1):
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as copy:
         members = {name: source.read(name) for name in source.namelist()}
         members["kernel.json"] = json.loads(members["kernel.json"])
         change(members, members["kernel.json"])
@@ -192,6 +192,17 @@ def test_a_wrong_description_is_refused(tmp_path, monkeypatch, change, message):
     monkeypatch.setattr(archive, "LARGEST", 2**20)
     with pytest.raises(tr.Error, match=message):
         tr.load(rewritten(tmp_path / "k.tr", change))
+
+
+def test_the_rows_of_a_tensor_map_need_no_unknown_value(tmp_path):
+    def change(members, data):
+        (launch,) = data["launches"]
+        launch["expressions"]["lost"] = {"op": "var", "type": "index", "value": "lost"}
+        launch["launch"]["arguments"][0]["value"]["rows"] = "lost"
+
+    layer.compile(*operands(64, 64, 64), 1.0, target="sm_90a").save(tmp_path / "good.tr")
+    with pytest.raises(tr.Error, match="needs the value 'lost'"):
+        tr.load(rewritten(tmp_path / "k.tr", change, tmp_path / "good.tr"))
 
 
 def test_a_damaged_file_is_refused_or_unchanged(tmp_path, old):

@@ -33,7 +33,8 @@ def expressions(code: Code) -> list[Expr]:
     found = [launch.grid, *(condition for condition, _ in launch.checks)]
     found += [tensor.scratch_bytes for tensor in launch.scratch if tensor.scratch_bytes is not None]
     for value in (argument.value for argument in launch.arguments):
-        found += [value] if isinstance(value, Expr) else [value.address, *value.sizes, *value.strides]
+        parts = [value] if isinstance(value, Expr) else [value.address, *value.sizes, *value.strides, value.rows]
+        found += [part for part in parts if part is not None]
     return found
 
 
