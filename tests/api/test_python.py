@@ -76,6 +76,12 @@ def test_refusals_point_at_the_line(body, message):
         tr.kernel(body)(X, 2)
 
 
+def test_a_refusal_by_matmul_points_at_its_call():
+    x = np.ones((4, 32), np.uint8)
+    with pytest.raises(tr.Error, match=r"(?s)cannot multiply u8.*test_python.py:\d+: tr.matmul\(x, x.T\)"):
+        tr.matmul(x, x.T)
+
+
 def test_a_value_that_outlives_its_trace():
     kept = []
     tr.kernel(lambda x: kept.append(x) or x)(X)

@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -11,12 +12,13 @@ from typing import NoReturn
 from tileroller.errors import Error
 
 _uses: ContextVar[Counter[Hashable] | None] = ContextVar("uses", default=None)
+_LIBRARIES = sys.stdlib_module_names | {"tileroller", "numpy"}
 
 
 def user_line() -> str:
     """Where the user's code called us from, as the end of a message."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("tileroller", "numpy"):
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     if frame is None:
         return ""
