@@ -6,6 +6,8 @@ from functools import partial
 
 import torch
 
+from tileroller.tuning.bench import sets_to_rotate
+
 
 @dataclass
 class Case:
@@ -20,11 +22,10 @@ class Case:
     has_triton: bool = False
 
     def input_sets(self):
-        """Enough that none is still in the L2 when its turn comes again."""
-        sets = [self.inputs()]
-        size = self.bytes_read or sum(x.nbytes for x in sets[0] if isinstance(x, torch.Tensor))
-        cache = torch.cuda.get_device_properties(0).L2_cache_size
-        return sets + [self.inputs() for _ in range(min(2 * cache // size, 63))]
+        first = self.inputs()
+        size = self.bytes_read or sum(x.nbytes for x in first if isinstance(x, torch.Tensor))
+        count = sets_to_rotate(size, torch.cuda.get_device_properties().L2_cache_size)
+        return [first, *(self.inputs() for _ in range(count - 1))]
 
     def checked_candidates(self, triton=None):
         """For each side, a call on each set of inputs."""
@@ -35,6 +36,7 @@ class Case:
         for side, function in sides.items():
             check(f"{self.name}, {side}", function(*sets[0]), reference, self.noise)
         sides["peer"] = self.peer
+        self.peer(*sets[0])  # it may have to compile, which no graph can capture
         return {side: [partial(function, *inputs) for inputs in sets] for side, function in sides.items()}
 
 

@@ -15,7 +15,11 @@ class TensorEmulator(Emulator):
     def allocator(self, shape, dtype, *, zeroed=False):
         import torch
 
-        return lambda: (torch.zeros if zeroed else torch.empty)(shape, dtype=getattr(torch, dtype.numpy.name))
+        def allocate():
+            tensor = (torch.zeros if zeroed else torch.empty)(shape, dtype=getattr(torch, dtype.numpy.name))
+            return tensor, tensor.data_ptr()
+
+        return allocate
 
     def launcher(self, *arguments):
         launch = super().launcher(*arguments)

@@ -46,7 +46,11 @@ class HostGpu(Gpu):
     framework = "NumPy"
 
     def allocator(self, shape, dtype, *, zeroed=False):
-        return lambda: self.hip.hold(np.zeros(shape, dtype.numpy))
+        def allocate():
+            array = self.hip.hold(np.zeros(shape, dtype.numpy))
+            return array, array.ctypes.data
+
+        return allocate
 
     def launcher(self, code, fixed, tensors, written):
         def borrow(size):

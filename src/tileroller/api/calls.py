@@ -21,7 +21,7 @@ from tileroller.runtime.device import Device
 from tileroller.runtime.overlap import OverlapCheck
 from tileroller.schedule import Schedule
 
-MOST_CALLS = 4096  # signatures that a kernel remembers
+_MOST_CALLS = 4096  # that a kernel remembers
 _CONSTANTS = (type(None), bool, str, DType, np.dtype, type)  # the function sees these as they are
 
 
@@ -56,13 +56,6 @@ def _look(cls: type) -> Callable[[Any], tuple[Hashable, Any]] | None:
     if kind := array_kind(cls):  # type: ignore[arg-type]
         return kind.glance
     return _constant if issubclass(cls, _CONSTANTS) else _other
-
-
-@cache
-def _address(cls: type) -> Callable[[Any], int]:
-    look = _look(cls)
-    assert look is not None
-    return getattr(cls, "data_ptr", lambda array: look(array)[1])
 
 
 def _constant(argument: object) -> tuple[Hashable, None]:
@@ -168,11 +161,22 @@ class Call:
     def run(self, arguments: list[Any], values: list[Any]) -> Any:
         """Both lists are as for `glance`, with `out` last, and are used up."""
         for allocate in self._allocators:
-            arguments.append(result := allocate())
-            values.append(_address(result.__class__)(result))
+            result, address = allocate()
+            arguments.append(result)
+            values.append(address)
         if self._launch:
             changing = dict(zip(self._names, values))  # noqa: B905 (asking costs a third of a microsecond)
             if self._check:
                 self._check(changing)
             self._launch(changing, compress(arguments, self._is_tensor))
         return tuple(arguments[-self._result_count :]) if self._returns_tuple else arguments[-1]
+
+
+class Calls(dict[Hashable, Call]):
+    """Those that a kernel has prepared, by what `glance` sees of their arguments."""
+
+    def add(self, key: Hashable, call: Call) -> Call:
+        if len(self) >= _MOST_CALLS:
+            self.clear()
+        self[key] = call
+        return call

@@ -2,14 +2,14 @@
 
 import inspect
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import update_wrapper
 from typing import Any
 from weakref import WeakSet
 
 from tileroller.api.building import COMPILING, Built, Options, build
-from tileroller.api.calls import MOST_CALLS, Call, Signature, as_list, glance
+from tileroller.api.calls import Call, Calls, Signature, as_list, glance
 from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
@@ -62,7 +62,7 @@ class _Dispatcher:
     def __init__(self, function: _Function, options: Options, variants: dict[Problem, Built] | None = None) -> None:
         self.function, self.options = function, options
         self.variants = variants  # if there are any, they are used whatever the sizes
-        self.calls: dict[Hashable, Call] = {}
+        self.calls = Calls()
         with COMPILING:
             _dispatchers.add(self)
 
@@ -77,9 +77,7 @@ class _Dispatcher:
         call = self.calls.get(key)
         if call is None:
             with COMPILING:
-                if len(self.calls) >= MOST_CALLS:
-                    self.calls.clear()
-                call = self.calls[key] = self._prepare(self.function.signature(args, kwargs, results), bool(results))
+                call = self.calls.add(key, self._prepare(self.function.signature(args, kwargs, results), bool(results)))
         if results:
             mark_written(results)
         return call.run(arguments, values)

@@ -169,7 +169,7 @@ def _device(array: Any) -> Device:
 def _allocate(beside: Any, dtype: DType, shape: tuple[int, ...], order: Indexing) -> Stored:
     *outer, length = stored_shape(order, shape)
     has_padding = order == indexing.scale_tiles(1)
-    array = _device(beside).allocator((*outer, length * dtype.bits // 8), u8, zeroed=has_padding)()
+    array, _ = _device(beside).allocator((*outer, length * dtype.bits // 8), u8, zeroed=has_padding)()
     return Stored(array, dtype, shape, order)
 
 

@@ -1,6 +1,6 @@
 """CuPy's arrays, on their own GPU and the current stream. Nothing imports this until it meets one."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import cupy
@@ -9,7 +9,7 @@ from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
-from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.device import Allocator, Launcher, LaunchValues
 from tileroller.runtime.gpu import Gpu
 
 _captured: list[object] = []  # CuPy's pool would hand out again what a graph still uses
@@ -31,13 +31,14 @@ def device(array: Any) -> "CupyGpu":
 class CupyGpu(Gpu):
     framework = "CuPy"
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         if dtype.is_float and dtype.bits <= 8:
             raise Error(f"CuPy has no arrays of {dtype}; convert the result with astype, or use quantize")
 
-        def allocate() -> Any:
+        def allocate() -> tuple[Any, int]:
             with cupy.cuda.Device(self.ordinal):
-                return (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)
+                array = (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)
+            return array, array.data.ptr
 
         return allocate
 

@@ -8,6 +8,7 @@ from tileroller.errors import Error
 from tileroller.numerics.types import DType
 from tileroller.targets import Target
 
+Allocator = Callable[[], tuple[Any, int]]  # gives an array and its address
 LaunchValues = Mapping[str, Any]
 Launcher = Callable[[LaunchValues, Iterable[Any]], object]  # takes the values that change, and the arrays
 
@@ -25,7 +26,7 @@ class Device(Protocol):
     def check(self, target: Target) -> None:
         """Raise an `Error` unless code for `target` runs here."""
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         """Makes row-major arrays, aligned to 16 bytes at least."""
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:

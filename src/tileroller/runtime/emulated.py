@@ -15,7 +15,7 @@ from tileroller.command.tensor import Strided
 from tileroller.emulator import Memory, Program, Statistics
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
-from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.device import Allocator, Launcher, LaunchValues
 from tileroller.runtime.packing import ArgumentBlock
 from tileroller.targets import Target, find_target
 
@@ -63,12 +63,13 @@ class Emulator:
                 f"NumPy arrays run on the emulator, which cannot run {target}; pass GPU arrays, or choose an AMD target"
             )
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
-        def allocate() -> Any:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
+        def allocate() -> tuple[Any, int]:
             try:
-                return (np.zeros if zeroed else np.empty)(shape, dtype.numpy)
+                array = (np.zeros if zeroed else np.empty)(shape, dtype.numpy)
             except (MemoryError, ValueError):
                 raise Error(f"a result of {dtype}{list(shape)} does not fit in memory; compute it in parts") from None
+            return array, array.ctypes.data
 
         return allocate
 

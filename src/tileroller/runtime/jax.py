@@ -4,7 +4,7 @@ JAX has no current stream, and takes an array for finished once its own work on 
 inputs, fills arrays that nobody else has seen yet, and waits for the kernel.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +15,7 @@ from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype, u8
-from tileroller.runtime.device import Launcher, LaunchValues
+from tileroller.runtime.device import Allocator, Launcher, LaunchValues
 from tileroller.runtime.gpu import Gpu
 
 _DEFAULT_STREAM = 0
@@ -66,15 +66,15 @@ def _zeros(ordinal: int, shape: tuple[int, ...], dtype: DType) -> Any:
 class JaxGpu(Gpu):
     framework = "JAX"
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         zeros = _zeros(self.ordinal, shape, _checked(dtype))
 
-        def allocate() -> Any:
+        def allocate() -> tuple[Any, int]:
             if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
                 raise Error(f"JAX makes no arrays of {dtype} unless jax_enable_x64 is set; set it, or use astype")
             array = zeros()
             _unseen[id(array)] = array
-            return array
+            return array, _address(array)
 
         return allocate
 

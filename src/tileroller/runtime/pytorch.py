@@ -1,7 +1,6 @@
 """PyTorch's tensors, on their own GPU and the current stream. Nothing imports this until it meets one."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from tileroller.codegen import Code
 from tileroller.command.tensor import Strided
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
-from tileroller.runtime.device import Launcher, LaunchValues, NeedsGradient
+from tileroller.runtime.device import Allocator, Launcher, LaunchValues, NeedsGradient
 from tileroller.runtime.gpu import Gpu
 
 _IS_AMD = torch.version.hip is not None
@@ -71,19 +70,22 @@ def download(tensor: Any) -> NDArray[Any]:
 class TorchGpu(Gpu):
     framework = "PyTorch"
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Callable[[], Any]:
+    def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         if not hasattr(torch, dtype.numpy.name):
             raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
         kind = getattr(torch, dtype.numpy.name)
-        make = partial(
-            torch.zeros if zeroed else torch.empty, shape, dtype=kind, device=torch.device("cuda", self.ordinal)
-        )
-        if zeroed:
-            return make
         strides, ordinal = torch.empty(shape, device="meta").stride(), self.ordinal
         # What torch.compile allocates with. It takes a third of the time, but knows only the current GPU.
         quickly, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
-        return lambda: quickly(shape, strides, kind) if current() == ordinal else make()
+
+        def allocate() -> tuple[Any, int]:
+            if current() == ordinal and not zeroed:
+                tensor = quickly(shape, strides, kind)
+            else:
+                tensor = (torch.zeros if zeroed else torch.empty)(shape, dtype=kind, device=f"cuda:{ordinal}")
+            return tensor, tensor.data_ptr()
+
+        return allocate
 
     def launcher(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         def borrow(size: int) -> tuple[object, int]:

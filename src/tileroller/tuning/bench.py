@@ -11,6 +11,12 @@ from tileroller.runtime.device import Device
 from tileroller.schedule import Schedule
 
 Launch = Callable[[], object]
+_MOST_SETS = 64
+
+
+def sets_to_rotate(input_bytes: int, cache_bytes: int) -> int:
+    """So many sets of inputs that none is still in the cache when its turn comes again."""
+    return min(2 * cache_bytes // input_bytes + 1, _MOST_SETS)
 
 
 class Crashed(Error):

@@ -1,6 +1,6 @@
 """Calling a saved kernel. It cannot compile a variant, so a call that its code does not suit is refused."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tileroller.api.building import COMPILING
-from tileroller.api.calls import MOST_CALLS, Call, Signature, as_list, check_writable, common_device, glance
+from tileroller.api.calls import Call, Calls, Signature, as_list, check_writable, common_device, glance
 from tileroller.api.hooks import mark_written
 from tileroller.api.report import Report, report
 from tileroller.api.saved.interface import CONTIGUOUS, Array, Interface, Parameter, Range, constant_text
@@ -42,7 +42,7 @@ class SavedKernel:
 
     _contents: Contents
     _device: Device | None = None  # that stands in for the arrays' own
-    _calls: dict[Hashable, Call] = field(default_factory=dict, init=False)
+    _calls: Calls = field(default_factory=Calls, init=False)
 
     def __repr__(self) -> str:
         return f"<saved kernel {self._contents.interface.name} for {self._contents.code.target}>"
@@ -53,12 +53,10 @@ class SavedKernel:
         key, parts, values = glance([*given, *results])
         if (call := self._calls.get(key)) is None:
             with COMPILING:
-                if len(self._calls) >= MOST_CALLS:
-                    self._calls.clear()
                 signature = _Checked(self._contents.interface, given, results)
                 device = self._device or signature.device or Emulator()
                 device.check(self._contents.code.target)
-                call = self._calls[key] = Call(signature, self._contents, device, allocates=not results)
+                call = self._calls.add(key, Call(signature, self._contents, device, allocates=not results))
         if results:
             mark_written(results)
         return call.run(parts, values)

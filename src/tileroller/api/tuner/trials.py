@@ -6,10 +6,8 @@ from typing import Any
 from tileroller.api.building import COMPILING, Built
 from tileroller.api.calls import Call
 from tileroller.api.tuner.request import Request
-from tileroller.tuning.bench import Bench, Launch
+from tileroller.tuning.bench import Bench, Launch, sets_to_rotate
 from tileroller.tuning.exam import Exam
-
-_MOST_SETS = 64
 
 
 class Trials:
@@ -19,9 +17,8 @@ class Trials:
         with COMPILING:
             self._exam = Exam(trace.command, trace.sizes, self._signature.tensors, request.numbers)
         self._results = {name: bench.upload(self._exam.buffers[name].data) for name in self._exam.results}
-        # Enough sets of inputs that none is still in the cache when its turn comes again.
         size = sum(len(buffer.data) for name, buffer in self._exam.buffers.items() if name not in self._results)
-        self._sets = [self._upload() for _ in range(min(2 * bench.cache_bytes // size + 1, _MOST_SETS))]
+        self._sets = [self._upload() for _ in range(sets_to_rotate(size, bench.cache_bytes))]
 
     def launches(self, built: Built) -> list[Launch]:
         """One for each set of arrays."""
