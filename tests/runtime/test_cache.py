@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -101,3 +104,15 @@ def test_the_least_recently_used_go_first(kernels, monkeypatch):
     times(7)(X)
     assert [entry.exists() for entry in entries] == [True, False]
     assert len(list(kernels.iterdir())) == 2
+
+
+def test_a_running_process_does_not_file_its_code_under_a_newer_release(kernels, tmp_path):
+    package = shutil.copytree(Path(tr.__file__).parent, tmp_path / "tileroller")
+    script = (
+        "import sys, tileroller.runtime.cache as cache\n"
+        "open(sys.argv[1], 'a').write('# upgraded')\n"
+        "print(cache.entry('kernel'))"
+    )
+    run = [sys.executable, "-c", script, package / "errors.py"]
+    old, new = (subprocess.check_output(run, cwd=tmp_path, text=True).strip() for _ in range(2))
+    assert Path(old).name == cache.entry("kernel").name != Path(new).name

@@ -213,7 +213,7 @@ def test_a_build_on_a_cluster_survives_the_loss_of_a_worker(cluster, tmp_path):
 def test_a_cluster_of_another_version_is_refused(cluster, monkeypatch):
     if not cluster.alive():
         cluster.with_two_workers()
-    monkeypatch.setattr("tileroller.runtime.cache.source_digest", lambda: "another")
+    monkeypatch.setattr("tileroller.runtime.cache.SOURCE_DIGEST", "another")
     with pytest.raises(tr.Error, match="another version of tileroller"), open_pool(None, cluster.address) as pool:
         list(compile_all(pool, [job(gemm, A, B)]))
 

@@ -8,7 +8,6 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import is_dataclass
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -23,6 +22,9 @@ from tileroller.targets import Target
 MOST_BYTES = 2**28
 _CHECKSUM_BYTES = 32
 
+# Tells tileroller's versions apart. It is read on import, as an upgrade may replace the files under a running process.
+SOURCE_DIGEST = sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
+
 
 def folder() -> Path | None:
     """Where tileroller keeps things, unless that is switched off."""
@@ -31,17 +33,10 @@ def folder() -> Path | None:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tileroller")
 
 
-@cache
-def source_digest() -> str:
-    """Of tileroller itself, which tells its versions apart."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
-
 def entry(*inputs: object) -> Path | None:
     """The file for the code that this version of the compiler makes of `inputs`."""
     root = folder()
-    return root and root / "kernels" / f"{_fingerprint((source_digest(), *inputs), {})}.kernel"
+    return root and root / "kernels" / f"{_fingerprint((SOURCE_DIGEST, *inputs), {})}.kernel"
 
 
 def load(path: Path) -> Code | None:

@@ -1,6 +1,7 @@
 """Which instructions can multiply a problem's operands, and what that makes of each of them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tileroller.command.command import Operand, Product
 from tileroller.command.problem import Problem
@@ -58,6 +59,7 @@ def can_stream(problem: Problem) -> bool:
     return len({product.depth for product in problem.command.products}) == 1
 
 
+@lru_cache(maxsize=64)
 def families(problem: Problem, target: Target, given: Schedule) -> list[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)

@@ -62,7 +62,7 @@ class Search:
             ranked = islice(choices(self._problem, self._sizes, self._target, self._given), candidates)
             first = list(dict.fromkeys([default, *(choice.schedule for choice in ranked)]))[:candidates]
         with self._editing() as result:
-            compiler = cache.source_digest()[:12]
+            compiler = cache.SOURCE_DIGEST[:12]
             if again or result.compiler != compiler:
                 result.compiler, result.trials, result.final = compiler, {}, {}
         self._measure("the model's best", first)

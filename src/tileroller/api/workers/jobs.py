@@ -62,7 +62,7 @@ def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | 
     groups = list(alike.values())
     while groups:
         sent, groups = groups, []
-        for position, reply in pool.replies(cache.source_digest(), [_packed(jobs[group[0]]) for group in sent]):
+        for position, reply in pool.replies(cache.SOURCE_DIGEST, [_packed(jobs[group[0]]) for group in sent]):
             served = sent[position]
             if reply.get("choice") != 0:  # their later choices may differ, so the others go again, each alone
                 groups += [[number] for number in served[1:]]
@@ -87,7 +87,7 @@ def _outcome(job: Job, reply: Reply) -> Built | Error:
 
 def perform(source: str, job: bytes) -> Reply:
     """Runs in the worker. Other releases call it too, so its name, its arguments and its refusal must stay."""
-    if source != cache.source_digest():
+    if source != cache.SOURCE_DIGEST:
         return {"refusal": f"a worker has another version of tileroller, in {Path(__file__).parents[2]}"}
     with COMPILING:
         try:
