@@ -58,7 +58,7 @@ class Lowering:
             case "sum", _:
                 parts, constant = terms(x)
                 result = const(0, i64)
-                for atom, coefficient in sorted(parts, key=lambda term: self._rank(term[0])):
+                for atom, coefficient in sorted(parts, key=self._rank):
                     short = _is_short(atom * coefficient)
                     result += self.wide(atom * coefficient) if short else self._product(atom, const(coefficient))
                 return result + constant
@@ -102,7 +102,7 @@ class Lowering:
             case "min" | "max", (a, b):
                 return self(select(a < b if x.op == "min" else b < a, a, b))
             case "mod", (a, b):
-                return self(a) & b.value - 1 if _is_power_of_two(b) else self(a) - times(self(a // b), self(b))
+                return self(a) & (b.value - 1) if _is_power_of_two(b) else self(a) - times(self(a // b), self(b))
             case "floordiv", (a, b):
                 return self._quotient(a, b)
         raise GraphError(f"no code can be generated for the index {x}")
@@ -111,9 +111,7 @@ class Lowering:
         """Terms of one stage are added first, so that neighbouring addresses share all but their last steps."""
         parts, constant = terms(x)
         result = const(0, u32)
-        for (changes, _), alike in groupby(
-            sorted(parts, key=lambda term: self._rank(term[0])), lambda term: self._rank(term[0])
-        ):
+        for (changes, _), alike in groupby(sorted(parts, key=self._rank), self._rank):
             if changes and result.stage == Stage.LANE:  # before the loop, where it costs a register but no time
                 result, constant = result + constant, 0
             subtotal = const(0, u32)
@@ -123,8 +121,13 @@ class Lowering:
             result += subtotal
         return result + constant
 
-    def _rank(self, atom: Expr) -> tuple[bool, Stage]:
-        return any(var.value in self.changing for var in atom.variables), atom.stage
+    def changes(self, x: Expr) -> bool:
+        """From one turn of the present loop to the next."""
+        return any(var.value in self.changing for var in x.variables)
+
+    def _rank(self, term: tuple[Expr, int]) -> tuple[bool, Stage]:
+        atom, _ = term
+        return self.changes(atom), atom.stage
 
     def _quotient(self, a: Expr, b: Expr) -> Expr:
         if _is_power_of_two(b):
@@ -157,7 +160,7 @@ class Lowering:
                 return self(convert(bitcast(self(a), i32) if _is_signed_word(a) else self.wide(a), x.dtype))
             case "field", (word, *above):
                 low = self(word) >> x.value
-                low = low | self(above[0]) << 32 - x.value if above else low
+                low = low | (self(above[0]) << (32 - x.value)) if above else low
                 return apply("ne", low & 0xFF, 0) if x.dtype is boolean else low
             case "scaled", (a, scale):
                 return self(convert(a, f32) * convert(scale, f32))
@@ -195,7 +198,7 @@ class Lowering:
         rest, bound = total(parts), const(-constant)
         if all(coefficient < 0 for _, coefficient in parts):
             rest, bound = -bound, -rest
-        changing, fixed = partition(difference, lambda atom: self._rank(atom)[0])
+        changing, fixed = partition(difference, self.changes)
         for a, b in (*[(changing, -fixed)] * (changing is not ZERO), (rest, bound), (difference, ZERO)):
             if _is_signed_word(a) and _is_signed_word(b):
                 return apply(op, bitcast(self(a), i32), bitcast(self(b), i32))

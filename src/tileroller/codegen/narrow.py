@@ -28,7 +28,7 @@ def lower(x: Expr, lowered: Lower, target: Target) -> Expr:
         return _pack([lowered(convert(e, u32) if e.dtype is boolean else e) for e in x.args], source.dtype.bits)
     word = lowered(source)
     if x.op == "bitcast":
-        word = bitcast(word, u32) & 2**source.dtype.bits - 1 if source.dtype.bits < x.dtype.bits else word
+        word = bitcast(word, u32) & (2**source.dtype.bits - 1) if source.dtype.bits < x.dtype.bits else word
         return bitcast(word, u32 if is_narrow(x.dtype) else x.dtype)
     value = _widen(word, source.dtype, target) if is_narrow(source.dtype) else word
     if not is_narrow(x.dtype):
@@ -51,10 +51,10 @@ def _saturated(x: Expr, dtype: DType) -> Expr:
 
 def _widen(word: Expr, dtype: DType, target: Target) -> Expr:
     if dtype.is_integer:
+        if dtype.kind != "signed":
+            return bitcast(word & int(dtype.largest), i32)
         spare = 32 - dtype.bits
-        return (
-            bitcast(word << spare, i32) >> spare if dtype.kind == "signed" else bitcast(word & int(dtype.largest), i32)
-        )
+        return bitcast(word << spare, i32) >> spare
     if dtype is bf16:
         whole, byte = byte_source(word)
         return bitcast(whole & 0xFFFF0000 if byte == 2 else word << 16, f32)

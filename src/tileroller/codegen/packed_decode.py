@@ -7,6 +7,7 @@ One multiplication puts that right, and a second applies the scale. One for both
 from collections.abc import Callable, Sequence
 
 from tileroller.codegen.lane.words import byte_source
+from tileroller.codegen.minifloat import bias_gap
 from tileroller.expr import Expr, apply, bitcast, const, node
 from tileroller.numerics.types import DType, bf16, u32
 
@@ -21,28 +22,25 @@ def decode_pair(elements: Sequence[Expr], lowered: Callable[[Expr], Expr]) -> Ex
     alike = first.op == second.op == "field" and first.args == second.args and scale == other_scale
     if not alike or first.dtype.bits >= 8 or len(first.args) > 1 or not 0 < second.value - first.value <= 16:
         return None
-    dtype = first.dtype
-    pair = _multiply(
-        _placed(lowered(first.args[0]), first.value, second.value, dtype), _both(2.0 ** (126 + dtype.least_exponent))
-    )
+    placed = _placed(lowered(first.args[0]), first.value, second.value, first.dtype)
+    pair = _multiply(placed, _both(2.0 ** bias_gap(first.dtype)))
     return _multiply(pair, _scale_pair(lowered(scale[0]))) if scale else pair
 
 
 def _placed(word: Expr, first: int, second: int, dtype: DType) -> Expr:
+    """The codes that start at two bits of a word, as a pair of bf16. Each is copied once for its sign."""
     width, ones = dtype.bits, (1 << dtype.bits) - 1
     to_size, to_sign = 7 - dtype.mantissa_bits, 16 - width
-    size_mask, sign_mask = (ones >> 1 << to_size) * _BOTH, 0x8000 * _BOTH
+    size_mask, sign_mask = ((ones >> 1) << to_size) * _BOTH, 0x8000 * _BOTH
     if word.op == "byte" and (first, second) == (0, 4):  # nothing above it, so a product makes both copies
-        return word * (0x1001 << to_size) & size_mask | word * (0x1001 << to_sign) & sign_mask
-    ahead = first % 8 if second - first == 16 and first % 8 <= to_size else 0  # the product can absorb this shift
-    low = word >> first - ahead
-    if second - first == 16:
-        codes = low & (ones << ahead) * _BOTH
-    else:
-        codes = low & ones | low << 16 - (second - first) & ones << 16
+        return (word * (0x1001 << to_size) & size_mask) | (word * (0x1001 << to_sign) & sign_mask)
+    apart = second - first
+    ahead = first % 8 if apart == 16 and first % 8 <= to_size else 0  # the product can absorb this shift
+    low = word >> (first - ahead)
+    codes = low & ((ones << ahead) * _BOTH) if apart == 16 else (low & ones) | ((low << (16 - apart)) & (ones << 16))
     if to_size + width <= to_sign:  # the copies do not meet
-        return codes * ((1 << to_size) + (1 << to_sign) >> ahead) & (size_mask | sign_mask)
-    return codes << to_size - ahead & size_mask | codes << to_sign - ahead & sign_mask
+        return codes * (((1 << to_size) + (1 << to_sign)) >> ahead) & (size_mask | sign_mask)
+    return ((codes << (to_size - ahead)) & size_mask) | ((codes << (to_sign - ahead)) & sign_mask)
 
 
 def _scale_pair(word: Expr) -> Expr:

@@ -12,7 +12,7 @@ def sign(word: Expr) -> Expr:
 
 def times(a: Expr, b: Expr) -> Expr:
     """Of two words."""
-    return a << int(b).bit_length() - 1 if b.op == "const" and b.value.bit_count() == 1 else a * b
+    return a << (int(b).bit_length() - 1) if b.op == "const" and b.value.bit_count() == 1 else a * b
 
 
 def choose(condition: Expr, a: Expr, b: Expr) -> Expr:
@@ -26,8 +26,8 @@ def choose(condition: Expr, a: Expr, b: Expr) -> Expr:
 def shift_right(x: Expr, count: int) -> Expr:
     low, high = halves(x)
     if count >= 32:
-        return join(bitcast(bitcast(high, i32) >> count - 32, u32), sign(high))
-    return join(low >> count | high << 32 - count, bitcast(bitcast(high, i32) >> count, u32))
+        return join(bitcast(bitcast(high, i32) >> (count - 32), u32), sign(high))
+    return join((low >> count) | (high << (32 - count)), bitcast(bitcast(high, i32) >> count, u32))
 
 
 def conversion(x: Expr, dtype: DType) -> Expr:
@@ -59,7 +59,7 @@ def operation(op: str, a: Expr, b: Expr | None = None) -> Expr:
             return join(apply(op, a0, b0), apply(op, a1, b1))
         case "mul":
             is_shift = b0.op == "const" and b0.value.bit_count() == 1 and b0.value > 1
-            carry = a0 >> 33 - b0.value.bit_length() if is_shift else apply("mulhi", a0, b0)
+            carry = a0 >> (33 - b0.value.bit_length()) if is_shift else apply("mulhi", a0, b0)
             return join(times(a0, b0), carry + times(a0, b1) + times(a1, b0))
         case "eq" | "ne":
             return apply(op, (a0 ^ b0) | (a1 ^ b1), 0)

@@ -7,6 +7,7 @@ from functools import cached_property
 from tileroller.codegen.amdgpu.allocate import allocate
 from tileroller.codegen.amdgpu.assemble import assemble
 from tileroller.codegen.amdgpu.census import main_loop
+from tileroller.codegen.amdgpu.dialects import dialect_of
 from tileroller.codegen.amdgpu.ordering import reorder
 from tileroller.codegen.amdgpu.protect import protect
 from tileroller.codegen.amdgpu.statements import Selection
@@ -52,7 +53,7 @@ def _generate(program: LaneProgram, target: Target, scheduler: str, *, hoist: bo
     code = selection.prologue + reorder(selection.blocks[0], scheduler)
     registers = allocate(code)
     threads_at_once = -(-program.threads // (_SIMDS * target.wave_size)) * _SIMDS * target.wave_size
-    needed = vector_file_size(registers, target) * (2 if target.dialect == "gfx908" else 1)
+    needed = vector_file_size(registers, target) * (2 if dialect_of(target).accumulators_apart else 1)
     if needed > (available := target.unit_registers // threads_at_once // 8 * 8):
         raise Unfit(f"each thread needs {needed} registers, and can have {available}; use a smaller tile")
     code = protect(code, target)

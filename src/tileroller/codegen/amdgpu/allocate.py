@@ -41,7 +41,8 @@ def _lifetimes(code: list[Instruction]) -> dict[Virtual, list[int]]:
         ):
             for register in registers:
                 if register.file in _FILES:
-                    lifetimes.setdefault(register.whole, [born if register.whole.first is None else -1, dies])[1] = dies
+                    start = born if register.whole.first is None else -1  # the hardware has filled it
+                    lifetimes.setdefault(register.whole, [start, dies])[1] = dies
         if instruction.unit is Unit.LABEL:
             labels[instruction.opcode] = now
         elif (top := labels.get(instruction.destination)) is not None:

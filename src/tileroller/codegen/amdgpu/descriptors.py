@@ -33,8 +33,16 @@ def tensor(lower: Lowering, of: TensorMap, offset: Expr, start: tuple[Expr, ...]
     )
     low, high = halves(lower.wide(address))
     pitch_low, pitch_high = halves(lower.wide(of.strides[0] // of.element_bytes))
+    flags = (of.element_bytes.bit_length() - 1) << 16 | _padding(of)
+    first = _words(1, lower(offset), low, (high & (2**25 - 1)) | 2**31)
+    # The tensor's extents each straddle two words.
+    extents = width << 16, (width >> 16) | (height << 16), (height >> 16) | (of.box[0] << 16)
+    return first, _words(flags, *extents, of.box[1], pitch_low, pitch_high & 0xFFFF, 0)
+
+
+def _padding(of: TensorMap) -> int:
+    """Whether there is any, after how many words, and how many it has."""
+    if not of.padding:
+        return 0
     row_words = of.box[0] * of.element_bytes // 4
-    padding = 1 << 20 | row_words.bit_length() - 2 << 22 | of.padding // 4 - 1 << 25 if of.padding else 0
-    first = _words(1, lower(offset), low, high & 2**25 - 1 | 2**31)
-    shape = width << 16, width >> 16 | height << 16, height >> 16 | of.box[0] << 16, of.box[1]
-    return first, _words(of.element_bytes.bit_length() - 1 << 16 | padding, *shape, pitch_low, pitch_high & 0xFFFF, 0)
+    return (1 << 20) | ((row_words.bit_length() - 2) << 22) | ((of.padding // 4 - 1) << 25)

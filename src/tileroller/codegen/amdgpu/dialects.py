@@ -27,10 +27,14 @@ class Dialect:
     matrix_latency: int = 3  # wait states between an MFMA's last pass and a use of its result
     fetched_ahead: int = 0  # cache lines of instructions
     opening: tuple[str, ...] = ()  # what every kernel starts with
+    accumulators_apart: bool = False  # in a file of their own, and not after the other vector registers
+    pairs_units: bool = False  # a workgroup may be spread over two compute units
     drains_at_barrier: bool = False  # a wave cannot take a memory fault while it waits there
 
 
 _GFX10 = ((r"v_(add|sub|subrev)_u32", r"v_\1_nc_u32"),)
+_GFX12_WIDTHS = {"ubyte": "u8", "ushort": "u16", "byte": "b8", "short": "b16"}
+_GFX12_WIDTHS |= {"dword": "b32", "dwordx2": "b64", "dwordx3": "b96", "dwordx4": "b128"}
 _GFX12 = (
     *_GFX10,
     (r"s_(add|sub)_u32", r"s_\1_co_u32"),
@@ -38,14 +42,10 @@ _GFX12 = (
     ("ds_read_(.*)", r"ds_load_\1"),
     ("ds_write_(.*)", r"ds_store_\1"),
     ("global_atomic_add", "global_atomic_add_u32"),
-    *((f"(.*)_dword{'x' * (n > 1)}{n if n > 1 else ''}", rf"\1_b{32 * n}") for n in (1, 2, 3, 4)),
-    *(
-        (f"(.*)_{old}", rf"\1_{new}")
-        for old, new in (("ubyte", "u8"), ("ushort", "u16"), ("byte", "b8"), ("short", "b16"))
-    ),
+    *((f"(.*)_{old}", rf"\1_{new}") for old, new in _GFX12_WIDTHS.items()),
 )
 
-_CDNA1 = Dialect(9, drains_at_barrier=True)
+_CDNA1 = Dialect(9, accumulators_apart=True, drains_at_barrier=True)
 _CDNA2 = Dialect(9, fetched_ahead=16)
 _CDNA3 = replace(_CDNA2, write_back=("buffer_wbl2 sc1",), returning="sc0", invalidate=("buffer_inv sc1",))
 _RDNA = Dialect(
@@ -55,6 +55,7 @@ _RDNA = Dialect(
     scalar_sources=2,
     counters=_CDNA1.counters | {"store": "vscnt"},
     invalidate=("buffer_gl1_inv", "buffer_gl0_inv"),
+    pairs_units=True,
     fetched_ahead=3,
 )
 _RDNA4 = Dialect(
@@ -65,6 +66,7 @@ _RDNA4 = Dialect(
     counters={"load": "loadcnt", "store": "storecnt", "lds": "dscnt", "scalar": "kmcnt"},
     returning="th:TH_ATOMIC_RETURN scope:SCOPE_DEV",
     invalidate=("global_inv scope:SCOPE_DEV",),
+    pairs_units=True,
     fetched_ahead=3,
 )
 _DIALECTS = {
@@ -78,6 +80,7 @@ _DIALECTS = {
     "gfx1250": replace(
         _RDNA4,
         buffer_flags=0,
+        pairs_units=False,
         counters=_RDNA4.counters | {"tensor": "tensorcnt"},
         write_back=("global_wb scope:SCOPE_DEV",),
         # The first access must stand alone and the first vector instruction be harmless (LLVM, after release 22).

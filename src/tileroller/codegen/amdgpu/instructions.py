@@ -104,12 +104,12 @@ class Instruction:
         return self.results + self.clobbers
 
     @cached_property
-    def read(self) -> set[Cell]:
+    def cells_read(self) -> set[Cell]:
         """Once registers are allocated."""
         return cells(self.reads)
 
     @cached_property
-    def written(self) -> set[Cell]:
+    def cells_written(self) -> set[Cell]:
         return cells(self.writes)
 
     @staticmethod

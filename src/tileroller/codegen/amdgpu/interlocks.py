@@ -27,12 +27,16 @@ class Rule:
     length: int | None = None
 
 
-def _of(units: Sequence[Unit], side: str, files: Sequence[str] | None = None) -> Cells:
+def _read_by(units: Sequence[Unit], files: Sequence[str] | None = None) -> Cells:
     def cells(instruction: Instruction) -> list[Cell]:
-        found = getattr(instruction, side) if instruction.unit in units else ()
+        found = instruction.cells_read if instruction.unit in units else ()
         return [cell for cell in found if files is None or cell[0] in files]
 
     return cells
+
+
+def _written_by(units: Sequence[Unit]) -> Cells:
+    return lambda instruction: instruction.cells_written if instruction.unit in units else ()
 
 
 def _marks(units: Sequence[Unit], name: str) -> Cells:
@@ -41,21 +45,25 @@ def _marks(units: Sequence[Unit], name: str) -> Cells:
 
 def _factors(instruction: Instruction) -> Iterable[Cell]:
     """What a multiply reads, but for its sums."""
-    return instruction.read - instruction.written if instruction.matrix else ()
+    return instruction.cells_read - instruction.cells_written if instruction.matrix else ()
 
 
-def _is_transcendental(instruction: Instruction) -> bool:
-    return instruction.opcode.startswith(TRANSCENDENTAL)
+def _transcendental_results(instruction: Instruction) -> Iterable[Cell]:
+    return instruction.cells_written if instruction.opcode.startswith(TRANSCENDENTAL) else ()
+
+
+def _transcendental_sources(instruction: Instruction) -> Iterable[Cell]:
+    return instruction.cells_read - {("exec", 0)} if instruction.opcode.startswith(TRANSCENDENTAL) else ()
 
 
 def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
     match target.dialect:
         case "gfx1010":
-            scalar_writes = _of([Unit.SCALAR, Unit.SCALAR_MEMORY], "written")
+            scalar_writes = _written_by([Unit.SCALAR, Unit.SCALAR_MEMORY])
             return [
-                Rule(_of(_MEMORY, "read", _SCALAR_FILES), scalar_writes, "s_waitcnt_depctr 0xffe3", 1),
-                Rule(_of([Unit.SCALAR_MEMORY], "read"), _of(_ALU, "written"), "s_mov_b32 null, 0"),
-                Rule(_of([Unit.SCALAR_MEMORY], "read"), _of([Unit.SCALAR_MEMORY], "written"), "s_nop 0"),  # replays
+                Rule(_read_by(_MEMORY, _SCALAR_FILES), scalar_writes, "s_waitcnt_depctr 0xffe3", 1),
+                Rule(_read_by([Unit.SCALAR_MEMORY]), _written_by(_ALU), "s_mov_b32 null, 0"),
+                Rule(_read_by([Unit.SCALAR_MEMORY]), _written_by([Unit.SCALAR_MEMORY]), "s_nop 0"),  # replays
                 # LDS and vector memory accesses on either side of a branch: `step` renames the marks at one.
                 *(
                     Rule(_marks(before, "memory"), _marks(after, "memory, branch"), "s_waitcnt_vscnt null, 0")
@@ -63,27 +71,26 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
                 ),
             ]
         case "gfx1200":  # once the vector unit has read a pair of scalar registers, writes to it may be missed
-            watched = {(file, n // 2) for i in code if i.unit in _ALU for file, n in i.read if file in ("s", "vcc")}
+            sources = {cell for instruction in code for cell in _read_by(_ALU, ("s", "vcc"))(instruction)}
+            watched = sources | {(file, number ^ 1) for file, number in sources}
 
             def writes(unit: Unit) -> Cells:
-                return lambda i: [(file, n) for file, n in i.written if i.unit is unit and (file, n // 2) in watched]
+                return lambda instruction: instruction.cells_written & watched if instruction.unit is unit else ()
 
             return [
-                Rule(writes(Unit.SCALAR), _of([Unit.SCALAR, *_ALU], "read"), "s_wait_alu 0xfffe"),
-                Rule(writes(Unit.VECTOR), _of(_ALU, "read"), "s_wait_alu 0xf1fd"),
-                Rule(_of([Unit.MATRIX], "written"), _factors, "v_nop", 1),
+                Rule(writes(Unit.SCALAR), _read_by([Unit.SCALAR, *_ALU]), "s_wait_alu 0xfffe"),
+                Rule(writes(Unit.VECTOR), _read_by(_ALU), "s_wait_alu 0xf1fd"),
+                Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 1),
             ]
         case "gfx1250":
-            vector_writes, accesses = _of([Unit.VECTOR], "written"), [Unit.VECTOR_MEMORY, Unit.SCALAR_MEMORY]
+            vector_writes, accesses = _written_by([Unit.VECTOR]), [Unit.VECTOR_MEMORY, Unit.SCALAR_MEMORY]
             return [
-                Rule(_of(accesses, "read"), lambda i: i.written, "s_wait_xcnt 0"),  # they may be replayed
-                Rule(_of([Unit.MATRIX], "read", "v"), vector_writes, "v_nop", 8),
-                Rule(_of([Unit.MATRIX], "written"), _of([Unit.VECTOR], "read"), "v_nop", 8),
-                Rule(_of([Unit.MATRIX], "written"), _factors, "v_nop", 9),
-                Rule(lambda i: i.written if _is_transcendental(i) else (), _of(_ALU, "read"), "v_nop", 1),
-                Rule(
-                    lambda i: i.read - {("exec", 0)} if _is_transcendental(i) else (), _of(_ALU, "written"), "v_nop", 1
-                ),
+                Rule(_read_by(accesses), lambda i: i.cells_written, "s_wait_xcnt 0"),  # they may be replayed
+                Rule(_read_by([Unit.MATRIX], "v"), vector_writes, "v_nop", 8),
+                Rule(_written_by([Unit.MATRIX]), _read_by([Unit.VECTOR]), "v_nop", 8),
+                Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 9),
+                Rule(_transcendental_results, _read_by(_ALU), "v_nop", 1),
+                Rule(_transcendental_sources, _written_by(_ALU), "v_nop", 1),
             ]
     return []
 

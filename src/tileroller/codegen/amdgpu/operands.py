@@ -127,8 +127,9 @@ class Operands(Selector[Value, Instruction], ABC):
             return self.register(words[0], file)
         if all(word.op == "var" for word in words):
             first, *others = (self.value(word) for word in words)
-            aligned = isinstance(first, Register) and first.file == file and first.start % 2 == 0
-            if aligned and isinstance(first, Register) and others == [first.part(i) for i in range(1, len(words))]:
+            assert isinstance(first, Register)
+            is_aligned = first.file == file and first.start % 2 == 0
+            if is_aligned and others == [first.part(i) for i in range(1, len(words))]:
                 return first.part(0, len(words))
         result = Register.fresh(file, len(words))
         for i, word in enumerate(words):

@@ -6,16 +6,18 @@ use, loads from memory are spread over the first half, and arithmetic comes just
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
-from tileroller.codegen.amdgpu.instructions import M0, SCC, Instruction, Unit
+from tileroller.codegen.amdgpu.instructions import M0, SCC, Instruction, Register, Unit
 
 # In cycles. They decide only the order, never the correctness.
-_ISSUE, _ALU_LATENCY, _LDS_LEAD, _MEMORY_LEAD = 4, 10, 512, 800
-_LATENCIES = {Unit.LDS: 128, Unit.VECTOR_MEMORY: _MEMORY_LEAD, Unit.SCALAR_MEMORY: 200}
+_ISSUE, _ALU_LATENCY = 4, 10
+_LEADS = {Unit.LDS: 512, Unit.VECTOR_MEMORY: 800}  # of a load over its use
+_LATENCIES = {Unit.LDS: 128, Unit.VECTOR_MEMORY: 800, Unit.SCALAR_MEMORY: 200}
+_JUST_BEFORE = 0.01
 _WINDOW = 48  # how far the other policies stray from program order, since that costs registers
 
 
@@ -87,16 +89,20 @@ def _dependencies(bundles: list[list[Instruction]]) -> list[_Node]:
 
 def _resources(node: _Node) -> tuple[list[object], list[object]]:
     """Registers, and memory as a whole. Vector memory keeps its order, on which counted waits rely."""
-    sides = [r for part in node.bundle for r in part.reads], [r for part in node.bundle for r in part.results]
-    reads, writes = ([(r.whole, r.start + i) for r in side if r is not SCC for i in range(r.size)] for side in sides)
-    match (instruction := node.instruction).unit:
+    reads = _words(register for part in node.bundle for register in part.reads)
+    writes = _words(register for part in node.bundle for register in part.results)
+    match node.instruction.unit:
         case Unit.LDS:
-            return ([*reads, "lds"], [*writes]) if instruction.results else ([*reads], [*writes, "lds"])
+            (reads if node.instruction.results else writes).append("lds")
         case Unit.VECTOR_MEMORY:
-            return [*reads], [*writes, "memory"]
+            writes.append("memory")
         case Unit.CONTROL:
-            return [*reads], ["lds", "memory"]
-    return [*reads], [*writes]
+            writes = ["lds", "memory"]
+    return reads, writes
+
+
+def _words(registers: Iterable[Register]) -> list[object]:
+    return [(r.whole, r.start + i) for r in registers if r is not SCC for i in range(r.size)]
 
 
 def _cycles(instruction: Instruction) -> int:
@@ -136,14 +142,11 @@ def _work_backwards(nodes: list[_Node], end: float, pace: float) -> None:
     next_write = end
     for node in reversed(nodes):
         unit, is_write = node.instruction.unit, not node.instruction.results
-        lead = {Unit.LDS: _LDS_LEAD, Unit.VECTOR_MEMORY: _MEMORY_LEAD}.get(
-            unit, pace if M0 in node.instruction.results else _ALU_LATENCY
-        )
-        latest = min(
-            [later.due - (lead if uses_result else 0.01) for later, uses_result in node.later.items()], default=end
-        )
+        lead = _LEADS.get(unit, pace if M0 in node.instruction.results else _ALU_LATENCY)
+        deadlines = [later.due - (lead if uses_result else _JUST_BEFORE) for later, uses_result in node.later.items()]
+        latest = min(deadlines, default=end)
         if unit is Unit.MATRIX:
-            node.due = min(node.due, min((later.due for later in node.later), default=end) - 0.01)
+            node.due = min(node.due, min((later.due for later in node.later), default=end) - _JUST_BEFORE)
         elif unit is Unit.LDS and is_write:
             node.due = next_write = min(latest, next_write) - pace
         else:
@@ -152,7 +155,7 @@ def _work_backwards(nodes: list[_Node], end: float, pace: float) -> None:
     for later, earlier in pairwise(reads):
         earlier.due = min(earlier.due, later.due - pace)
     for node in reversed(nodes):  # what feeds a read that has just moved
-        node.due = min([node.due, *(later.due - 0.01 for later in node.later)])
+        node.due = min([node.due, *(later.due - _JUST_BEFORE for later in node.later)])
 
 
 def _by_streams(nodes: list[_Node], policy: str, dice: random.Random) -> Iterator[Instruction]:
@@ -166,7 +169,7 @@ def _by_streams(nodes: list[_Node], policy: str, dice: random.Random) -> Iterato
         ready = (node for node in window if not node.waiting and node.number < window[0].number + _WINDOW)
         node = min(ready, key=orders[policy])  # type: ignore[arg-type]
         window.remove(node)
-        window += [following] if (following := next(rest, None)) else []
+        window += islice(rest, 1)
         yield from node.bundle
         clock, last = max(clock, node.ready_at) + _cycles(node.instruction), node.instruction.unit.value
         for later, uses_result in node.later.items():

@@ -91,16 +91,15 @@ class Selection(Values):
         opcode, *modifiers = matrix.name.split()
         operands: list[Operand] = [*(self._words(fragment.words) for fragment in fragments), result]
         if matrix.scaled_name and (count := max(len(fragment.scales) for fragment in fragments)):
-            scales = [pack(fragment.scales or [const(1, e8m0)] * count)[0] for fragment in fragments]
-            (first, a), (second, b) = (byte_source(self.lower(x)) if count == 1 else (self.lower(x), 0) for x in scales)
-            operands += self.register(first, "v"), self.register(second, "v")
+            scales = [self.lower(pack(fragment.scales or [const(1, e8m0)] * count)[0]) for fragment in fragments]
+            if count == 1:  # the instruction can pick a byte of each word
+                (first, a), (second, b) = map(byte_source, scales)
+                scales = [first, second]
+                modifiers[:0] = f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]"
+            operands += [self.register(scale, "v") for scale in scales]
             opcode = matrix.scaled_name
-            modifiers[:0] = [f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]"] * (count == 1)
-        self.emit(
-            Instruction(
-                Unit.MATRIX, opcode, (result,), tuple(operands), " ".join(modifiers), (self.exec,), matrix=matrix
-            )
-        )
+        text = " ".join(modifiers)
+        self.emit(Instruction(Unit.MATRIX, opcode, (result,), tuple(operands), text, (self.exec,), matrix=matrix))
 
     def _load_to_lds(self, offset: Expr, access: Access) -> None:
         if access.base is None or not _fits_buffer(access):
@@ -164,8 +163,8 @@ class Selection(Values):
         """The range check does the guarding: a lane that fails goes out of range, or the buffer becomes empty."""
         position, is_open = self.lower(offset), TRUE
         for condition in _conjuncts(guard):
-            changes = any(var.value in self.lower.changing for var in condition.variables)
-            if condition.stage <= (Stage.UNIFORM if changes else Stage.LAUNCH):  # else vectors share a descriptor
+            latest = Stage.UNIFORM if self.lower.changes(condition) else Stage.LAUNCH
+            if condition.stage <= latest:  # else vectors share a descriptor
                 is_open &= self.lower(condition)
             else:
                 position = select(self.lower(condition), position, descriptors.BUFFER_BYTES)

@@ -11,15 +11,10 @@ _S_NOP, _S_CODE_END = 0xBF800000, 0xBF9F0000
 
 
 def vector_file_size(registers: Registers, target: Target) -> int:
-    """Accumulators follow the other vector registers, from a multiple of four. Only gfx908 keeps them apart."""
-    if target.dialect == "gfx908":
+    """Accumulators follow the other vector registers, from a multiple of four, unless they are kept apart."""
+    if dialect_of(target).accumulators_apart:
         return max(registers.vector, registers.accumulator)
     return registers.vector + (-registers.vector % 4 + registers.accumulator if registers.accumulator else 0)
-
-
-def _has_paired_units(target: Target) -> bool:
-    """A workgroup may then be spread over two compute units. Ours stay on one, and so share one cache."""
-    return dialect_of(target).major > 9 and target.dialect != "gfx1250"
 
 
 def line_of(instruction: Instruction, dialect: Dialect) -> str:
@@ -44,9 +39,11 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
     }
     dialect = dialect_of(target)
     if dialect.major > 9:
-        descriptor |= {"wavefront_size32": 1} | ({"workgroup_processor_mode": 0} if _has_paired_units(target) else {})
-    elif target.dialect != "gfx908":
+        descriptor["wavefront_size32"] = 1
+    elif not dialect.accumulators_apart:
         descriptor["accum_offset"] = registers.vector + -registers.vector % 4
+    if dialect.pairs_units:  # a workgroup stays on one, and so shares one cache
+        descriptor["workgroup_processor_mode"] = 0
     lines = [
         f'.amdgcn_target "amdgcn-amd-amdhsa--{target.name}"',
         ".amdhsa_code_object_version 5",
@@ -102,6 +99,6 @@ def _metadata(launch: Launch, registers: Registers, target: Target) -> dict[str,
         ".sgpr_spill_count": 0,
         ".vgpr_spill_count": 0,
         ".uses_dynamic_stack": False,
-        **({".workgroup_processor_mode": 0} if _has_paired_units(target) else {}),
+        **({".workgroup_processor_mode": 0} if dialect_of(target).pairs_units else {}),
     }
     return {"amdhsa.version": [1, 2], "amdhsa.target": f"amdgcn-amd-amdhsa--{target.name}", "amdhsa.kernels": [kernel]}

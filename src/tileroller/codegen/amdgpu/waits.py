@@ -20,9 +20,7 @@ def wait(dialect: Dialect, **counts: int) -> list[Instruction]:
 
 
 def _wait(counts: Mapping[str, int], dialect: Dialect) -> list[Instruction]:
-    counts = {
-        name: min(count, 14 if name == "lgkmcnt" and dialect.major == 9 else 62) for name, count in counts.items()
-    }
+    counts = {name: min(count, _highest_count(name, dialect)) for name, count in counts.items()}
     shared = {name: count for name, count in counts.items() if name in _SHARED}
     text = " ".join(f"{name}({count})" for name, count in shared.items())
     waits = [Instruction(Unit.CONTROL, "s_waitcnt", operands=(text,), counts=shared)] if shared else []
@@ -33,15 +31,15 @@ def _wait(counts: Mapping[str, int], dialect: Dialect) -> list[Instruction]:
     return waits
 
 
+def _highest_count(counter: str, dialect: Dialect) -> int:
+    """A field that is all ones waits for nothing."""
+    bits = 4 if counter == "lgkmcnt" and dialect.major == 9 else 6
+    return (1 << bits) - 2
+
+
 def _kind(instruction: Instruction) -> str | None:
     if instruction.unit is Unit.VECTOR_MEMORY:
-        return (
-            "tensor"
-            if instruction.opcode.startswith("tensor")
-            else "store"
-            if "store" in instruction.opcode
-            else "load"
-        )
+        return next((kind for kind in ("tensor", "store") if kind in instruction.opcode), "load")
     return {Unit.LDS: "lds", Unit.SCALAR_MEMORY: "scalar"}.get(instruction.unit)
 
 
@@ -81,7 +79,7 @@ class Waits:
         if kind := _kind(instruction):
             own = self._dialect.counters[kind]
             self._issued[own] += 1
-            self._pending[own] |= dict.fromkeys((*instruction.written, _MARKS[kind]), self._issued[own])
+            self._pending[own] |= dict.fromkeys((*instruction.cells_written, _MARKS[kind]), self._issued[own])
         return _wait(counts, self._dialect) if counts else []
 
     def _counts(self, instruction: Instruction) -> dict[str, int]:
@@ -103,4 +101,4 @@ class Waits:
             ]
         if instruction.opcode.startswith("s_barrier"):
             return _MARKS.values() if self._dialect.drains_at_barrier else [_MARKS["lds"]]
-        return instruction.read | instruction.written
+        return instruction.cells_read | instruction.cells_written

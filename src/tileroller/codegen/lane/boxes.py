@@ -77,5 +77,5 @@ def _check(addresses: NDArray[np.int64], bits: int, width: int, panel_pitch: int
     panel, byte = np.divmod(columns * bits // 8, width)
     plain = addresses[0, 0] + panel * panel_pitch + rows * width + byte
     chunks = width // 16 if width in _WIDTHS else 1
-    if width % 16 or not np.array_equal(addresses, plain ^ (plain >> 7) % chunks << 4):
+    if width % 16 or not np.array_equal(addresses, plain ^ (plain // 128 % chunks * 16)):
         raise GraphError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")

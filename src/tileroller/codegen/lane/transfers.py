@@ -25,9 +25,10 @@ def load(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statemen
         if vector.window is None:
             words = registers.destination(tile, vector.elements)
         else:
-            words, (run, pitch, further) = registers.fresh(sum(a.size for a in vector.accesses) // 4), vector.window
+            words = registers.fresh(sum(access.size for access in vector.accesses) // 4)
+            run, pitch, first_bit = vector.window
             for number, same in enumerate(vector.elements):
-                own = shifted(words, number // run * pitch * dtype.bits, further, run * dtype.bits)
+                own = shifted(words, number // run * pitch * dtype.bits, first_bit, run * dtype.bits)
                 registers.define(tile, same, unpack([own], number % run, dtype))
         yield from map(lane.Load, _shares(words, vector), vector.accesses)
 

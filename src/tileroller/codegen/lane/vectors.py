@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd
+from typing import NamedTuple
 
 from tileroller.codegen.lane.registers import Digits
 from tileroller.codegen.lane.statements import Access
@@ -34,17 +35,21 @@ class Transfer:
     is_store: bool
 
 
+class Window(NamedTuple):
+    """Where lanes interleave finely, each loads the whole vector, and picks its own elements out of it."""
+
+    run: int  # elements that it has side by side
+    pitch: int  # elements from one such run to the next
+    first_bit: Expr
+
+
 @dataclass(frozen=True)
 class Vector:
-    """Adjacent elements. Each entry of `elements` has all those of the tile that are at one address.
-
-    Where lanes interleave finely, each loads the whole vector: its own elements come in runs of `run`,
-    `pitch` apart, starting `further` bits in.
-    """
+    """Adjacent elements. Each entry of `elements` has all those of the tile that are at one address."""
 
     accesses: tuple[Access, ...]
     elements: list[list[Digits]]
-    window: tuple[int, int, Expr] | None = None  # run, pitch, further
+    window: Window | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class _Shape:
     start: Expr
     length: int  # in elements
     exchange: Exchange | None = None
-    window: tuple[int, int, Expr] | None = None
+    window: Window | None = None
 
 
 def vectors(transfer: Transfer, longest: int | None, exchanges: Sequence[Exchange], lane: Expr) -> Iterator[Vector]:
@@ -169,7 +174,8 @@ def _windowed(transfer: Transfer, plain: _Shape, bits: list[Expr], lane: Expr) -
     if lanes != list(named.values()) or not all(bit in bits for bit in above):
         return None
     run = [bit for bit in found if bit is not None and bit in bits]
-    window = plain.length, plain.length << len(named), lane % 2 ** len(named) * (plain.length * transfer.bits)
+    sharers = 2 ** len(named)
+    window = Window(plain.length, plain.length * sharers, lane % sharers * (plain.length * transfer.bits))
     return _Shape(run, _without(offset, [*run, *named.values()]), _WINDOW, window=window)
 
 

@@ -17,7 +17,7 @@ class Word(NamedTuple):
 
 def join(low: Expr, high: Expr) -> Expr:
     if low.op == high.op == "const":
-        return const(low.value | high.value << 32, i64)
+        return const(low.value | (high.value << 32), i64)
     if low.op == "low" and high.op == "high" and low.args == high.args:
         return low.args[0]
     return node("join", (low, high), i64)

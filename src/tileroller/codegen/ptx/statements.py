@@ -178,8 +178,9 @@ class Printer(Copies):
         leading, stride = matrix.panel_pitch, 8 * matrix.width
         if matrix.transposed and matrix.width == 16:  # with no swizzle the two fields trade meanings
             leading, stride = stride, leading
-        low = (LDS_IN_WORKGROUP + matrix.offset) // 16 + (leading >> 4 << 16)
-        return self.value(join(self.lower(low), const(stride >> 4 | _SWIZZLE_MODES[matrix.width] << 30, u32)))
+        low = (LDS_IN_WORKGROUP + matrix.offset) // 16 + ((leading // 16) << 16)
+        high = stride // 16 | (_SWIZZLE_MODES[matrix.width] << 30)
+        return self.value(join(self.lower(low), const(high, u32)))
 
 
 def _vector(registers: Iterable[str]) -> str:
