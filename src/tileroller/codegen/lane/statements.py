@@ -146,6 +146,13 @@ class Scope(Statement):
 
 
 @dataclass(frozen=True)
+class Elect(Statement):
+    """The condition becomes true in one lane of each hardware wave. All lanes must take part."""
+
+    dest: Expr
+
+
+@dataclass(frozen=True)
 class Trap(Statement):
     unless: Expr
 
@@ -233,7 +240,7 @@ def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:
 
 def written(statement: Statement) -> Words:
     match statement:
-        case Set(dest) | Meet(dest):
+        case Set(dest) | Meet(dest) | Elect(dest):
             return (dest,)
         case Load(words):
             return words

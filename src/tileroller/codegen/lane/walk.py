@@ -16,7 +16,7 @@ from tileroller.graph.coordinates import Buffer, Dimension, Tensor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.text import show_operation
-from tileroller.numerics.types import i32
+from tileroller.numerics.types import boolean, i32
 from tileroller.targets import Capability, Target
 
 Turn = tuple[Statement, ...]
@@ -111,12 +111,18 @@ class _Walk:
             *self.body(tag, inner),
         )
         if waves.single_lane:
-            body = (lane.Branch(equal(THREAD, waves.first * self.kernel.lanes), body),)
+            body = (self.in_one_lane(waves.first * self.kernel.lanes, body),)
         if waves.registers is not None:
             body = (lane.SetRegisters(waves.registers), *body)
         if self.graph.control.ancestors(tag) == [self.graph.kernel] and not self.graph.control.successors(tag):
             body += (lane.Exit(),)
         return lane.Branch((number >= 0) & (number < waves.count * c.count(teams)), body)
+
+    def in_one_lane(self, first_thread: int, body: Turn) -> Statement:
+        """An election tells the assembler that one lane is active. Without it, it loops over the lanes at each copy."""
+        size, elected = self.tiles.target.wave_size, variable("elected", boolean)
+        is_first = equal(apply("uniform", THREAD // size), first_thread // size)
+        return lane.Branch(is_first, (lane.Elect(elected), lane.Branch(elected, body)))
 
     def wave_barrier(self, *, publish: bool) -> lane.Barrier:
         return lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)

@@ -72,6 +72,8 @@ class Printer(Copies):
                 self._multiply(statement)
             case lane.TensorCopy():
                 self.copy(statement)
+            case lane.Elect(dest):
+                self.line("elect.sync", f"_|{self.register_of(dest)}", -1)
             case lane.Trap(unless):
                 self.line(f"@!{self.value(self.lower(unless))} trap")
             case lane.Exit():
