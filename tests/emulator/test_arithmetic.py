@@ -55,6 +55,8 @@ def test_scalar(body, value, scc):
         ("v_add_u32 v40, v1, v2 clamp", (-1, 5), -1),
         ("v_sub_i32 v40, v1, v2 clamp", (-(2**31), 5), -(2**31)),
         ("v_xad_u32 v40, v1, v2, v3", (6, 3, 10), 15),
+        ("v_lshl_add_u64 v[40:41], 3, v1, 1", (4,), 49),
+        ("v_lshl_add_u64 v[40:41], 3, v1, 1", (5,), 4),
         ("v_mul_i32_i24 v40, v1, v2", (0x01FFFFFF, 5), -5),
         ("v_mul_hi_u32_u24 v40, v1, v2", (-1, 0x10000), 0xFF),
         ("v_bfe_i32 v40, v1, 4, 3", (0x50,), -3),

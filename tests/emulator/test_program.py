@@ -121,6 +121,14 @@ def test_ids_follow_the_descriptor():
     assert (out == x | y << 10 | z << 20).all()
 
 
+@pytest.mark.parametrize(("asks_for_z", "expected"), [(0, 2), (1, 2 | 1 << 16)])
+def test_ttmp7_holds_z_only_if_the_descriptor_asks_for_it(asks_for_z, expected):
+    axes = {"system_sgpr_workgroup_id_y": 1, "system_sgpr_workgroup_id_z": asks_for_z}
+    assert (
+        evaluate("v_mov_b32 v40, ttmp7", target="gfx1201", grid=(1, 3, 2), workgroups=[5], **axes) == expected
+    ).all()
+
+
 def test_preloaded_arguments():
     out = np.zeros(1, np.uint32)
     body = "v_mov_b32 v1, 0 / v_mov_b32 v2, 9 / global_store_dword v1, v2, s[2:3]"

@@ -61,7 +61,8 @@ def _mad_i64(a: Array, b: Array, c: Array) -> Any:
 
 
 def _shift_add_u64(a: Array, amount: Array, b: Array) -> Any:
-    return (a << (amount & 7)) + b
+    amount = amount & 7
+    return (a << np.where(amount > 4, 0, amount)) + b  # hardware has no longer shifts, and takes them as none
 
 
 def _extract(value: Array, offset: Array, width: Array) -> Any:

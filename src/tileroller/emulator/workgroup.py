@@ -166,12 +166,21 @@ class Workgroup:
             runner.probe = Probe(branch, wave.s.copy(), wave.v.copy())
 
 
+def _workgroup_ids(descriptor: Descriptor, ids: tuple[int, int, int]) -> dict[int, int]:
+    """The scalar registers that receive the ids that the descriptor asks for, with their values."""
+    if descriptor.mode.target.generation < 12:
+        return {sgpr: ids[axis] for sgpr, axis in descriptor.workgroup_id_sgprs.items()}
+    # gfx12 has them in the trap handler's registers. A kernel that does not ask for z may take all of ttmp7 as y.
+    has_x, has_y, has_z = (axis in descriptor.workgroup_id_sgprs.values() for axis in range(3))
+    x, y, z = ids
+    values = {TTMP + 9: x} if has_x else {}
+    if has_y or has_z:
+        values[TTMP + 7] = y & 0xFFFF | (z & 0xFFFF if has_z else 0) << 16
+    return values
+
+
 def _set_up(wave: Wave, descriptor: Descriptor, ids: tuple[int, int, int], arguments: Buffer) -> None:
-    values = {sgpr: ids[axis] for sgpr, axis in descriptor.workgroup_id_sgprs.items()}
-    if wave.target.generation == 12:  # which has the ids in the trap handler's registers instead
-        axes = descriptor.workgroup_id_sgprs.values()
-        values = {TTMP + 9: ids[0]} if 0 in axes else {}
-        values |= {TTMP + 7: ids[1] & 0xFFFF | (ids[2] & 0xFFFF) << 16} if 1 in axes or 2 in axes else {}
+    values = _workgroup_ids(descriptor, ids)
     values |= {sgpr: int(arguments.data.view(np.uint32)[dword]) for sgpr, dword in descriptor.preloaded.items()}
     if descriptor.kernarg_sgpr is not None:
         values[descriptor.kernarg_sgpr + 1], values[descriptor.kernarg_sgpr] = divmod(arguments.start, 2**32)
