@@ -229,6 +229,7 @@ def test_the_two_caches_of_rdna(old, new, two_cus, objection):
         ("gfx1201", "buffer_load_b32 v1, v0, s[0:3], 0 offen", "must be one of"),
         ("gfx1201", "v_wmma_f32_16x16x16_f16 v[0:7], v[4:7], v[8:11], 0", "cannot overlap"),
         ("gfx1201", "v_dual_mov_b32 v1, 0 :: v_dual_mov_b32 v1, 0", "same register"),
+        ("gfx1201", "v_dual_mov_b32 v1, 0 ::", "cannot be half of a pair"),
         ("gfx1250", "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 0, 4), 1", "not emulated"),
     ],
 )
@@ -246,6 +247,7 @@ def test_lines_that_a_target_refuses(target, line, objection):
         ("gfx90a:sramecc-", "v_mov_b32 v40, -1 / global_load_short_d16 v40, v63, s[4:5]", 0xFFFF5678),
         ("gfx1201", "v_mov_b32 v40, -1 / global_load_d16_hi_b16 v40, v63, s[4:5]", 0x5678FFFF),
         ("gfx1201", "v_mov_b32 v41, 7 / v_dual_mov_b32 v41, 9 :: v_dual_mov_b32 v40, v41", 7),
+        ("gfx1201", "V_DUAL_MOV_B32\tv41, 9 ::\tv_dual_mov_b32\tv40, 7", 7),
         ("gfx1201", "v_max_num_f32 v40, 0x7f800001, 1.0", 0x3F800000),
         ("gfx1201", "v_cvt_f32_fp8 v40, v1 byte_sel:2", 0x3F400000),
         ("gfx1201", "v_mov_b32 v40, 0 / v_cvt_sr_fp8_f32 v40, 1.0, v1 byte_sel:3", 0x38000000),

@@ -25,7 +25,7 @@ from tileroller.emulator.instruction import Flow, Instruction, Mode, Objection, 
 from tileroller.emulator.registers import lowest, name_of
 from tileroller.emulator.source import Source
 from tileroller.emulator.spelling import respelled
-from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.statement import Decoder, Statement, split_mnemonic
 from tileroller.emulator.targets import TARGETS, Target
 
 
@@ -41,13 +41,13 @@ def decoders(target: Target) -> dict[str, Decoder]:
 
 @lru_cache(maxsize=1 << 15)  # lines repeat within a kernel and between kernels
 def decode(text: str, mode: Mode) -> Instruction:
-    mnemonic, *rest = text.split(None, 1)
+    mnemonic, rest = split_mnemonic(text)
     mnemonic = mnemonic.lower()
     decoder = decoders(mode.target).get(mnemonic)
     if decoder is None:
         elsewhere = any(mnemonic in decoders(target) for target in TARGETS.values())
         raise Objection(f"{mode.target.name} has no {mnemonic}" if elsewhere else f"unknown opcode {mnemonic}")
-    return decoder(Statement(mnemonic, "".join(rest), mode))
+    return decoder(Statement(mnemonic, rest, mode))
 
 
 @dataclass(frozen=True)

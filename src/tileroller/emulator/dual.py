@@ -6,7 +6,7 @@ from functools import partial
 
 from tileroller.emulator.instruction import Instruction, Mode, Objection
 from tileroller.emulator.registers import members
-from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.statement import Decoder, Statement, split_mnemonic
 from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.wave import Wave
 
@@ -30,7 +30,7 @@ def _names(target: Target) -> list[str]:
 
 
 def _half(decode: Decode, text: str, mode: Mode) -> Instruction:
-    mnemonic, _, rest = text.strip().partition(" ")
+    mnemonic, rest = split_mnemonic(text)
     if mnemonic not in _names(mode.target):
         raise Objection(f"`{mnemonic}` cannot be half of a pair")
     if mnemonic == "v_dual_bitop2_b32":

@@ -32,6 +32,11 @@ _MODIFIER = re.compile(r"(\w+):(.+)")
 _REGISTER = re.compile(r"([vas])(?:(\d+)|\[\s*(\d+)\s*(?::\s*(\d+)\s*)?\])")
 _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|0b[01]+|[1-9]\d*|0)")
 _FLOAT = re.compile(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)")
+_SOURCE_MODIFIERS = {
+    "negate": r"-([^-].*)|neg\((.+)\)",
+    "absolute": r"\|(.+)\||abs\((.+)\)",
+    "sign_extend": r"sext\((.+)\)",
+}
 _FLAGS = frozenset({"offen", "idxen", "lds", "gds", "sc0", "sc1", "nt", "glc", "slc", "dlc", "clamp", "scale_offset"})
 _LONGEST_OPERAND = 80
 _FILE_NAMES = {"v": "VGPR", "a": "AGPR", "s": "SGPR", "c": "constant", "o": "`off`"}
@@ -97,12 +102,12 @@ def parse_operand(text: str) -> Operand:
         return Operand(text, "c", value=int(text, 0))
     if _FLOAT.fullmatch(text):
         return Operand(text, "c", value=float(text))
-    if found := re.fullmatch(r"-([^-].*)|neg\((.+)\)", text):
-        return replace(parse_operand(found[1] or found[2]), text=text, negate=True)
-    if found := re.fullmatch(r"\|(.+)\||abs\((.+)\)", text):
-        return replace(parse_operand(found[1] or found[2]), text=text, absolute=True, negate=False)
-    if found := re.fullmatch(r"sext\((.+)\)", text):
-        return replace(parse_operand(found[1]), text=text, sign_extend=True)
+    for modifier, pattern in _SOURCE_MODIFIERS.items():
+        if found := re.fullmatch(pattern, text):
+            inner = parse_operand(found[1] or found[2])
+            if inner.negate or inner.sign_extend or (inner.absolute and modifier != "negate"):
+                raise Objection(f"{text} nests its modifiers; only neg may stand around abs")
+            return replace(inner, text=text, **{modifier: True})  # type: ignore[arg-type]
     raise Objection(f"`{text}` is no known operand or modifier")
 
 
@@ -129,6 +134,11 @@ def constant_bits(operand: Operand, kind: str) -> tuple[int, bool]:
     if not (-(1 << 31) <= value < 1 << 31 if kind == "i64" else 0 <= value < 1 << 32):
         raise Objection(f"a 32-bit literal does not extend to {operand.text}")
     return (pattern << 32 if kind == "f64" else pattern), True
+
+
+def split_mnemonic(text: str) -> tuple[str, str]:
+    words = text.strip().split(None, 1)
+    return "".join(words[:1]), "".join(words[1:])
 
 
 class Statement:
