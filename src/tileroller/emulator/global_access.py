@@ -9,8 +9,7 @@ import numpy as np
 from tileroller.emulator.addressing import Locator, buffer_locator, global_locator
 from tileroller.emulator.caches import atomic_policy, load_is_coherent, store_is_coherent
 from tileroller.emulator.instruction import Counter, Flow, Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import EXEC_SET, LANE, M0, M0_SET, Array
-from tileroller.emulator.scalar import signed
+from tileroller.emulator.registers import EXEC_SET, LANE, M0, M0_SET, Array, signed
 from tileroller.emulator.statement import Decoder, Statement
 from tileroller.emulator.targets import Family, Feature, Target
 from tileroller.emulator.transfer import Transfer
@@ -89,7 +88,6 @@ def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | Non
 
 
 def _load(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
-    statement.split()
     target = statement.mode.target
     if target.generation < 12 and (buffer or target.family is not Family.CDNA3) and statement.flag("lds"):
         return _load_to_lds(buffer, transfer, statement)
@@ -152,7 +150,6 @@ def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instructio
 
 
 def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
-    statement.split()
     returns, coherent = atomic_policy(statement)
     counter = Counter.LOAD if returns else Counter.STORE
     statement.expect(4 if buffer else 3 + returns)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import EXEC, LANE, M0, VECTOR_SET, lowest
+from tileroller.emulator.registers import LANE, M0, VECTOR_SET, lowest
 from tileroller.emulator.scalar import scalar_reader
 from tileroller.emulator.statement import Decoder, Statement
 from tileroller.emulator.targets import Feature, Target
@@ -21,24 +21,22 @@ def _accumulator_move(result_files: str, source_files: str, trait: Trait, statem
     return statement.finish(Unit.VALU, lambda wave: write(wave, read(wave)), trait=trait)
 
 
-def _read_lane(selected: bool, statement: Statement) -> Instruction:
-    statement.expect(2 + selected)
+def _read_lane(has_select: bool, statement: Statement) -> Instruction:
+    statement.expect(3 if has_select else 2)
     result, source = statement.result(0, "s"), statement.source(1, "v")
     if result.first == M0:
         raise Objection(f"{statement.mnemonic} cannot write m0")
-    select = statement.source(2, "sc") if selected else None
+    select = statement.source(2, "sc") if has_select else None
     check_scalar_sources([(select, "u32")] if select else [], literal_allowed=False)
     read_select = scalar_reader(select, "u32") if select else lambda wave: max(lowest(wave.exec), 0)
 
     def run(wave: Wave) -> None:
         lane = read_select(wave) % wave.lanes
         wave.require(source.registers, 1 << lane)
-        wave.s[result.first] = int(wave.v[source.first, lane])
-        if result.first >= EXEC:
-            wave.refresh_exec()
+        wave.set_scalar(result.first, int(wave.v[source.first, lane]))
 
     lane_select = select.registers if select else 0
-    return statement.finish(Unit.VALU, run, unchecked=VECTOR_SET, trait=Trait.READ_LANE, lane_select=lane_select)
+    return statement.finish(Unit.VALU, run, run_requires=VECTOR_SET, trait=Trait.READ_LANE, lane_select=lane_select)
 
 
 def _write_lane(statement: Statement) -> Instruction:
@@ -54,7 +52,9 @@ def _write_lane(statement: Statement) -> Instruction:
         wave.v[result.first, lane] = read_value(wave)
         wave.define(result.registers, 1 << lane)
 
-    return statement.finish(Unit.VALU, run, undefined=VECTOR_SET, trait=Trait.WRITE_LANE, lane_select=select.registers)
+    return statement.finish(
+        Unit.VALU, run, run_defines=VECTOR_SET, trait=Trait.WRITE_LANE, lane_select=select.registers
+    )
 
 
 def _swap_rows(row: int, statement: Statement) -> Instruction:
@@ -102,6 +102,6 @@ def decoders(target: Target) -> dict[str, Decoder]:
         for suffix in ("", "_b32"):
             table |= {f"v_accvgpr_read{suffix}": read, f"v_accvgpr_write{suffix}": write}
     if target.has(Feature.PERMLANE_SWAP):
-        for row in range(16, target.lanes // 2 + 1, 16):
+        for row in (16, 32) if target.lanes == 64 else (16,):
             table |= {f"v_permlane{row}_swap_b32{suffix}": partial(_swap_rows, row) for suffix in ("", "_e32", "_e64")}
     return table

@@ -109,7 +109,7 @@ def _backward_permute(statement: Statement) -> Instruction:
         wave.lds.issue(wave, result.registers)
         wave.write(result.first, np.where(active, wave.v[data.first], 0)[None, lanes])
 
-    return statement.finish(Unit.LDS, run, unchecked=data.registers & ~address.registers)
+    return statement.finish(Unit.LDS, run, run_requires=data.registers & ~address.registers)
 
 
 def decoders(target: Target) -> dict[str, Decoder]:

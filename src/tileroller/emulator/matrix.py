@@ -10,7 +10,7 @@ import numpy as np
 from tileroller.emulator.floats import encode, flush, values_of
 from tileroller.emulator.instruction import Instruction, MatrixUse, Objection, Pipe, Unit
 from tileroller.emulator.registers import Array
-from tileroller.emulator.statement import Operand, Statement, constant_bits
+from tileroller.emulator.statement import Operand, Statement, constant
 from tileroller.emulator.vector_operands import flushes_sources, reader
 from tileroller.emulator.wave import Wave
 
@@ -117,7 +117,7 @@ def _accumulator(operand: Operand, kind: str) -> Reader:
         if kind == "bf16" and operand.value != 0:
             raise Objection("of the constants, only zero is emulated as a bf16 accumulator")
         kind = kind.replace("bf16", "f16")
-        if constant_bits(operand, kind)[1]:
+        if constant(operand, kind).is_literal:
             raise Objection(f"C cannot be the literal {operand.text}")
         return reader(operand, kind)
     rows = slice(operand.first, operand.first + operand.count)

@@ -79,7 +79,6 @@ def _scale_bytes(size: int, depth: int, byte: int) -> Array:
 
 
 def _decode_mixed_formats(size: int, depth: int, scaled: bool, statement: Statement) -> Instruction:
-    statement.split()
     a, b = (FORMAT_CODES[statement.number(name, 0, len(FORMAT_CODES) - 1)] for name in ("cbsz", "blgp"))
     row = product(size, depth, a, b, size // (2 if 8 in (width_of(a), width_of(b)) else 4))
     if not scaled:

@@ -11,7 +11,7 @@ from tileroller.emulator.instruction import Instruction, Objection, Unit
 from tileroller.emulator.integer_operations import saturating, shift_left, shift_right
 from tileroller.emulator.operation import Operation, uniform
 from tileroller.emulator.registers import Array
-from tileroller.emulator.statement import Decoder, Operand, Statement, constant_bits
+from tileroller.emulator.statement import Decoder, Operand, Statement, constant
 from tileroller.emulator.targets import Feature, Target
 from tileroller.emulator.vector_operands import (
     BITS,
@@ -74,7 +74,7 @@ def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reade
 def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
     statement.expect(1 + count)
     sources = [statement.operand(1 + n, "vsc", BITS[kind] // 16) for n in range(count)]
-    if any(operand.file == "c" and constant_bits(operand, kind)[1] for operand in sources):
+    if any(operand.file == "c" and constant(operand, kind).is_literal for operand in sources):
         raise Objection("a packed operation is not emulated with a literal")
     check_long_encoding([(operand, kind) for operand in sources], statement.mode)
     return sources

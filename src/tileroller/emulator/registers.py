@@ -34,6 +34,7 @@ _SPECIAL_NAMES = {place: name for name, (place, count) in SPECIAL.items() if cou
 
 
 def span(first: int, count: int) -> int:
+    """The set of `count` consecutive registers."""
     return ((1 << count) - 1) << first
 
 
@@ -45,6 +46,15 @@ VECTOR_SET = span(0, FIRST_SGPR)
 SCALAR_SET = scalars(0, SCC + 1)
 VCC_SET, M0_SET, EXEC_SET, SCC_SET = scalars(VCC, 2), scalars(M0), scalars(EXEC, 2), scalars(SCC)
 TTMP_SET = scalars(TTMP, 16)
+
+
+def signed(value: int, bits: int) -> int:
+    """Reads an unsigned value of `bits` bits as two's complement."""
+    return value - (value >> bits - 1 << bits)
+
+
+def bit_field(value: int, low: int, width: int) -> int:
+    return value >> low & (1 << width) - 1
 
 
 def lowest(bits: int) -> int:

@@ -8,12 +8,15 @@ from functools import partial
 from typing import Any
 
 from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import EXEC, SCC, SCC_SET, WORD, lowest, scalars
-from tileroller.emulator.statement import Decoder, Operand, Statement, constant_bits
+from tileroller.emulator.registers import EXEC, SCC, SCC_SET, WORD, bit_field, lowest, scalars, signed
+from tileroller.emulator.statement import Decoder, Operand, Statement, constant
 from tileroller.emulator.targets import Target
 from tileroller.emulator.wave import Wave
 
 Reader = Callable[[Wave], int]
+
+_IMMEDIATES = ("i16", "u16")
+_IMPLIED = ("scc", "old")  # sources that are not written as operands
 
 
 class Scc(Enum):
@@ -38,13 +41,9 @@ class Operation:
     scc: Scc = Scc.KEPT
 
 
-def signed(value: int, bits: int) -> int:
-    return value - (value >> bits - 1 << bits)
-
-
 def _extract(bits: int, sign: bool, value: int, field: int) -> int:
     width = min(field >> 16 & 127, bits)
-    part = value >> field % bits & (1 << width) - 1
+    part = bit_field(value, field % bits, width)
     return signed(part, width) if sign and width else part
 
 
@@ -145,7 +144,7 @@ def _operations() -> dict[str, Operation]:
 def scalar_reader(operand: Operand, kind: str) -> Reader:
     first, bits = operand.first, int(kind[1:])
     if operand.file == "c":
-        pattern, _ = constant_bits(operand, kind)
+        pattern = constant(operand, kind).bits
         value = signed(pattern, bits) if kind[0] == "i" else pattern
         return lambda wave: value
     if kind[0] == "i":
@@ -154,49 +153,49 @@ def scalar_reader(operand: Operand, kind: str) -> Reader:
 
 
 def _readers(statement: Statement, result: str, sources: list[str]) -> list[Reader]:
+    index = 0 if result == "-" else 1
+    statement.expect(index + sum(kind not in _IMPLIED for kind in sources))
+    files = "s" if sources[-1] in _IMMEDIATES else "sc"  # the encoding with an immediate has no constants
     readers: list[Reader] = []
     literals = set()
-    index = int(result != "-")
     for kind in sources:
         if kind == "scc":
             statement.reads |= SCC_SET
             readers.append(lambda wave: wave.s[SCC])
         elif kind == "old":
             readers.append(scalar_reader(statement.source(0, "s"), result))
-        elif kind in ("i16", "u16"):
+        elif kind in _IMMEDIATES:
             statement.immediate(index, -0x8000 if kind == "i16" else 0, 0xFFFF)
             readers.append(scalar_reader(statement.operands[index], kind))
         else:
-            files = "s" if sources[-1] in ("i16", "u16") else "sc"
-            operand = statement.source(index, files, int(kind[1:]) // 32)
+            operand = statement.source(index, files, statement.width(kind))
             readers.append(scalar_reader(operand, kind))
-            if operand.file == "c" and (constant := constant_bits(operand, kind))[1]:
-                literals.add(constant[0])
-        index += kind not in ("scc", "old")
+            if operand.file == "c" and (number := constant(operand, kind)).is_literal:
+                literals.add(number.bits)
+        index += kind not in _IMPLIED
     if len(literals) > 1:
         raise Objection("an instruction has room for one literal")
     return readers
 
 
-def _decode(operation: Operation, statement: Statement) -> Instruction:
+def _compare(operation: Operation, statement: Statement) -> Instruction:
+    left, right = _readers(statement, "-", operation.kinds.split()[1:])
+    statement.writes |= SCC_SET
+
+    def run(wave: Wave) -> None:
+        wave.s[SCC] = int(operation.compute(left(wave), right(wave)))
+
+    return statement.finish(Unit.SALU, run)
+
+
+def _calculate(operation: Operation, statement: Statement) -> Instruction:
     result, *sources = operation.kinds.split()
-    statement.expect((result != "-") + sum(kind not in ("scc", "old") for kind in sources))
-    readers = _readers(statement, result, sources)
-    compute, scc = operation.compute, operation.scc
-    if result == "-" or scc is not Scc.KEPT:
+    readers, compute, scc = _readers(statement, result, sources), operation.compute, operation.scc
+    if scc is not Scc.KEPT:
         statement.writes |= SCC_SET
-
-    if result == "-":
-        left, right = readers
-
-        def compare(wave: Wave) -> None:
-            wave.s[SCC] = int(compute(left(wave), right(wave)))
-
-        return statement.finish(Unit.SALU, compare)
-
-    wide = result[1:] == "64"
-    first = statement.result(0, "s", 1 + wide).first
-    ones = (1 << int(result[1:])) - 1
+    count = statement.width(result)
+    first, ones = statement.result(0, "s", count).first, (1 << 32 * count) - 1
+    write = Wave.set_pair if count == 2 else Wave.set_scalar
 
     def run(wave: Wave) -> None:
         value = compute(*[read(wave) for read in readers])
@@ -211,12 +210,7 @@ def _decode(operation: Operation, statement: Statement) -> Instruction:
                 case Scc.RETURNED:
                     value, flag = value
             wave.s[SCC] = int(flag)
-        if wide:
-            wave.set_pair(first, value)
-        else:
-            wave.s[first] = value & WORD
-            if first >= EXEC:
-                wave.refresh_exec()
+        write(wave, first, value)
 
     return statement.finish(Unit.SALU, run)
 
@@ -243,8 +237,9 @@ def decoders(target: Target) -> dict[str, Decoder]:
     if target.generation == 12:
         for name, compute in (("add_nc", operator.add), ("sub_nc", operator.sub), ("mul", operator.mul)):
             operations[f"s_{name}_u64"] = Operation("u64 u64 u64", compute)
-    saving = _LOGIC | {"andn1": lambda a, b: ~a & b, "orn1": lambda a, b: ~a | b}
-    return {
-        **{name: partial(_decode, operation) for name, operation in operations.items()},
-        **{f"s_{name}_saveexec_b{target.lanes}": partial(_save_exec, logic) for name, logic in saving.items()},
+    table: dict[str, Decoder] = {
+        name: partial(_compare if operation.kinds.startswith("-") else _calculate, operation)
+        for name, operation in operations.items()
     }
+    saving = _LOGIC | {"andn1": lambda a, b: ~a & b, "orn1": lambda a, b: ~a | b}
+    return table | {f"s_{name}_saveexec_b{target.lanes}": partial(_save_exec, logic) for name, logic in saving.items()}

@@ -1,13 +1,11 @@
 """One line of code taken apart into operands and modifiers, which a decoder then claims one by one."""
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from tileroller.emulator.instruction import Instruction, Mode, Objection, Unit
 from tileroller.emulator.registers import (
@@ -18,14 +16,14 @@ from tileroller.emulator.registers import (
     SPECIAL,
     TTMP_SET,
     VCC,
+    WORD,
     ZERO,
     scalars,
+    signed,
     span,
 )
 from tileroller.emulator.targets import Feature
-
-if TYPE_CHECKING:
-    from tileroller.emulator.wave import Wave
+from tileroller.emulator.wave import Wave
 
 _TOKEN = re.compile(r"(?:[^\s,\[]+|\[[^\]]*\]?)+")
 _MODIFIER = re.compile(r"(\w+):(.+)")
@@ -42,7 +40,8 @@ _LONGEST_OPERAND = 80
 _FILE_NAMES = {"v": "VGPR", "a": "AGPR", "s": "SGPR", "c": "constant", "o": "`off`"}
 
 _FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
-_INLINE_FLOATS = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532)
+_INLINE_INTEGERS = range(-16, 65)
+_INLINE_FLOATS = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532)  # the last is 1 / 2π
 
 
 def _float_bits(value: float, bits: int) -> int:
@@ -53,7 +52,7 @@ def _float_bits(value: float, bits: int) -> int:
 
 
 _INLINE = {
-    bits: frozenset(n % (1 << bits) for n in range(-16, 65)) | {_float_bits(x, bits) for x in _INLINE_FLOATS}
+    bits: frozenset(n % (1 << bits) for n in _INLINE_INTEGERS) | {_float_bits(x, bits) for x in _INLINE_FLOATS}
     for bits in _FLOAT_CODES
 }
 
@@ -111,29 +110,33 @@ def parse_operand(text: str) -> Operand:
     raise Objection(f"`{text}` is no known operand or modifier")
 
 
-def constant_bits(operand: Operand, kind: str) -> tuple[int, bool]:
-    """The bits that hardware feeds to an operand of a kind such as "f32", and whether they need a literal."""
-    bits, value = max(int(kind[1:]), 16), operand.value
-    narrow_integer = bits == 16 and kind[0] != "f"  # these take no inline floats
+class Constant(NamedTuple):
+    bits: int  # what hardware feeds to the operand
+    is_literal: bool  # it takes a dword after the instruction, as it is no inline constant
+
+
+def constant(operand: Operand, kind: str) -> Constant:
+    """A number as an operand of a kind such as "f32"."""
+    width, value = max(int(kind[1:]), 16), operand.value
+    narrow_integer = width == 16 and kind[0] != "f"  # these take no inline floats
     if isinstance(value, float):
         if narrow_integer:
             raise Objection(f"{operand.text} must be an integer")
-        pattern = _float_bits(value, bits)
-        literal = pattern not in _INLINE[bits]
-        if literal and bits == 64 and (kind != "f64" or pattern & 0xFFFFFFFF):
+        bits = _float_bits(value, width)
+        literal = bits not in _INLINE[width]
+        if literal and width == 64 and (kind != "f64" or bits & WORD):
             raise Objection(f"{operand.text} does not fit in a 32-bit literal")
-        return pattern, literal
-    if not -(1 << bits - 1) <= value < 1 << bits:
-        raise Objection(f"{operand.text} does not fit in {bits} bits")
-    pattern = value % (1 << bits)
-    if pattern in _INLINE[bits] and not (narrow_integer and 64 < pattern < 0xFFF0):
-        return pattern, False
-    if bits < 64:
-        return pattern, True
+        return Constant(bits, literal)
+    if not -(1 << width - 1) <= value < 1 << width:
+        raise Objection(f"{operand.text} does not fit in {width} bits")
+    bits = value % (1 << width)
+    inline = signed(bits, width) in _INLINE_INTEGERS if narrow_integer else bits in _INLINE[width]
+    if inline or width < 64:
+        return Constant(bits, not inline)
     # A literal has 32 bits. It is the high half of an f64, and is extended to other kinds by their signedness.
     if not (-(1 << 31) <= value < 1 << 31 if kind == "i64" else 0 <= value < 1 << 32):
         raise Objection(f"a 32-bit literal does not extend to {operand.text}")
-    return (pattern << 32 if kind == "f64" else pattern), True
+    return Constant(bits << 32 if kind == "f64" else bits, True)
 
 
 def split_mnemonic(text: str) -> tuple[str, str]:
@@ -141,37 +144,52 @@ def split_mnemonic(text: str) -> tuple[str, str]:
     return "".join(words[:1]), "".join(words[1:])
 
 
+def _split_operands(text: str) -> tuple[list[Operand], dict[str, str]]:
+    """The operands, and the modifiers with their values."""
+    operands: list[Operand] = []
+    modifiers: dict[str, str] = {}
+    for token in _TOKEN.findall(text.replace(": ", ":")):
+        if token in _FLAGS:
+            name, value = token, ""
+        elif found := _MODIFIER.fullmatch(token):
+            name, value = found.groups()
+        else:
+            operands.append(parse_operand(token))
+            if modifiers:
+                raise Objection(f"the operand {token} follows a modifier")
+            continue
+        if name in modifiers:
+            raise Objection(f"the modifier {name} is given twice")
+        modifiers[name] = value
+    return operands, modifiers
+
+
 class Statement:
+    """Gathers the registers of the operands that a decoder claims. A modifier that it leaves is an objection."""
+
     def __init__(self, mnemonic: str, rest: str, mode: Mode) -> None:
         self.mnemonic = mnemonic
         self.rest = rest
         self.mode = mode
-        self.operands: list[Operand] = []
-        self.modifiers: dict[str, str] = {}
+        self._parts: tuple[list[Operand], dict[str, str]] | None = None
         self.reads = 0
         self.writes = 0
         self.merges = 0  # results that take in their old value, which need not exist
 
-    def split(self) -> int:
-        """Reads the operands and modifiers, and returns the number of operands."""
-        for token in _TOKEN.findall(self.rest.replace(": ", ":")):
-            if token in _FLAGS:
-                name, value = token, ""
-            elif found := _MODIFIER.fullmatch(token):
-                name, value = found.groups()
-            else:
-                self.operands.append(parse_operand(token))
-                if self.modifiers:
-                    raise Objection(f"the operand {token} follows a modifier")
-                continue
-            if name in self.modifiers:
-                raise Objection(f"the modifier {name} is given twice")
-            self.modifiers[name] = value
-        return len(self.operands)
+    def _split(self) -> tuple[list[Operand], dict[str, str]]:
+        """Done on demand, as branches, waits and hints have a syntax of their own and read `rest` instead."""
+        self._parts = _split_operands(self.rest)
+        return self._parts
+
+    @property
+    def operands(self) -> list[Operand]:
+        return (self._parts or self._split())[0]
+
+    @property
+    def modifiers(self) -> dict[str, str]:
+        return (self._parts or self._split())[1]
 
     def expect(self, count: int) -> None:
-        if not self.operands and not self.modifiers:
-            self.split()
         if len(self.operands) != count:
             raise Objection(f"{self.mnemonic} takes {count} operands, not {len(self.operands)}")
 
@@ -194,8 +212,9 @@ class Statement:
             raise Objection(f"{operand.text} can take no modifier here")
         if operand.count and operand.count != count:
             raise Objection(f"{operand.text} must be {count} registers wide")
-        paired = operand.file == "s" or target.has(Feature.ALIGNED_TUPLES)
-        alignment = 4 if operand.file == "s" and count > 2 else 1 + paired
+        vector_alignment = 2 if target.has(Feature.ALIGNED_TUPLES) else 1
+        scalar_alignment = 4 if count > 2 else 2
+        alignment = scalar_alignment if operand.file == "s" else vector_alignment
         if aligned and operand.count > 1 and operand.first % alignment:
             raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
         return operand
@@ -246,13 +265,14 @@ class Statement:
         return (values + [0] * count)[:count]
 
     def finish(
-        self, unit: Unit, run: Callable[[Wave], object], *, unchecked: int = 0, undefined: int = 0, **facts: Any
+        self, unit: Unit, run: Callable[[Wave], object], *, run_requires: int = 0, run_defines: int = 0, **facts: Any
     ) -> Instruction:
-        """`run` itself checks the reads in `unchecked`, and marks the lanes that it writes in `undefined`."""
-        if self.modifiers:
+        """For the registers in `run_requires` and `run_defines`, `run` itself says which lanes it reads or writes."""
+        if self._parts and self.modifiers:
             raise Objection(f"{self.mnemonic} takes no modifier {next(iter(self.modifiers))} here")
-        reads, writes, needs = self.reads | self.merges, self.writes, self.reads & ~unchecked
-        return Instruction(unit, run, reads, writes, reads | writes, needs, writes & ~undefined, **facts)
+        reads, writes = self.reads | self.merges, self.writes
+        needs, defines = self.reads & ~run_requires, writes & ~run_defines
+        return Instruction(unit, run, reads, writes, reads | writes, needs, defines, **facts)
 
 
 Decoder = Callable[[Statement], Instruction]

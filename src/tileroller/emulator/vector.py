@@ -228,7 +228,7 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
     return statement.finish(
         Unit.VALU,
         run,
-        unchecked=unchecked,
+        run_requires=unchecked,
         trait=operation.trait,
         writes_part=writes_part,
         carry_in=carry_in,
@@ -237,7 +237,6 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
 
 
 def _bitop3(kind: str, statement: Statement) -> Instruction:
-    statement.split()
     compute = partial(bitop3, statement.number("bitop3", 0, 255))
     operation = Operation(uniform(kind, 3), compute, selects_halves=kind == "u16")
     return _decode(operation, "", statement)

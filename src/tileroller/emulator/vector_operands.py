@@ -9,7 +9,7 @@ import numpy as np
 from tileroller.emulator.floats import bits_of, flush
 from tileroller.emulator.instruction import Mode, Objection
 from tileroller.emulator.registers import Array, pack_flags
-from tileroller.emulator.statement import Operand, constant_bits
+from tileroller.emulator.statement import Operand, constant
 from tileroller.emulator.wave import Wave
 
 Reader = Callable[[Wave], Array]
@@ -39,7 +39,7 @@ def splat(pattern: int, kind: str, count: int) -> Array:
     return lanes
 
 
-def _constant(pattern: int, kind: str) -> Reader:
+def _in_every_lane(pattern: int, kind: str) -> Reader:
     return lambda wave: splat(pattern, kind, wave.lanes)
 
 
@@ -49,7 +49,7 @@ def reader(operand: Operand, kind: str) -> Reader:
     if kind == "mask":
         return lambda wave: wave.flags(wave.mask(first))
     if operand.file == "c":
-        return _constant(constant_bits(operand, kind)[0], kind)
+        return _in_every_lane(constant(operand, kind).bits, kind)
     if operand.file == "s":
         return lambda wave: splat(wave.pair(first) if bits == 64 else wave.s[first], kind, wave.lanes)
     if bits == 32:
@@ -63,7 +63,7 @@ def reader(operand: Operand, kind: str) -> Reader:
 def field_reader(operand: Operand, kind: str, field: Field) -> Reader:
     """Reads a field, widened with zeros or, under sext(), with its sign."""
     if operand.file == "c":
-        whole = _constant(constant_bits(operand, kind if kind[0] == "f" else "u32")[0], "u32")
+        whole = _in_every_lane(constant(operand, kind if kind[0] == "f" else "u32").bits, "u32")
     else:
         whole = reader(operand, "u32")
     shifting = np.int32 if operand.sign_extend else np.uint32
@@ -139,12 +139,10 @@ def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allo
     for operand, kind in sources:
         if operand.file == "s" and operand.count:
             sgprs.add((operand.first, operand.count))
-        elif operand.file == "c":
-            pattern, literal = constant_bits(operand, kind)
-            if literal and not literal_allowed:
+        elif operand.file == "c" and (number := constant(operand, kind)).is_literal:
+            if not literal_allowed:
                 raise Objection(f"this encoding has no room for the literal {operand.text} there")
-            if literal:
-                literals.add(pattern)
+            literals.add(number.bits)
     if len(sgprs) + len(literals) > room:
         raise Objection(f"the constant bus carries only {room} of the SGPRs and literals of a vector instruction")
     if len(literals) > 1:

@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 from tileroller.emulator.instruction import Counter, Instruction, Objection, Unit
+from tileroller.emulator.registers import bit_field
 from tileroller.emulator.statement import Decoder, Statement, integer
 from tileroller.emulator.targets import Family, Target
 
@@ -56,17 +57,21 @@ def _word(statement: Statement) -> int:
 
 
 def _waitcnt(statement: Statement) -> Instruction:
-    most_lgkm = 15 if statement.mode.target.generation == 9 else 63
-    limits = {"vmcnt": 63, "lgkmcnt": most_lgkm, "expcnt": 7}
+    lgkm_bits = 4 if statement.mode.target.generation == 9 else 6
+    limits = {"vmcnt": 63, "lgkmcnt": (1 << lgkm_bits) - 1, "expcnt": 7}
     if statement.rest[:1].isdigit():
         word = _word(statement)
-        fields = {"vmcnt": word & 15 | word >> 10 & 48, "expcnt": word >> 4 & 7, "lgkmcnt": word >> 8 & most_lgkm}
+        fields = {
+            "vmcnt": bit_field(word, 0, 4) | bit_field(word, 14, 2) << 4,
+            "expcnt": bit_field(word, 4, 3),
+            "lgkmcnt": bit_field(word, 8, lgkm_bits),
+        }
         named = {name: count for name, count in fields.items() if count < limits[name]}
     else:
         named = _named_counts(statement.rest, limits)
     meanings = {Counter.LOAD: "vmcnt", Counter.LDS: "lgkmcnt", Counter.SCALAR: "lgkmcnt"}
     counts = {counter: named[name] for counter, name in meanings.items() if name in named}
-    if named == dict.fromkeys(limits, 0):
+    if named == dict.fromkeys(limits, 0):  # LLVM lets a wait for everything stand in for depctr_vm_vsrc(0)
         counts[Counter.MEMORY_SOURCE_READ] = 0
     return _waiting(statement, counts)
 
@@ -85,13 +90,13 @@ def _wait_for_one(counter: Counter, statement: Statement) -> Instruction:
 
 def _wait_with_lds(counter: Counter, statement: Statement) -> Instruction:
     word = _word(statement)
-    return _waiting(statement, {counter: word >> 8 & 63, Counter.LDS: word & 63})
+    return _waiting(statement, {counter: bit_field(word, 8, 6), Counter.LDS: bit_field(word, 0, 6)})
 
 
 def _wait_for_alu(statement: Statement) -> Instruction:
     if statement.rest[:1].isdigit():
         word = _word(statement)
-        named = {name: word >> low & (1 << width) - 1 for name, (low, width) in _ALU_FIELDS.items()}
+        named = {name: bit_field(word, *field) for name, field in _ALU_FIELDS.items()}
     else:
         named = _named_counts(statement.rest, {name: (1 << width) - 1 for name, (_, width) in _ALU_FIELDS.items()})
     return _waiting(statement, {counter: 0 for name, counter in _ALU_COUNTERS.items() if named.get(name) == 0})

@@ -70,8 +70,13 @@ class Wave:
         self._written_lanes = [0] * FIRST_SGPR
         self.pending = 0  # registers that await a load
         self.in_flight: dict[Counter, deque[InFlight]] = {counter: deque() for counter in _QUEUES}
-        if target.generation == 9:
+        if target.generation == 9:  # vmcnt counts both
             self.in_flight[Counter.STORE] = self.in_flight[Counter.LOAD]
+
+    def set_scalar(self, place: int, value: int) -> None:
+        self.s[place] = value & WORD
+        if place in (EXEC, EXEC + 1):
+            self._refresh_exec()
 
     def pair(self, first: int) -> int:
         return self.s[first] | self.s[first + 1] << 32
@@ -80,7 +85,7 @@ class Wave:
         self.s[first] = value & WORD
         self.s[first + 1] = value >> 32 & WORD
         if first == EXEC:
-            self.refresh_exec()
+            self._refresh_exec()
 
     def mask(self, first: int) -> int:
         return self.pair(first) if self.lanes == 64 else self.s[first]
@@ -89,14 +94,12 @@ class Wave:
         if self.lanes == 64:
             self.set_pair(first, lanes)
         else:
-            self.s[first] = lanes
-            if first == EXEC:
-                self.refresh_exec()
+            self.set_scalar(first, lanes)
 
     def flags(self, lanes: int) -> Array:
         return unpack_lanes(lanes, self.lanes)
 
-    def refresh_exec(self) -> None:
+    def _refresh_exec(self) -> None:
         self.exec = self.mask(EXEC)
         self.active = None if self.exec == self.all_lanes else self.flags(self.exec)
 
@@ -140,7 +143,7 @@ class Wave:
 
     def wait(self, counts: Mapping[Counter, int]) -> None:
         for counter, count in counts.items():
-            # Scalar loads return in any order, so a count above zero proves nothing about them, nor may it count them.
+            # Scalar loads return in any order, so a count above zero proves nothing about them.
             if counter in self.in_flight and (counter is not Counter.SCALAR or count == 0):
                 _retire(self.in_flight[counter], count)
         pending = 0
@@ -150,17 +153,17 @@ class Wave:
         self.pending = pending
 
     def check_pending(self, instruction: Instruction) -> None:
-        split = self.target.generation == 12
-        for counter, waits in _WAITS.items():
+        gfx12 = self.target.generation == 12
+        for counter, (old_wait, new_wait) in _WAITS.items():
             # Before gfx12, vector memory loads write in order, so one may overwrite the destination of another.
-            in_order = counter is Counter.LOAD and instruction.unit is Unit.VMEM and not split
+            in_order = counter is Counter.LOAD and instruction.unit is Unit.VMEM and not gfx12
             used = instruction.reads if in_order else instruction.touches
             for younger, entry in enumerate(reversed(self.in_flight[counter])):
                 if clash := entry.registers & used:
                     verb = "read" if instruction.reads >> lowest(clash) & 1 else "overwritten"
                     raise Objection(
                         f"{name_of(lowest(clash))} is {verb} before the load on line {entry.line} was waited for; "
-                        f"that takes {waits[split].format(younger)}"
+                        f"that takes {(new_wait if gfx12 else old_wait).format(younger)}"
                     )
 
 

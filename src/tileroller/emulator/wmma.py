@@ -51,7 +51,6 @@ def _multiply(statement: Statement, row: Product, scale_bytes: tuple[Array, Arra
 
 
 def _decode(row: Product, statement: Statement) -> Instruction:
-    statement.split()
     if row.a.element == "u8":
         a, b = ("i8" if signed else "u8" for signed in statement.bits("neg_lo", 2))
         row = replace(row, a=row.a._replace(element=a), b=row.b._replace(element=b))
@@ -66,7 +65,6 @@ def _scale_bytes(half: int) -> Array:
 
 
 def _decode_mixed_formats(scaled: bool, statement: Statement) -> Instruction:
-    statement.split()
     a, b = (statement.choice(f"matrix_{side}_fmt", _FORMATS, "MATRIX_FMT_FP8") for side in "ab")
     row = product("f32", _MIXED_DEPTH, a, b, 16 if 8 in (width_of(a), width_of(b)) else 8)
     if not scaled:
