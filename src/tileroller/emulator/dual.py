@@ -12,21 +12,19 @@ from tileroller.emulator.wave import Wave
 
 Decode = Callable[[str, Mode], Instruction]
 
-_HALVES = (
+_SHARED_HALVES = (
     "fmac_f32 fmaak_f32 fmamk_f32 mul_f32 add_f32 sub_f32 subrev_f32 mov_b32 cndmask_b32 max_num_f32 min_num_f32 "
-    "add_nc_u32 lshlrev_b32 and_b32"
+    "add_nc_u32 lshlrev_b32"
 )
-_CDNA5_HALVES = (
-    "fma_f32 sub_nc_u32 lshrrev_b32 ashrrev_i32 max_i32 min_i32 bitop2_b32 fma_f64 add_f64 mul_f64 "
-    "max_num_f64 min_num_f64"
-)
+_HALVES = {
+    Family.RDNA4: f"{_SHARED_HALVES} and_b32",
+    Family.CDNA5: f"{_SHARED_HALVES} bitop2_b32 fma_f32 sub_nc_u32 lshrrev_b32 ashrrev_i32 max_i32 min_i32 "
+    "fma_f64 add_f64 mul_f64 max_num_f64 min_num_f64",
+}
 
 
 def _names(target: Target) -> list[str]:
-    halves = _HALVES.split()
-    if target.family is Family.CDNA5:
-        halves = [*halves[:-1], *_CDNA5_HALVES.split()]  # bitop2 takes the place of and
-    return [f"v_dual_{half}" for half in halves]
+    return [f"v_dual_{half}" for half in _HALVES.get(target.family, "").split()]
 
 
 def _half(decode: Decode, text: str, mode: Mode) -> Instruction:
@@ -62,4 +60,4 @@ def _pair(decode: Decode, statement: Statement) -> Instruction:
 
 
 def decoders(target: Target, decode: Decode) -> dict[str, Decoder]:
-    return dict.fromkeys(_names(target), partial(_pair, decode)) if target.generation == 12 else {}
+    return dict.fromkeys(_names(target), partial(_pair, decode))

@@ -10,9 +10,10 @@ import numpy as np
 from tileroller.emulator import floats
 from tileroller.emulator.floats import bits_of, encode, encode_stochastic, fma, maximum, minimum, values_of
 from tileroller.emulator.instruction import Trait
-from tileroller.emulator.operation import Operation, uniform
+from tileroller.emulator.operation import Operation, same_kind
 from tileroller.emulator.registers import Array
 from tileroller.emulator.targets import Feature, Target
+from tileroller.emulator.vector_operands import DTYPES
 
 Function = Callable[..., Any]
 
@@ -99,10 +100,9 @@ def _byte_to_f32(byte: int, x: Array) -> Any:
 
 
 def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
-    unary, binary, ternary = (uniform(kind, count) for count in (1, 2, 3))
+    unary, binary, ternary = (same_kind(kind, count) for count in (1, 2, 3))
     half, double = kind == "f16", kind == "f64"
     fused = Trait.FMA_F64 if double else Trait.NONE
-    fmac = Feature.FMAC_F64 if double else None
     exponent = "i16" if half else "i32"
     table = {
         "add": Operation(binary, np.add, short=not double),
@@ -131,14 +131,14 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
             "med3": Operation(ternary, _median, selects_halves=half),
         }
     if not half:
+        fmac, with_literal = (Feature.FMAC_F64, Feature.WIDE_VOP2) if double else (None, Feature.FMA_LITERAL)
         table |= {
+            "fmamk": Operation(ternary, fma, short=True, literal_at=1, feature=with_literal),
+            "fmaak": Operation(ternary, fma, short=True, literal_at=2, feature=with_literal),
             "fmac": Operation(ternary, fma, short=True, accumulates=True, trait=fused, feature=fmac),
             "div_scale": Operation(f"{kind} mask = {kind} {kind} {kind}", floats.division_scale),
             "div_fmas": Operation(f"{ternary} mask", floats.division_fma, trait=Trait.DIV_FMAS),
         }
-    if double:
-        table["fmamk"] = Operation(ternary, fma, short=True, literal_at=1, feature=Feature.WIDE_VOP2)
-        table["fmaak"] = Operation(ternary, fma, short=True, literal_at=2, feature=Feature.WIDE_VOP2)
     if kind == "f32":
         unfused = partial(Operation, ternary, _unfused, flushes=True, feature=Feature.MAD_F32)
         table |= {
@@ -147,8 +147,6 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
             "madmk": unfused(short=True, literal_at=1),
             "madak": unfused(short=True, literal_at=2),
             "rcp_iflag": table["rcp"],
-            "fmamk": Operation(ternary, fma, short=True, literal_at=1, feature=Feature.FMA_LITERAL),
-            "fmaak": Operation(ternary, fma, short=True, literal_at=2, feature=Feature.FMA_LITERAL),
             "minimum3": Operation(ternary, partial(_propagating, minimum), feature=Feature.MINIMUM3),
             "maximum3": Operation(ternary, partial(_propagating, maximum), feature=Feature.MINIMUM3),
         }
@@ -168,8 +166,7 @@ def _conversions(target: Target) -> dict[str, Operation]:
     }
     for pair in ("f32 f16", "f32 f64", "f32 i32", "f32 u32", "f64 i32", "f64 u32", "f16 i16", "f16 u16"):
         for result, source in (pair.split(), pair.split()[::-1]):
-            dtype = np.dtype(f"{result[0]}{int(result[1:]) // 8}")
-            convert = partial(_cast if result[0] == "f" else floats.to_integer, dtype)
+            convert = partial(_cast if result[0] == "f" else floats.to_integer, DTYPES[result])
             table[f"v_cvt_{result}_{source}"] = Operation(f"{result} = {source}", convert, short=True)
     for byte in range(4):
         table[f"v_cvt_f32_ubyte{byte}"] = Operation("f32 = u32", partial(_byte_to_f32, byte), short=True)

@@ -94,6 +94,7 @@ def ignoring_signals(choose: Callable[..., Array], *sources: Array) -> Array:
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and its exact error."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
@@ -109,6 +110,7 @@ def _add_to_odd(a: Array, b: Array) -> Array:
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
+    """Two f64 values that sum to x, each short enough for a product of such halves to be exact."""
     scaled = x * (2.0**27 + 1)
     high = scaled - (scaled - x)
     return high, x - high

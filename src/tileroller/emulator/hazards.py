@@ -146,9 +146,9 @@ def _distance(producer: Instruction, consumer: Instruction, target: Target) -> t
     coexecutes = overlaps and use is not None and use.pipe is Pipe.XDL
     if use and consumer.matrix:
         both = coexecutes and consumer.matrix.pipe is Pipe.XDL
-        return producer.writes & consumer.matrix.multiplied, use.passes // 2 + 1 if both else 1
+        return producer.writes & consumer.matrix.factors, use.passes // 2 + 1 if both else 1
     if use and coexecutes:
-        return producer.writes & consumer.touches | use.multiplied & consumer.writes, use.passes // 2
+        return producer.writes & consumer.touches | use.factors & consumer.writes, use.passes // 2
     if overlaps and producer.trait is Trait.TRANSCENDENTAL and consumer.trait is not Trait.TRANSCENDENTAL:
         return (producer.writes & consumer.reads | producer.reads & consumer.writes) & VECTOR_SET, 1
     return 0, 0

@@ -84,8 +84,8 @@ class Pipe(Enum):
 class MatrixUse:
     pipe: Pipe
     passes: int
-    factors: int  # registers of A, B and the scales
-    multiplied: int  # registers of A and B
+    factors: int  # registers of A and B
+    scales: int  # registers of their scales
     accumulator: int  # registers of C
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.emulator.operation import Operation, identity, uniform
+from tileroller.emulator.operation import Operation, same_kind
 from tileroller.emulator.registers import LANE, WORD, Array
 from tileroller.emulator.targets import Feature
 
-_UNARY, _BINARY, _TERNARY = (uniform("u32", count) for count in (1, 2, 3))
+_UNARY, _BINARY, _TERNARY = (same_kind("u32", count) for count in (1, 2, 3))
 _LANES_BELOW = np.array([(1 << lane) - 1 for lane in LANE.tolist()], np.uint64)
 _LOW_BELOW, _HIGH_BELOW = _LANES_BELOW.astype(np.uint32), (_LANES_BELOW >> 32).astype(np.uint32)
 _BIT = np.arange(32, dtype=np.uint32)
@@ -23,6 +23,12 @@ _COMPARISONS = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
+# Each sum and what it computes, and then the same with a carry in.
+_SUMS: list[tuple[str, Callable[..., Any], str, Callable[..., Any]]] = [
+    ("add", operator.add, "addc", lambda a, b, carry: a + b + carry),
+    ("sub", operator.sub, "subb", lambda a, b, borrow: a - b - borrow),
+    ("subrev", lambda a, b: b - a, "subbrev", lambda a, b, borrow: b - a - borrow),
+]
 
 
 def _wide(x: Array) -> Array:
@@ -33,19 +39,14 @@ def _low24(x: Array) -> Any:
     return x << 8 >> 8
 
 
-def _reverse_subtract(a: Any, b: Any) -> Any:
-    return b - a
-
-
 def saturating(compute: Callable[..., Any], a: Array, b: Array) -> Any:
     limits = np.iinfo(a.dtype)
     return np.clip(compute(a.astype(np.int64), b), limits.min, limits.max).astype(a.dtype)
 
 
-def _with_carry(compute: Callable[..., Any], sign: int, a: Array, b: Array, carry: Array | None = None) -> Any:
-    exact = compute(a.astype(np.int64), b)
-    if carry is not None:
-        exact += sign * carry
+def _with_carry(compute: Callable[..., Any], a: Array, *others: Array) -> Any:
+    """The low 32 bits of a sum or a difference, and whether it carries or borrows."""
+    exact = compute(a.astype(np.int64), *others)
     return exact.astype(np.uint32), exact >> 32 != 0
 
 
@@ -72,6 +73,7 @@ def _extract(value: Array, offset: Array, width: Array) -> Any:
 
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Any:
+    """Selectors 0 to 7 pick a byte, 8 to 11 spread the sign of a 16-bit half, 12 gives zeros and the rest ones."""
     choices = np.zeros((len(low), 14), np.uint8)
     choices[:, :8] = np.stack([low, high], axis=1).view(np.uint8)
     choices[:, 8:12] = (choices[:, 1:8:2] >> 7) * 0xFF
@@ -111,9 +113,9 @@ def _median(a: Array, b: Array, c: Array) -> Any:
 def _arithmetic() -> dict[str, Operation]:
     table = {
         "v_mul_lo_u32": Operation(_BINARY, np.multiply),
-        "v_mul_lo_u16": Operation(uniform("u16", 2), np.multiply, short=True),
-        "v_mad_u16": Operation(uniform("u16", 3), lambda a, b, c: a * b + c, selects_halves=True),
-        "v_mad_legacy_u16": Operation(uniform("u16", 3), lambda a, b, c: a * b + c),
+        "v_mul_lo_u16": Operation(same_kind("u16", 2), np.multiply, short=True),
+        "v_mad_u16": Operation(same_kind("u16", 3), lambda a, b, c: a * b + c, selects_halves=True),
+        "v_mad_legacy_u16": Operation(same_kind("u16", 3), lambda a, b, c: a * b + c),
         "v_mad_u32_u16": Operation("u32 = u16 u16 u32", lambda a, b, c: a.astype(np.uint32) * b + c),
         "v_mad_u64_u32": Operation("u64 mask = u32 u32 u64", _mad_u64),
         "v_mad_i64_i32": Operation("i64 mask = i32 i32 i64", _mad_i64),
@@ -122,35 +124,36 @@ def _arithmetic() -> dict[str, Operation]:
         "v_add_lshl_u32": Operation(_TERNARY, lambda a, b, amount: a + b << (amount & 31)),
         "v_xad_u32": Operation(_TERNARY, lambda a, b, c: (a ^ b) + c),
         "v_lshl_add_u64": Operation("u64 = u64 u32 u64", _shift_add_u64, feature=Feature.MOVE_64),
-        "v_add_nc_u64": Operation(uniform("u64", 2), np.add, short=True, feature=Feature.WIDE_VOP2),
-        "v_sub_nc_u64": Operation(uniform("u64", 2), np.subtract, short=True, feature=Feature.WIDE_VOP2),
-        "v_mul_u64": Operation(uniform("u64", 2), np.multiply, short=True, feature=Feature.WIDE_VOP2),
+        "v_add_nc_u64": Operation(same_kind("u64", 2), np.add, short=True, feature=Feature.WIDE_VOP2),
+        "v_sub_nc_u64": Operation(same_kind("u64", 2), np.subtract, short=True, feature=Feature.WIDE_VOP2),
+        "v_mul_u64": Operation(same_kind("u64", 2), np.multiply, short=True, feature=Feature.WIDE_VOP2),
     }
-    sums = (("add", "addc", operator.add, 1), ("sub", "subb", operator.sub, -1))
-    for name, chained, compute, sign in (*sums, ("subrev", "subbrev", _reverse_subtract, -1)):
-        clamped, carrying = partial(saturating, compute), partial(_with_carry, compute, sign)
+    for name, compute, chained_name, chained in _SUMS:
+        clamped = partial(saturating, compute)
         for kind in ("u32", "u16"):
-            table[f"v_{name}_{kind}"] = Operation(uniform(kind, 2), compute, short=True, saturating=clamped)
+            table[f"v_{name}_{kind}"] = Operation(same_kind(kind, 2), compute, short=True, saturating=clamped)
         if name != "subrev":
-            table[f"v_{name}_i32"] = Operation(uniform("i32", 2), compute, saturating=clamped)
-            table[f"v_{name}_i16"] = Operation(uniform("i16", 2), compute, saturating=clamped, selects_halves=True)
-        table[f"v_{name}_co_u32"] = Operation("u32 mask = u32 u32", carrying, short=True)
-        table[f"v_{chained}_co_u32"] = Operation("u32 mask = u32 u32 mask", carrying, short=True)
+            table[f"v_{name}_i32"] = Operation(same_kind("i32", 2), compute, saturating=clamped)
+            table[f"v_{name}_i16"] = Operation(same_kind("i16", 2), compute, saturating=clamped, selects_halves=True)
+        table[f"v_{name}_co_u32"] = Operation("u32 mask = u32 u32", partial(_with_carry, compute), short=True)
+        table[f"v_{chained_name}_co_u32"] = Operation(
+            "u32 mask = u32 u32 mask", partial(_with_carry, chained), short=True
+        )
     for kind in ("u32", "i32"):
-        binary, narrow = uniform(kind, 2), f"{kind}_{kind[0]}24"
+        binary, narrow = same_kind(kind, 2), f"{kind}_{kind[0]}24"
         table |= {
             f"v_mul_hi_{kind}": Operation(binary, lambda a, b: (_wide(a) * b >> 32).astype(a.dtype)),
             f"v_mul_{narrow}": Operation(binary, lambda a, b: _low24(a) * _low24(b), short=True),
             f"v_mul_hi_{narrow}": Operation(
                 binary, lambda a, b: (_wide(_low24(a)) * _low24(b) >> 32).astype(a.dtype), short=True
             ),
-            f"v_mad_{narrow}": Operation(uniform(kind, 3), lambda a, b, c: _low24(a) * _low24(b) + c),
+            f"v_mad_{narrow}": Operation(same_kind(kind, 3), lambda a, b, c: _low24(a) * _low24(b) + c),
         }
     for kind in ("u32", "i32", "u16", "i16"):
-        ternary = partial(Operation, uniform(kind, 3), selects_halves=kind[1:] == "16")
+        ternary = partial(Operation, same_kind(kind, 3), selects_halves=kind[1:] == "16")
         table |= {
-            f"v_min_{kind}": Operation(uniform(kind, 2), np.minimum, short=True),
-            f"v_max_{kind}": Operation(uniform(kind, 2), np.maximum, short=True),
+            f"v_min_{kind}": Operation(same_kind(kind, 2), np.minimum, short=True),
+            f"v_max_{kind}": Operation(same_kind(kind, 2), np.maximum, short=True),
             f"v_min3_{kind}": ternary(lambda a, b, c: np.minimum(np.minimum(a, b), c)),
             f"v_max3_{kind}": ternary(lambda a, b, c: np.maximum(np.maximum(a, b), c)),
             f"v_med3_{kind}": ternary(_median),
@@ -160,8 +163,8 @@ def _arithmetic() -> dict[str, Operation]:
 
 def _bitwise() -> dict[str, Operation]:
     table = {
-        "v_mov_b32": Operation(_UNARY, identity, short=True),
-        "v_mov_b64": Operation("u64 = u64", identity, short=True, feature=Feature.MOVE_64),
+        "v_mov_b32": Operation(_UNARY, lambda a: a, short=True),
+        "v_mov_b64": Operation("u64 = u64", lambda a: a, short=True, feature=Feature.MOVE_64),
         "v_not_b32": Operation(_UNARY, np.invert, short=True),
         "v_and_b32": Operation(_BINARY, np.bitwise_and, short=True),
         "v_or_b32": Operation(_BINARY, np.bitwise_or, short=True),

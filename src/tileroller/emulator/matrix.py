@@ -11,14 +11,13 @@ from tileroller.emulator.floats import encode, flush, values_of
 from tileroller.emulator.instruction import Instruction, MatrixUse, Objection, Pipe, Unit
 from tileroller.emulator.registers import Array
 from tileroller.emulator.statement import Operand, Statement, constant
-from tileroller.emulator.vector_operands import flushes_sources, reader
+from tileroller.emulator.targets import Family
+from tileroller.emulator.vector_operands import Reader, flushes_sources, reader
 from tileroller.emulator.wave import Wave
 
 FORMAT_CODES = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")  # of the f8f6f4 instructions
 SCALE_BLOCK = 32
 _WIDTHS = {"f64": 64, "f32": 32, "i32": 32, "xf32": 32, "f16": 16, "bf16": 16, "e2m3": 6, "e3m2": 6, "e2m1": 4}
-
-Reader = Callable[[Wave], Array]
 
 
 def width_of(element: str) -> int:
@@ -138,21 +137,18 @@ def _result_order(fragment: Fragment) -> Array:
     return order
 
 
-def multiply(
-    statement: Statement, product: Product, result_files: str, scale_bytes: tuple[Array, Array] | None = None
-) -> Instruction:
+def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
     """Takes the operands D, A, B, C and, with `scale_bytes`, a register of scales each for A and B.
 
     `scale_bytes` say which byte of that register, counted across the lanes, scales element [i, k].
-    `result_files` has "c" if C may be a constant.
     """
     statement.expect(6 if scale_bytes else 4)
     kind, count, order = product.d.element, product.d.registers, _result_order(product.d)
-    result = statement.result(0, result_files.replace("c", ""), count)
+    only_agprs = statement.mode.target.family is Family.CDNA1  # for C and D: no VGPRs, and no constant
+    result = statement.result(0, "a" if only_agprs else statement.data_files, count)
     for_a, for_b = scale_bytes or (None, None)
     a, b = _factor(statement, 1, product.a, for_a), _factor(statement, 2, product.b, for_b)
-    factors = statement.reads
-    accumulator = statement.source(3, result.file + "c" * ("c" in result_files), count)
+    accumulator = statement.source(3, "a" if only_agprs else f"{result.file}c", count)
     if count > 4 and accumulator.registers & result.registers and accumulator.first != result.first:
         raise Objection("C must be the same registers as the result, or apart from it")
     c, rows = _accumulator(accumulator, kind), slice(result.first, result.first + count)
@@ -167,6 +163,7 @@ def multiply(
         else:
             wave.v[rows] = (total if kind == "f64" else encode(kind, total)).T.copy().view(np.uint32).T
 
-    multiplied = statement.operands[1].registers | statement.operands[2].registers
-    use = MatrixUse(product.pipe, product.passes, factors, multiplied, accumulator.registers)
+    registers = [operand.registers for operand in statement.operands]
+    scales = registers[4] | registers[5] if scale_bytes else 0
+    use = MatrixUse(product.pipe, product.passes, registers[1] | registers[2], scales, accumulator.registers)
     return statement.finish(Unit.MATRIX, run, ignores_exec=True, matrix=use)

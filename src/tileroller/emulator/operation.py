@@ -36,9 +36,6 @@ class Operation:
         return self.signature.split("=")[1].split()
 
 
-def uniform(kind: str, sources: int) -> str:
+def same_kind(kind: str, sources: int) -> str:
+    """The signature of an operation whose result and sources are all of one kind."""
     return f"{kind} =" + f" {kind}" * sources
-
-
-def identity(x: Any) -> Any:
-    return x

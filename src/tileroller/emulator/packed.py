@@ -1,20 +1,19 @@
 """The vector ALU's instructions on pairs of values, and its mixed-precision FMA."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from tileroller.emulator.floats import flush, fma, ignoring_signals, maximum, minimum, saturate
+from tileroller.emulator.floats import fma, ignoring_signals, maximum, minimum
 from tileroller.emulator.instruction import Instruction, Objection, Unit
 from tileroller.emulator.integer_operations import saturating, shift_left, shift_right
-from tileroller.emulator.operation import Operation, uniform
+from tileroller.emulator.operation import Operation, same_kind
 from tileroller.emulator.registers import Array
 from tileroller.emulator.statement import Decoder, Operand, Statement, constant
 from tileroller.emulator.targets import Feature, Target
 from tileroller.emulator.vector_operands import (
     BITS,
+    DTYPES,
     Field,
     Reader,
     check_long_encoding,
@@ -25,8 +24,8 @@ from tileroller.emulator.vector_operands import (
     reader,
     reading_through,
     with_modifiers,
+    with_result_modifiers,
     writer,
-    writing_through,
 )
 from tileroller.emulator.wave import Wave
 
@@ -34,24 +33,24 @@ from tileroller.emulator.wave import Wave
 def _operations(target: Target) -> dict[str, Operation]:
     least, most = (partial(ignoring_signals, f) if target.generation == 12 else f for f in (minimum, maximum))
     table = {
-        "v_pk_min_f16": Operation(uniform("f16", 2), least),
-        "v_pk_max_f16": Operation(uniform("f16", 2), most),
-        "v_pk_mul_lo_u16": Operation(uniform("u16", 2), np.multiply),
-        "v_pk_lshlrev_b16": Operation(uniform("u16", 2), shift_left),
-        "v_pk_lshrrev_b16": Operation(uniform("u16", 2), shift_right),
-        "v_pk_ashrrev_i16": Operation(uniform("i16", 2), shift_right),
+        "v_pk_min_f16": Operation(same_kind("f16", 2), least),
+        "v_pk_max_f16": Operation(same_kind("f16", 2), most),
+        "v_pk_mul_lo_u16": Operation(same_kind("u16", 2), np.multiply),
+        "v_pk_lshlrev_b16": Operation(same_kind("u16", 2), shift_left),
+        "v_pk_lshrrev_b16": Operation(same_kind("u16", 2), shift_right),
+        "v_pk_ashrrev_i16": Operation(same_kind("i16", 2), shift_right),
     }
     for kind in ("f16", "f32") if target.has(Feature.PACKED_F32) else ("f16",):
-        table[f"v_pk_add_{kind}"] = Operation(uniform(kind, 2), np.add)
-        table[f"v_pk_mul_{kind}"] = Operation(uniform(kind, 2), np.multiply)
-        table[f"v_pk_fma_{kind}"] = Operation(uniform(kind, 3), fma)
+        table[f"v_pk_add_{kind}"] = Operation(same_kind(kind, 2), np.add)
+        table[f"v_pk_mul_{kind}"] = Operation(same_kind(kind, 2), np.multiply)
+        table[f"v_pk_fma_{kind}"] = Operation(same_kind(kind, 3), fma)
     for kind in ("u16", "i16"):
-        binary = uniform(kind, 2)
+        binary = same_kind(kind, 2)
         table[f"v_pk_add_{kind}"] = Operation(binary, np.add, saturating=partial(saturating, np.add))
         table[f"v_pk_sub_{kind}"] = Operation(binary, np.subtract, saturating=partial(saturating, np.subtract))
         table[f"v_pk_min_{kind}"] = Operation(binary, np.minimum)
         table[f"v_pk_max_{kind}"] = Operation(binary, np.maximum)
-        table[f"v_pk_mad_{kind}"] = Operation(uniform(kind, 3), lambda a, b, c: a * b + c)
+        table[f"v_pk_mad_{kind}"] = Operation(same_kind(kind, 3), lambda a, b, c: a * b + c)
     return table
 
 
@@ -66,9 +65,9 @@ def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reade
         return reader(operand, kind)
     if operand.file == "s" and statement.mode.target.generation == 12:
         raise Objection("a packed f32 operation is not emulated with an SGPR on this target")
-    lower = operand.registers & -operand.registers
-    statement.reads |= lower << high
-    return reader(Operand(operand.text, operand.file, operand.first + high, 1, lower << high), kind)
+    register = (operand.registers & -operand.registers) << high  # the pair's lower bit, or the next
+    statement.reads |= register
+    return reader(Operand(operand.text, operand.file, operand.first + high, 1, register), kind)
 
 
 def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
@@ -80,40 +79,34 @@ def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
     return sources
 
 
-def _then(compute: Callable[..., Any], finish: Callable[[Array], Array]) -> Callable[..., Any]:
-    return lambda *sources: finish(compute(*sources))
-
-
 def _pairwise(operation: Operation, statement: Statement) -> Instruction:
-    kind, count, compute = operation.results[0], len(operation.sources), operation.compute
+    kind, count, compute, mode = operation.results[0], len(operation.sources), operation.compute, statement.mode
     sources = _sources(statement, kind, count)
     first = statement.result(0, "v", BITS[kind] // 16).first
-    selects = statement.bits("op_sel", count), statement.bits("op_sel_hi", count, default=1)
-    flushed = flushes_sources(kind, statement.mode)
-    halves = []
-    for select, negation in zip(selects, ("neg_lo", "neg_hi"), strict=True):
-        negated = statement.bits(negation, count) if kind[0] == "f" else [0] * count
-        halves.append(
-            [
-                with_modifiers(
-                    _half(statement, operand, kind, high), absolute=False, negate=bool(negate), flushed=flushed
-                )
-                for operand, high, negate in zip(sources, select, negated, strict=True)
-            ]
-        )
-    if kind[0] == "f" and statement.flag("clamp"):
-        compute = _then(compute, saturate)
-    if operation.saturating and statement.flag("clamp"):
-        compute = operation.saturating
-    if flushes_results(kind, statement.mode):
-        compute = _then(compute, flush)
+    select_low, select_high = statement.bits("op_sel", count), statement.bits("op_sel_hi", count, default=1)
 
-    def run(wave: Wave) -> None:
-        pair = np.array([compute(*[read(wave) for read in readers]) for readers in halves])
+    def readers(select: list[int], negation: str) -> list[Reader]:
+        negated = statement.bits(negation, count) if kind[0] == "f" else [0] * count
+        flushed = flushes_sources(kind, mode)
+        return [
+            with_modifiers(_half(statement, operand, kind, high), negate=bool(negate), flushed=flushed)
+            for operand, high, negate in zip(sources, select, negated, strict=True)
+        ]
+
+    def write_pair(wave: Wave, pair: Array) -> None:
         wave.write(first, pair.view(np.uint32) if pair.itemsize == 4 else pair.T.copy().view(np.uint32).T)
 
+    halves = readers(select_low, "neg_lo"), readers(select_high, "neg_hi")
+    clamped = kind[0] == "f" and statement.flag("clamp")
+    write = with_result_modifiers(write_pair, clamped=clamped, flushed=flushes_results(kind, mode))
+    if operation.saturating and statement.flag("clamp"):
+        compute = operation.saturating
+
+    def run(wave: Wave) -> None:
+        write(wave, np.array([compute(*[read(wave) for read in half]) for half in halves]))
+
     # LLVM keeps op_sel_hi[0] in the bit that elsewhere selects the destination, and leaves a wait state for both.
-    return statement.finish(Unit.VALU, run, writes_part=bool(selects[1][0]))
+    return statement.finish(Unit.VALU, run, writes_part=bool(select_high[0]))
 
 
 def _move(statement: Statement) -> Instruction:
@@ -147,14 +140,13 @@ def _mixed(field: Field | None, statement: Statement) -> Instruction:
     kind = "f16" if field else "f32"
     statement.merges = result.registers if field else 0
     write = field_writer(result, kind, field, keep=True) if field else writer(result, kind)
-    if flushes_results(kind, mode):
-        write = writing_through(write, lambda x: flush(x.astype(np.float16) if field else x))
-    if statement.flag("clamp"):
-        write = writing_through(write, saturate)
+    write = with_result_modifiers(write, clamped=statement.flag("clamp"), flushed=flushes_results(kind, mode))
     a, b, c = readers
-    return statement.finish(
-        Unit.VALU, lambda wave: write(wave, fma(a(wave), b(wave), c(wave))), writes_part=bool(narrow[0])
-    )
+
+    def run(wave: Wave) -> None:
+        write(wave, fma(a(wave), b(wave), c(wave)).astype(DTYPES[kind], copy=False))
+
+    return statement.finish(Unit.VALU, run, writes_part=bool(narrow[0]))
 
 
 def decoders(target: Target) -> dict[str, Decoder]:

@@ -199,7 +199,7 @@ class Statement:
 
     @property
     def data_files(self) -> str:
-        """The files that memory instructions load to and store from."""
+        """The files that memory instructions load to and store from, and that matrix results can go to."""
         return "va" if self.mode.target.has(Feature.UNIFIED_REGISTERS) else "v"
 
     def operand(self, index: int, files: str, count: int, *, modified: bool = False, aligned: bool = True) -> Operand:

@@ -4,15 +4,15 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tileroller.emulator.float_operations import float_operations
-from tileroller.emulator.floats import flush, fma, saturate
+from tileroller.emulator.floats import fma
 from tileroller.emulator.instruction import Instruction, Objection, Trait, Unit
 from tileroller.emulator.integer_operations import bitop3, integer_operations
-from tileroller.emulator.operation import Operation, uniform
+from tileroller.emulator.operation import Operation, same_kind
 from tileroller.emulator.registers import EXEC, EXEC_SET, VCC, VECTOR_SET, Array
 from tileroller.emulator.spelling import respelled
 from tileroller.emulator.statement import Decoder, Operand, Statement, parse_operand
@@ -30,8 +30,8 @@ from tileroller.emulator.vector_operands import (
     flushes_sources,
     reader,
     with_modifiers,
+    with_result_modifiers,
     writer,
-    writing_through,
 )
 from tileroller.emulator.wave import Wave
 
@@ -47,11 +47,20 @@ _SDWA_MODIFIERS = frozenset({"dst_sel", "dst_unused", "src0_sel", "src1_sel"})
 _SELECT = Operation("f32 = f32 f32 mask", lambda a, b, mask: np.where(mask, b, a), short=True, exact_bits=True)
 
 
+class _Access(NamedTuple):
+    """How an encoding reaches the sources and the first result."""
+
+    readers: list[Reader]
+    write: Writer
+    writes_part: bool = False
+
+
 def _operands(operation: Operation, statement: Statement) -> tuple[list[Operand], list[Operand]]:
     """The results and the sources, with those that the text leaves out."""
     reads_vcc = operation.trait is Trait.DIV_FMAS
     only_exec = operation.writes_exec and statement.mode.target.generation > 9
-    statement.expect(len(operation.results) + len(operation.sources) - operation.accumulates - reads_vcc - only_exec)
+    implied = sum((only_exec, operation.accumulates, reads_vcc))
+    statement.expect(len(operation.results) + len(operation.sources) - implied)
     if only_exec:
         statement.operands.insert(0, parse_operand("exec_lo"))
     if operation.accumulates:
@@ -69,42 +78,51 @@ def _operands(operation: Operation, statement: Statement) -> tuple[list[Operand]
     return results, sources
 
 
-def _check_encoding(
-    operation: Operation, suffix: str, statement: Statement, results: list[Operand], sources: list[Operand]
-) -> None:
-    kinds = operation.results + operation.sources
-    newer = statement.mode.target.generation > 9
-    implied = EXEC if operation.writes_exec and newer else VCC
-    masks_in_vcc = all(o.first == implied for o, kind in zip(results + sources, kinds, strict=True) if kind == "mask")
-    later = [o for n, o in enumerate(sources) if n and n != operation.literal_at and operation.sources[n] != "mask"]
+def _check_encoding(operation: Operation, suffix: str, statement: Statement, sources: list[Operand]) -> None:
+    since_gfx10 = statement.mode.target.generation > 9
+    # The e32 and SDWA encodings have no field for a mask.
+    implied_mask = EXEC if operation.writes_exec and since_gfx10 else VCC
+    operands = zip(statement.operands, operation.results + operation.sources, strict=True)
+    masks_implied = all(operand.first == implied_mask for operand, kind in operands if kind == "mask")
+    typed_sources = list(zip(sources, operation.sources, strict=True))
     fits_e32 = (
         operation.short
-        and masks_in_vcc
+        and masks_implied
         and not statement.modifiers
-        and all(operand.file == "v" for operand in later)
         and not any(operand.modified and operand.file != "c" for operand in sources)
+        and all(
+            operand.file == "v" or kind == "mask" or n in (0, operation.literal_at)
+            for n, (operand, kind) in enumerate(typed_sources)
+        )
     )
     if operation.literal_at is not None:
         statement.operand(1 + operation.literal_at, "c", 1)
     if (suffix == "_e32" or operation.literal_at is not None) and not fits_e32:
         raise Objection("the 32-bit encoding takes no modifiers, only VCC as a mask, and a VGPR as second source")
-    if suffix == "_sdwa" and not (masks_in_vcc or kinds[0] == "mask"):
+    if suffix == "_sdwa" and not masks_implied and operation.results != ["mask"]:  # a compare does name its result
         raise Objection("the SDWA encoding takes only VCC as a mask")
-    for operand, kind in zip(sources, operation.sources, strict=True):
-        if operand.modified and (kind[0] == "f") == operand.sign_extend:
+    for operand, kind in typed_sources:
+        unsuitable = operand.sign_extend if kind[0] == "f" else operand.negate or operand.absolute
+        if unsuitable:
             raise Objection(f"{operand.text} has a modifier that a source of type {kind} cannot take")
-        if operand.absolute and len(results) > 1:
+        if operand.absolute and len(operation.results) > 1:
             raise Objection("an instruction with two results has no room for abs")
         if operand.sign_extend and suffix != "_sdwa":
             raise Objection("sext() needs the SDWA encoding")
-    literal_allowed = suffix != "_sdwa" if newer else fits_e32 and suffix in ("", "_e32")
-    room = 2 if newer and not operation.narrow_bus else 1
-    check_scalar_sources(zip(sources, operation.sources, strict=True), literal_allowed=literal_allowed, room=room)
+    is_e32 = fits_e32 and suffix in ("", "_e32")
+    literal_allowed = is_e32 or (since_gfx10 and suffix != "_sdwa")
+    room = 2 if since_gfx10 and not operation.narrow_bus else 1
+    check_scalar_sources(typed_sources, literal_allowed=literal_allowed, room=room)
 
 
-def _sdwa_access(
-    operation: Operation, statement: Statement, results: list[Operand], sources: list[Operand]
-) -> tuple[list[Reader], Writer, bool]:
+def _plain_access(operation: Operation, statement: Statement, result: Operand, sources: list[Operand]) -> _Access:
+    kind, readers = operation.results[0], list(map(reader, sources, operation.sources))
+    if BITS[kind] == 16 and statement.mode.target.generation > 9:  # gfx9 clears the high half
+        return _Access(readers, field_writer(result, kind, Field(0, 16), keep=True))
+    return _Access(readers, writer(result, kind))
+
+
+def _sdwa_access(operation: Operation, statement: Statement, result: Operand, sources: list[Operand]) -> _Access:
     readers = [
         reader(operand, kind)
         if kind == "mask"
@@ -112,22 +130,23 @@ def _sdwa_access(
         for n, (operand, kind) in enumerate(zip(sources, operation.sources, strict=True))
     ]
     kind = operation.results[0]
-    if BITS[kind] == 64 or operation.sources == ["u8"]:  # these have no dst_sel
-        return readers, writer(results[0], kind), False
+    if kind in ("mask", "u64") or operation.sources == ["u8"]:  # compares and conversions from fp8 have no dst_sel
+        return _Access(readers, writer(result, kind))
     field = statement.choice("dst_sel", _FIELDS, "DWORD")
     unused = statement.choice("dst_unused", _UNUSED, "UNUSED_PRESERVE")
-    return readers, field_writer(results[0], kind, field, **unused), field != WHOLE
+    return _Access(readers, field_writer(result, kind, field, **unused), writes_part=field != WHOLE)
 
 
-def _op_sel_access(
-    operation: Operation, statement: Statement, results: list[Operand], sources: list[Operand]
-) -> tuple[list[Reader], Writer, bool]:
+def _byte_sel_access(operation: Operation, statement: Statement, result: Operand, sources: list[Operand]) -> _Access:
+    kind, byte = operation.results[0], Field(8 * statement.number("byte_sel", 0, 3), 8)
+    if kind == "u8":
+        return _Access(list(map(reader, sources, operation.sources)), field_writer(result, kind, byte, keep=True))
+    return _Access([field_reader(sources[0], "u8", byte)], writer(result, kind))
+
+
+def _op_sel_access(operation: Operation, statement: Statement, result: Operand, sources: list[Operand]) -> _Access:
+    """op_sel has a bit for each source, and after them the number of the result's half or byte."""
     kind, count = operation.results[0], len(sources)
-    if statement.mode.target.generation == 12 and "u8" in (kind, operation.sources[0]):
-        byte = Field(8 * statement.number("byte_sel", 0, 3), 8)
-        if kind == "u8":
-            return list(map(reader, sources, operation.sources)), field_writer(results[0], kind, byte, keep=True), False
-        return [field_reader(sources[0], "u8", byte)], writer(results[0], kind), False
     result_bits = {16: 1, 8: 2}.get(BITS[kind], 0)
     select = statement.bits("op_sel", count + result_bits)
     readers = []
@@ -136,15 +155,28 @@ def _op_sel_access(
             raise Objection(f"op_sel cannot select half of the 32-bit source {operand.text}")
         readers.append(field_reader(operand, source_kind, Field(16, 16)) if high else reader(operand, source_kind))
     if not result_bits:
-        return readers, writer(results[0], kind), False
+        return _Access(readers, writer(result, kind))
     if operation.sources[0] == "f32":  # only the narrowing conversions count as reading their result in LLVM
-        statement.merges = results[0].registers
+        statement.merges = result.registers
     place = sum(bit << n for n, bit in enumerate(select[count:]))
-    return readers, field_writer(results[0], kind, Field(place * BITS[kind], BITS[kind]), keep=True), place != 0
+    field = Field(place * BITS[kind], BITS[kind])
+    return _Access(readers, field_writer(result, kind, field, keep=True), writes_part=place != 0)
+
+
+def _access(
+    operation: Operation, suffix: str, statement: Statement, result: Operand, sources: list[Operand]
+) -> _Access:
+    if suffix == "_sdwa":
+        return _sdwa_access(operation, statement, result, sources)
+    if not operation.selects_halves:
+        return _plain_access(operation, statement, result, sources)
+    if statement.mode.target.generation == 12 and "u8" in (operation.results[0], operation.sources[0]):
+        return _byte_sel_access(operation, statement, result, sources)
+    return _op_sel_access(operation, statement, result, sources)
 
 
 def _runner(compute: Callable[..., Any], readers: list[Reader], writers: list[Writer]) -> Callable[[Wave], None]:
-    match writers, readers:
+    match writers, readers:  # the common shapes are spelled out for speed
         case [write], [a]:
             return lambda wave: write(wave, compute(a(wave)))
         case [write], [a, b]:
@@ -168,6 +200,7 @@ def _also_to_exec(write: Writer, mask: Operand) -> Writer:
 
 
 def _checking_chosen(run: Callable[[Wave], None], sources: list[Operand]) -> Callable[[Wave], None]:
+    """In each lane of v_cndmask, only the source that is chosen must hold a value."""
     if_clear, if_set, mask = sources
     either = if_clear.registers | if_set.registers
 
@@ -186,33 +219,35 @@ def _has_sdwa(operation: Operation, target: Target) -> bool:
     return target.generation < 12 and operation.short and plain and narrow and operation.results[0] != "f64"
 
 
+def _carry_in(operation: Operation, sources: list[Operand]) -> int:
+    """The registers that are read as a carry and as nothing else."""
+    if operation.results[-1] == operation.sources[-1] == "mask":
+        a, b, carry = sources
+        return carry.registers & ~(a.registers | b.registers)
+    return 0
+
+
 def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruction:
     kind, mode, compute = operation.results[0], statement.mode, operation.compute
     results, sources = _operands(operation, statement)
-    if not suffix and _has_sdwa(operation, mode.target) and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers):
+    if not suffix and not _SDWA_MODIFIERS.isdisjoint(statement.modifiers) and _has_sdwa(operation, mode.target):
         suffix = "_sdwa"
-    _check_encoding(operation, suffix, statement, results, sources)
-    plain = not statement.modifiers and all(operand.file == "v" and not operand.modified for operand in sources)
-    plain_fma = plain and compute is fma and kind == "f32" and mode.denormals_32 == 3
-
-    if suffix == "_sdwa":
-        readers, write, writes_part = _sdwa_access(operation, statement, results, sources)
-    elif operation.selects_halves:
-        readers, write, writes_part = _op_sel_access(operation, statement, results, sources)
-    else:
-        readers, write, writes_part = list(map(reader, sources, operation.sources)), writer(results[0], kind), False
-        if BITS[kind] == 16 and mode.target.generation > 9:  # gfx9 clears the high half
-            write = field_writer(results[0], kind, Field(0, 16), keep=True)
+    _check_encoding(operation, suffix, statement, sources)
+    batchable = (
+        compute is fma
+        and kind == "f32"
+        and not (statement.modifiers or flushes_sources(kind, mode) or flushes_results(kind, mode))
+        and all(operand.file == "v" and not operand.modified for operand in sources)
+    )
+    readers, write, writes_part = _access(operation, suffix, statement, results[0], sources)
 
     for n, (operand, source_kind) in enumerate(zip(sources, operation.sources, strict=True)):
         if source_kind[0] == "f":
             flushed = operation.flushes or (flushes_sources(source_kind, mode) and not operation.exact_bits)
             readers[n] = with_modifiers(readers[n], absolute=operand.absolute, negate=operand.negate, flushed=flushed)
     if kind[0] == "f" and not operation.exact_bits:
-        if operation.flushes or flushes_results(kind, mode):
-            write = writing_through(write, flush)
-        if statement.flag("clamp"):
-            write = writing_through(write, saturate)
+        flushed = operation.flushes or flushes_results(kind, mode)
+        write = with_result_modifiers(write, clamped=statement.flag("clamp"), flushed=flushed)
     elif operation.saturating and statement.flag("clamp"):
         compute = operation.saturating
     if operation.writes_exec:
@@ -220,29 +255,26 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
         write = _also_to_exec(write, results[0])
 
     run = _runner(compute, readers, [write, *map(writer, results[1:], operation.results[1:])])
-    unchecked = 0
-    if operation.compute is _SELECT.compute:
-        run, unchecked = _checking_chosen(run, sources), statement.reads & VECTOR_SET
-    chained = operation.results[-1] == operation.sources[-1] == "mask"
-    carry_in = sources[2].registers & ~(sources[0].registers | sources[1].registers) if chained else 0
+    selects = compute is _SELECT.compute
     return statement.finish(
         Unit.VALU,
-        run,
-        run_requires=unchecked,
+        _checking_chosen(run, sources) if selects else run,
+        run_requires=VECTOR_SET if selects else 0,
         trait=operation.trait,
         writes_part=writes_part,
-        carry_in=carry_in,
-        fma_rows=tuple(operand.first for operand in results + sources) if plain_fma else (),
+        carry_in=_carry_in(operation, sources),
+        fma_rows=tuple(operand.first for operand in results + sources) if batchable else (),
     )
 
 
 def _bitop3(kind: str, statement: Statement) -> Instruction:
     compute = partial(bitop3, statement.number("bitop3", 0, 255))
-    operation = Operation(uniform(kind, 3), compute, selects_halves=kind == "u16")
+    operation = Operation(same_kind(kind, 3), compute, selects_halves=kind == "u16")
     return _decode(operation, "", statement)
 
 
-def _fits_32_bits(name: str, operation: Operation, target: Target) -> bool:
+def _has_e32(name: str, operation: Operation, target: Target) -> bool:
+    """The tables say which of gfx9's instructions have a 32-bit encoding. Later generations took some and gave some."""
     if target.generation > 9 and re.fullmatch(r"v_(?!cmp|cvt|frexp)\w+_[uib]16|v_(add|sub|subrev)_co_u32", name):
         return False
     if target.generation == 12 and re.fullmatch(r"v_(add|mul|min|max)_f64|v_lshlrev_b64", name):
@@ -258,7 +290,7 @@ def decoders(target: Target) -> dict[str, Decoder]:
         if name.startswith("v_cmp_")
     }
     operations = {
-        name: replace(operation, short=_fits_32_bits(name, operation, target))
+        name: replace(operation, short=_has_e32(name, operation, target))
         for name, operation in operations.items()
         if target.has(operation.feature)
     }

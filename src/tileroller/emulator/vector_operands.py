@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tileroller.emulator.floats import bits_of, flush
+from tileroller.emulator.floats import bits_of, flush, saturate
 from tileroller.emulator.instruction import Mode, Objection
 from tileroller.emulator.registers import Array, pack_flags
 from tileroller.emulator.statement import Operand, constant
@@ -20,6 +20,7 @@ DTYPES = {
     for kind in ("u8", "u16", "i16", "f16", "u32", "i32", "f32", "u64", "i64", "f64")
 }
 BITS = {kind: 8 * dtype.itemsize for kind, dtype in DTYPES.items()} | {"mask": 64}
+_KEEPS_DENORMAL_SOURCES, _KEEPS_DENORMAL_RESULTS = 1, 2  # the bits of a denormal mode
 
 
 class Field(NamedTuple):
@@ -81,24 +82,28 @@ def writing_through(write: Writer, function: Callable[[Array], Array]) -> Writer
 
 
 def _denormal_mode(kind: str, mode: Mode) -> int:
-    if kind[0] != "f":
-        return 3
     return mode.denormals_32 if kind == "f32" else mode.denormals_16_64
 
 
 def flushes_sources(kind: str, mode: Mode) -> bool:
-    return not _denormal_mode(kind, mode) & 1
+    return kind[0] == "f" and not _denormal_mode(kind, mode) & _KEEPS_DENORMAL_SOURCES
 
 
 def flushes_results(kind: str, mode: Mode) -> bool:
-    return not _denormal_mode(kind, mode) & 2
+    return kind[0] == "f" and not _denormal_mode(kind, mode) & _KEEPS_DENORMAL_RESULTS
 
 
-def with_modifiers(read: Reader, *, absolute: bool, negate: bool, flushed: bool) -> Reader:
+def with_modifiers(read: Reader, *, absolute: bool = False, negate: bool, flushed: bool) -> Reader:
     for wanted, function in ((absolute, np.abs), (negate, np.negative), (flushed, flush)):
         if wanted:
             read = reading_through(read, function)
     return read
+
+
+def with_result_modifiers(write: Writer, *, clamped: bool, flushed: bool) -> Writer:
+    if flushed:
+        write = writing_through(write, flush)
+    return writing_through(write, saturate) if clamped else write
 
 
 def writer(operand: Operand, kind: str) -> Writer:
@@ -152,4 +157,4 @@ def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allo
 def check_long_encoding(sources: Iterable[tuple[Operand, str]], mode: Mode) -> None:
     """Since gfx10 a 64-bit encoding can take a literal, and the bus carries two values."""
     newer = mode.target.generation > 9
-    check_scalar_sources(sources, literal_allowed=newer, room=1 + newer)
+    check_scalar_sources(sources, literal_allowed=newer, room=2 if newer else 1)

@@ -142,7 +142,7 @@ def _after_matrix(
 
     waits = _matrix_waits(use, target)
     if following := consumer.matrix:
-        yield fresh(following.factors), waits.alu_read, "an MFMA result used as a factor"
+        yield fresh(following.factors | following.scales), waits.alu_read, "an MFMA result used as a factor"
         if following.accumulator != result and (use.pipe is Pipe.XDL or following.pipe is not Pipe.XDL):
             needed = waits.overlapping_accumulator + (target.family is Family.CDNA2 and following.pipe is not use.pipe)
             yield fresh(following.accumulator), needed, "an overlapping MFMA accumulator"

@@ -22,39 +22,37 @@ def _factor(element: str, depth: int) -> Fragment:
     return Fragment(element, _SIZE, depth, _LANES, SCALE_BLOCK if width < 8 else (64 if depth <= 16 else 128) // width)
 
 
-def product(result: str, depth: int, a: str, b: str, passes: int = 8) -> Product:
+def _product(result: str, depth: int, a: str, b: str, passes: int = 8) -> Product:
     pipe = Pipe.SGEMM if a == "f32" else Pipe.XDL
     return Product(_factor(a, depth), _factor(b, depth), Fragment(result, _SIZE, _SIZE, _LANES, 8), pipe, passes)
 
 
-def products(target: Target) -> dict[str, Product]:
+def _products(target: Target) -> dict[str, Product]:
     """The instructions whose name gives their types."""
-    if target.generation != 12:
-        return {}
-    newer = target.family is Family.CDNA5
-    named = [("iu8", product("i32", 64 if newer else 16, "u8", "u8", 16))]
+    cdna5 = target.family is Family.CDNA5
+    named = [("iu8", _product("i32", 64 if cdna5 else 16, "u8", "u8", passes=16))]
     for element in ("f16", "bf16"):
-        named += [(element, product(result, 32 if newer else 16, element, element)) for result in ("f32", element)]
+        named += [(element, _product(result, 32 if cdna5 else 16, element, element)) for result in ("f32", element)]
     formats = {"fp8": target.fp8, "bf8": target.bf8}
-    for result, depth in [("f32", 64), ("f32", 128), ("f16", 64), ("f16", 128)] if newer else [("f32", 16)]:
-        named += [(f"{a}_{b}", product(result, depth, formats[a], formats[b])) for a in formats for b in formats]
-    if newer:
-        named.append(("f32", product("f32", 4, "f32", "f32")))
-    return {f"v_wmma_{row.d.element}_16x16x{row.a.depth}_{name}": row for name, row in named}
+    for result, depth in [("f32", 64), ("f32", 128), ("f16", 64), ("f16", 128)] if cdna5 else [("f32", 16)]:
+        named += [(f"{a}_{b}", _product(result, depth, formats[a], formats[b])) for a in formats for b in formats]
+    if cdna5:
+        named.append(("f32", _product("f32", 4, "f32", "f32")))
+    return {f"v_wmma_{product.d.element}_16x16x{product.a.depth}_{name}": product for name, product in named}
 
 
-def _multiply(statement: Statement, row: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
-    instruction = multiply(statement, row, "vc", scale_bytes)
-    if instruction.matrix and instruction.writes & instruction.matrix.multiplied:
+def _multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
+    instruction = multiply(statement, product, scale_bytes)
+    if instruction.matrix and instruction.writes & instruction.matrix.factors:
         raise Objection("the result of a WMMA cannot overlap A or B")
     return instruction
 
 
-def _decode(row: Product, statement: Statement) -> Instruction:
-    if row.a.element == "u8":
+def _decode(product: Product, statement: Statement) -> Instruction:
+    if product.a.element == "u8":  # iu8, where neg_lo says which of A and B are signed
         a, b = ("i8" if signed else "u8" for signed in statement.bits("neg_lo", 2))
-        row = replace(row, a=row.a._replace(element=a), b=row.b._replace(element=b))
-    return _multiply(statement, row)
+        product = replace(product, a=product.a._replace(element=a), b=product.b._replace(element=b))
+    return _multiply(statement, product)
 
 
 @cache
@@ -66,18 +64,20 @@ def _scale_bytes(half: int) -> Array:
 
 def _decode_mixed_formats(scaled: bool, statement: Statement) -> Instruction:
     a, b = (statement.choice(f"matrix_{side}_fmt", _FORMATS, "MATRIX_FMT_FP8") for side in "ab")
-    row = product("f32", _MIXED_DEPTH, a, b, 16 if 8 in (width_of(a), width_of(b)) else 8)
+    product = _product("f32", _MIXED_DEPTH, a, b, passes=16 if 8 in (width_of(a), width_of(b)) else 8)
     if not scaled:
-        return _multiply(statement, row)
+        return _multiply(statement, product)
     for_a, for_b = (
         _scale_bytes(statement.choice(f"matrix_{side}_scale", _SCALE_ROWS, "MATRIX_SCALE_ROW0")) for side in "ab"
     )
-    return _multiply(statement, row, (for_a, for_b))
+    return _multiply(statement, product, (for_a, for_b))
 
 
 def decoders(target: Target) -> dict[str, Decoder]:
-    table: dict[str, Decoder] = {name: partial(_decode, row) for name, row in products(target).items()}
-    if table and target.has(Feature.SCALED_MATRIX):
+    if target.generation != 12:
+        return {}
+    table: dict[str, Decoder] = {name: partial(_decode, product) for name, product in _products(target).items()}
+    if target.has(Feature.SCALED_MATRIX):
         table["v_wmma_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, False)
         table["v_wmma_scale_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, True)
     return table
