@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tileroller.emulator.instruction import Objection
-from tileroller.emulator.registers import Array
+from tileroller.emulator.registers import Array, bit_field
 from tileroller.emulator.scalar import scalar_reader
 from tileroller.emulator.statement import Statement
 from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.vector_operands import check_scalar_sources, reader, splat
 from tileroller.emulator.wave import Wave
 
+# Fields of a buffer descriptor's last word.
 _DATA_FORMAT = {9: 0xF << 15, 10: 0x7F << 12, 12: 0x3F << 12}  # by generation
 _RESOURCE_LEVEL = 1 << 24
 _RAW_RANGE_CHECK = 3 << 28
@@ -52,8 +53,9 @@ def global_locator(statement: Statement, vector_at: int, scalar_at: int, size: i
     if base.file == "o":
         read = reader(statement.source(vector_at, "v", 2), "i64")
         return lambda wave: _active(wave, read(wave) + offset, size)
-    kind = "i32" if statement.mode.target.family is Family.CDNA5 else "u32"
-    scale = size if kind == "i32" and statement.flag("scale_offset") else 1
+    cdna5 = statement.mode.target.family is Family.CDNA5  # its offsets are signed, and may count elements
+    kind = "i32" if cdna5 else "u32"
+    scale = size if cdna5 and statement.flag("scale_offset") else 1
     read, read_base = reader(statement.source(vector_at, "v"), kind), scalar_reader(base, "i64")
     return lambda wave: _active(wave, read(wave).astype(np.int64) * scale + read_base(wave) + offset, size)
 
@@ -61,11 +63,13 @@ def global_locator(statement: Statement, vector_at: int, scalar_at: int, size: i
 def _raw_buffer(target: Target, words: list[int], first: int) -> tuple[int, int]:
     """The base and the size of the buffer that a descriptor names."""
     low, high, records, flags = words
-    wide = target.family is Family.CDNA5
-    if flags >> 12 if wide else high >> 16 or flags & _ADD_THREAD_ID_AND_TYPE:
+    cdna5 = target.family is Family.CDNA5
+    not_raw = flags >> 12 if cdna5 else (high >> 16) | (flags & _ADD_THREAD_ID_AND_TYPE)
+    if not_raw:
         raise Objection(f"the descriptor in s{first} has a stride, swizzle or type; only raw ones are emulated")
-    if wide:
-        return (high & 0x1FFFFFF) << 32 | low, (flags & 0x3F) << 39 | records << 7 | high >> 25
+    if cdna5:
+        whole = low | high << 32 | records << 64 | flags << 96
+        return bit_field(whole, 0, 57), bit_field(whole, 57, 45)
     if not flags & _DATA_FORMAT[target.generation]:
         raise Objection(f"the descriptor in s{first} has a data format of zero")
     if target.generation > 9 and ~flags & _RAW_RANGE_CHECK:
@@ -82,7 +86,7 @@ def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Loc
     descriptor = statement.source(at + 1, "s", 4).first
     scalar = statement.source(at + 2, "s" if target.generation == 12 else "sc")
     check_scalar_sources([(scalar, "u32")], literal_allowed=False)
-    wide = target.family is Family.CDNA5
+    cdna5 = target.family is Family.CDNA5
     read_soffset, piece = scalar_reader(scalar, "u32"), min(size, 4)
     steps = np.arange(0, size, piece)
 
@@ -91,7 +95,8 @@ def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Loc
         soffset = read_soffset(wave)
         base += soffset
         voffset = wave.v[vector.first] if vector.file == "v" else splat(0, "u32", wave.lanes)
-        offsets = voffset.astype(np.int64) + offset if wide else (voffset + offset).astype(np.int64)  # wraps at 32 bits
+        # Before gfx1250 this sum wraps at 32 bits.
+        offsets = voffset.astype(np.int64) + offset if cdna5 else (voffset + offset).astype(np.int64)
         if offsets.item(offsets.argmax()) + size + soffset <= records:
             return _active(wave, offsets + base, size)
 
@@ -102,7 +107,7 @@ def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Loc
                 f"offset {starts[disputed][0]} is within num_records {records} only if soffset {soffset} "
                 "is left out of the range check, and sources disagree on that"
             )
-        if wide and (cut := inside[:, 0] & ~inside[:, -1]).any():
+        if cdna5 and (cut := inside[:, 0] & ~inside[:, -1]).any():
             raise Objection(
                 f"num_records {records} ends within the access at offset {offsets[cut][0]}, "
                 f"and {target.name} has been seen to drop dwords that are in range then"

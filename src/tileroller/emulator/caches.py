@@ -1,16 +1,24 @@
 """Each family's cache modifiers, and the instructions that write back and invalidate."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import partial
 
 from tileroller.emulator.instruction import Counter, Instruction, Unit
 from tileroller.emulator.statement import Decoder, Statement
 from tileroller.emulator.targets import Family, Target
-from tileroller.emulator.visibility import Port
+from tileroller.emulator.visibility import Path, Port
 from tileroller.emulator.wave import Wave
 
-_ENGINE, _DEVICE = 1, 2
-_SCOPES = {"SCOPE_CU": 0, "SCOPE_SE": _ENGINE, "SCOPE_DEV": _DEVICE, "SCOPE_SYS": 3}
+
+class _Scope(IntEnum):
+    CU = 0
+    SE = 1  # a shader engine
+    DEV = 2
+    SYS = 3
+
+
+_SCOPES = {f"SCOPE_{scope.name}": scope for scope in _Scope}
 _TEMPORAL_HINTS = {
     "LOAD": ("RT", "NT", "HT", "LU", "NT_RT", "RT_NT", "NT_HT"),
     "STORE": ("RT", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB"),
@@ -18,59 +26,70 @@ _TEMPORAL_HINTS = {
 }
 
 
-def _claim(statement: Statement, access: str) -> tuple[set[str], int]:
-    """Takes the cache modifiers that the target has. Returns the flags or hint that were given, and the scope."""
+def _take_scope(statement: Statement) -> _Scope:
+    """Before gfx12, only CDNA3's sc1 widens the scope."""
+    target = statement.mode.target
+    if target.generation == 12:
+        return _Scope(statement.choice("scope", _SCOPES, "SCOPE_CU"))
+    return _Scope.DEV if target.family is Family.CDNA3 and statement.flag("sc1") else _Scope.CU
+
+
+def _take_hints(statement: Statement, access: str) -> set[str]:
+    """The other cache modifiers that were given: flags, or on gfx12 a temporal hint."""
     target = statement.mode.target
     if target.generation == 12:
         hints = {f"TH_{access}_{hint}": hint for hint in _TEMPORAL_HINTS[access]}
-        return {statement.choice("th", hints, f"TH_{access}_RT")}, statement.choice("scope", _SCOPES, "SCOPE_CU")
-    names = ("sc0", "sc1", "nt") if target.family is Family.CDNA3 else ("glc", "slc", "dlc")[: target.generation - 7]
-    flags = {name for name in names if statement.flag(name)}
-    return flags, _DEVICE * ("sc1" in flags)
+        return {statement.choice("th", hints, f"TH_{access}_RT")}
+    if target.generation == 10:
+        return {name for name in ("glc", "slc", "dlc") if statement.flag(name)}
+    names = ("sc0", "nt") if target.family is Family.CDNA3 else ("glc", "slc")
+    return {name for name in names if statement.flag(name)}
 
 
-def load_is_coherent(statement: Statement) -> bool:
-    """Whether the load passes by every cache that is not shared by the whole device."""
-    flags, scope = _claim(statement, "LOAD")
-    return scope >= _DEVICE or flags >= ({"glc", "dlc"} if statement.mode.target.generation == 10 else {"glc"})
+def load_path(statement: Statement) -> Path:
+    """A load is coherent if it passes by every cache that is not shared by the whole device."""
+    hints, scope = _take_hints(statement, "LOAD"), _take_scope(statement)
+    bypassing = {"glc", "dlc"} if statement.mode.target.generation == 10 else {"glc"}
+    return Path.COHERENT if scope >= _Scope.DEV or hints >= bypassing else Path.VECTOR
 
 
 def store_is_coherent(statement: Statement) -> bool:
     """Whether the store is marked as one for the whole device."""
-    return _claim(statement, "STORE")[1] >= _DEVICE
+    _take_hints(statement, "STORE")
+    return _take_scope(statement) >= _Scope.DEV
 
 
 def atomic_policy(statement: Statement) -> tuple[bool, bool]:
     """Whether the atomic returns the old value, and whether it is atomic across the device."""
-    flags, scope = _claim(statement, "ATOMIC")
-    returns = not flags.isdisjoint({"glc", "sc0", "RETURN", "NT_RETURN"})
-    return returns, scope >= _DEVICE or statement.mode.target.generation < 12
+    hints, scope = _take_hints(statement, "ATOMIC"), _take_scope(statement)
+    returns = not hints.isdisjoint({"glc", "sc0", "RETURN", "NT_RETURN"})
+    return returns, scope >= _Scope.DEV or statement.mode.target.generation < 12
 
 
-def _scope(statement: Statement) -> int:
+def _control_scope(statement: Statement) -> _Scope:
+    """Of a write-back or an invalidation."""
     statement.expect(0)
-    if statement.mode.target.generation == 12:
-        return int(statement.choice("scope", _SCOPES, "SCOPE_CU"))
-    statement.flag("sc0")
-    return _DEVICE * statement.flag("sc1")
+    if statement.mode.target.family is Family.CDNA3:
+        statement.flag("sc0")
+    return _take_scope(statement)
 
 
 def _write_back(statement: Statement) -> Instruction:
-    device_wide = _scope(statement) >= _DEVICE
+    device_wide = _control_scope(statement) >= _Scope.DEV
     return statement.finish(
         Unit.VMEM, lambda wave: wave.issue(Counter.STORE, 0, wave.port.write_back() if device_wide else None)
     )
 
 
 def _invalidate_scope(statement: Statement) -> Instruction:
-    scope = _scope(statement)
+    scope = _control_scope(statement)
     # Before gfx12 LLVM does not count this instruction, and code that does not either is right both ways.
     counted = statement.mode.target.generation == 12
 
     def run(wave: Wave) -> None:
-        if scope >= _DEVICE:
+        if scope >= _Scope.DEV:
             wave.port.invalidate_outer()
-        if scope >= _ENGINE:
+        if scope >= _Scope.SE:
             wave.port.invalidate_inner()
         if counted:
             wave.issue(Counter.LOAD, 0)

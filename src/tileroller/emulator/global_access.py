@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from tileroller.emulator.addressing import Locator, buffer_locator, global_locator
-from tileroller.emulator.caches import atomic_policy, load_is_coherent, store_is_coherent
+from tileroller.emulator.caches import atomic_policy, load_path, store_is_coherent
 from tileroller.emulator.instruction import Counter, Flow, Instruction, Objection, Trait, Unit
-from tileroller.emulator.registers import EXEC_SET, LANE, M0, M0_SET, Array, signed
+from tileroller.emulator.registers import EXEC_SET, LANE, M0, M0_SET, Array, signed, span
 from tileroller.emulator.statement import Decoder, Statement
 from tileroller.emulator.targets import Family, Feature, Target
 from tileroller.emulator.transfer import Transfer
@@ -72,13 +72,28 @@ def _scalar_load(count: int, statement: Statement) -> Instruction:
     return statement.finish(Unit.SMEM, run, counter=Counter.SCALAR)
 
 
-def _locator(statement: Statement, buffer: bool, at: int, size: int) -> tuple[Locator, int]:
-    """The addressing operands start at index `at`, and end with the last operand. Also returns the offset."""
+def _expect_operands(statement: Statement, buffer: bool, *, result: bool, data: bool) -> tuple[int, int]:
+    """The indices of the data and of the vector address. A result always comes first.
+
+    global_: result, vector address, data, scalar address
+    buffer_: result or data (an atomic's are one operand), vector address, descriptor, scalar offset
+    """
+    if buffer:
+        address_at = int(result or data)
+        statement.expect(address_at + 3)
+        return 0, address_at
+    address_at = int(result)
+    statement.expect(address_at + data + 2)
+    return address_at + 1, address_at
+
+
+def _locator(statement: Statement, buffer: bool, address_at: int, size: int) -> tuple[Locator, int]:
+    """Also returns the instruction's offset."""
     limit = {9: 4096, 10: 4096 if buffer else 2048, 12: 1 << 23}[statement.mode.target.generation]
     offset = statement.number("offset", 0 if buffer else -limit, limit - 1)
     if buffer:
-        return buffer_locator(statement, at, size, offset), offset
-    return global_locator(statement, at, len(statement.operands) - 1, size, offset), offset
+        return buffer_locator(statement, address_at, size, offset), offset
+    return global_locator(statement, address_at, len(statement.operands) - 1, size, offset), offset
 
 
 def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | None]:
@@ -89,19 +104,21 @@ def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | Non
 
 def _load(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
     target = statement.mode.target
-    if target.generation < 12 and (buffer or target.family is not Family.CDNA3) and statement.flag("lds"):
+    # CDNA3 has global_load_lds_* in place of the flag.
+    has_lds_flag = target.generation < 12 and (buffer or target.family is not Family.CDNA3)
+    if has_lds_flag and statement.flag("lds"):
         return _load_to_lds(buffer, transfer, statement)
-    statement.expect(3 + buffer)
+    _, address_at = _expect_operands(statement, buffer, result=True, data=False)
     result = statement.result(0, statement.data_files, transfer.registers)
-    locate, _ = _locator(statement, buffer, 1, transfer.size)
-    path = Path.COHERENT if load_is_coherent(statement) else Path.VECTOR
+    locate, _ = _locator(statement, buffer, address_at, transfer.size)
+    path, ecc = load_path(statement), statement.mode.ecc
 
     def run(wave: Wave) -> None:
         data, finish = _fetch(wave, locate, path)
         transfer.load(wave, result.first, data, ecc)
         wave.issue(Counter.LOAD, result.registers, finish)
 
-    flow, ecc = Flow.YIELD if path is Path.COHERENT else Flow.NEXT, statement.mode.ecc
+    flow = Flow.YIELD if path is Path.COHERENT else Flow.NEXT
     return statement.finish(Unit.VMEM, run, flow=flow, counter=Counter.LOAD, uses_descriptor=buffer)
 
 
@@ -111,11 +128,12 @@ def _load_to_lds(buffer: bool, transfer: Transfer, statement: Statement) -> Inst
     target = statement.mode.target
     if transfer.size > 4 and not target.has(Feature.WIDE_DIRECT_LOADS):
         raise Objection(f"{target.name} has no loads into LDS of more than a dword")
-    statement.expect(2 + buffer)
+    _, address_at = _expect_operands(statement, buffer, result=False, data=False)
     statement.reads |= M0_SET
-    locate, offset = _locator(statement, buffer, 0, transfer.size)
-    path = Path.COHERENT if load_is_coherent(statement) else Path.VECTOR
-    places = (LANE[: target.lanes] * (16 if transfer.size > 4 else 4)).astype(np.uint32)
+    locate, offset = _locator(statement, buffer, address_at, transfer.size)
+    path = load_path(statement)
+    pitch = 16 if transfer.size > 4 else 4  # so narrow data is widened, and 12 bytes leave a hole
+    places = (LANE[: target.lanes] * pitch).astype(np.uint32)
 
     def run(wave: Wave) -> None:
         data, _ = _fetch(wave, locate, path)
@@ -128,9 +146,9 @@ def _load_to_lds(buffer: bool, transfer: Transfer, statement: Statement) -> Inst
 
 
 def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
-    statement.expect(3 + buffer)
-    data = statement.source(0 if buffer else 1, statement.data_files, transfer.registers)
-    locate, _ = _locator(statement, buffer, 1 if buffer else 0, transfer.size)
+    data_at, address_at = _expect_operands(statement, buffer, result=False, data=True)
+    data = statement.source(data_at, statement.data_files, transfer.registers)
+    locate, _ = _locator(statement, buffer, address_at, transfer.size)
     coherent = store_is_coherent(statement)
 
     def run(wave: Wave) -> None:
@@ -152,11 +170,11 @@ def _store(buffer: bool, transfer: Transfer, statement: Statement) -> Instructio
 def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
     returns, coherent = atomic_policy(statement)
     counter = Counter.LOAD if returns else Counter.STORE
-    statement.expect(4 if buffer else 3 + returns)
-    data = statement.source(0 if buffer else 1 + returns, statement.data_files, 2 if name == "cmpswap" else 1)
-    locate, _ = _locator(statement, buffer, 1 if buffer else int(returns), 4)
+    data_at, address_at = _expect_operands(statement, buffer, result=returns, data=True)
+    data = statement.source(data_at, statement.data_files, 2 if name == "cmpswap" else 1)
+    locate, _ = _locator(statement, buffer, address_at, 4)
     result = statement.result(0, data.file).first if returns and not buffer else data.first
-    written = statement.writes = returns << result
+    written = statement.writes = span(result, 1) if returns else 0  # one register, even where the data has two
 
     def run(wave: Wave) -> None:
         pieces = locate(wave)
@@ -177,7 +195,8 @@ def _atomic(buffer: bool, name: str, statement: Statement) -> Instruction:
 
 def decoders(target: Target) -> dict[str, Decoder]:
     table: dict[str, Decoder] = {
-        "s_load_dword" + f"x{count}" * (count > 1): partial(_scalar_load, count) for count in (1, 2, 4, 8, 16)
+        "s_load_dword": partial(_scalar_load, 1),
+        **{f"s_load_dwordx{count}": partial(_scalar_load, count) for count in (2, 4, 8, 16)},
     }
     if target.generation == 12:
         table["s_load_b96"] = partial(_scalar_load, 3)
@@ -186,8 +205,8 @@ def decoders(target: Target) -> dict[str, Decoder]:
         for name, load in _LOADS.items():
             if load.size in sizes and load.half is None:
                 table[f"global_load_lds_{name}"] = partial(_load_to_lds, False, load)
-    for family, buffer in (("global", False), ("buffer", True)):
-        table |= {f"{family}_load_{name}": partial(_load, buffer, transfer) for name, transfer in _LOADS.items()}
-        table |= {f"{family}_store_{name}": partial(_store, buffer, transfer) for name, transfer in _STORES.items()}
-        table |= {f"{family}_atomic_{name}": partial(_atomic, buffer, name) for name in _ATOMICS}
+    for prefix, buffer in (("global", False), ("buffer", True)):
+        table |= {f"{prefix}_load_{name}": partial(_load, buffer, transfer) for name, transfer in _LOADS.items()}
+        table |= {f"{prefix}_store_{name}": partial(_store, buffer, transfer) for name, transfer in _STORES.items()}
+        table |= {f"{prefix}_atomic_{name}": partial(_atomic, buffer, name) for name in _ATOMICS}
     return table

@@ -123,7 +123,7 @@ class Instruction:
     wide_store_data: int = 0
     matrix: MatrixUse | None = None
     counter: Counter | None = None  # of an access to global memory
-    stores: bool = False
+    stores: bool = False  # to global memory, or from it to LDS
     uses_descriptor: bool = False
     waits: Mapping[Counter, int] = field(default_factory=dict)
 

@@ -1,13 +1,14 @@
 """A workgroup's LDS, and the races on it. A set of bytes is one Python integer."""
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tileroller.emulator.banks import extra_cycles
+from tileroller.emulator.banks import extra_cycles, slot_bytes
 from tileroller.emulator.instruction import Counter, Objection
 from tileroller.emulator.registers import Array, lowest, pack_flags, unpack_lanes
 from tileroller.emulator.targets import Target
@@ -24,12 +25,12 @@ class Pattern:
     extent: int
     covered: int
     common_bits: int  # the offsets ORed together, for alignment
-    repeats: bool
+    repeats: bool  # some byte is accessed twice
     conflicts: int
 
 
 def tile_pattern(offsets: Array, size: int) -> Pattern:
-    """Of elements that no lanes move."""
+    """The pattern of elements that belong to no lanes, as in a tensor load."""
     flags = np.zeros(offsets.max() + size, bool)
     flags[offsets[:, None] + np.arange(size)] = True
     covered = pack_flags(flags)
@@ -39,6 +40,7 @@ def tile_pattern(offsets: Array, size: int) -> Pattern:
 
 @lru_cache(maxsize=2048)
 def _pattern(target: Target, offsets_raw: bytes, active: int, size: int, writing: bool, phase: int) -> Pattern:
+    """`phase` is the lowest address modulo 4, which decides the lanes that share a bank's dword."""
     offsets, lanes = np.frombuffer(offsets_raw, np.int64), np.flatnonzero(unpack_lanes(active, target.lanes))
     conflicts = extra_cycles(target, lanes, offsets + phase, size, writing)
     return replace(tile_pattern(offsets, size), lanes=lanes, conflicts=conflicts)
@@ -69,6 +71,14 @@ class Access(NamedTuple):
         return self.pattern.covered << self.start
 
 
+@dataclass(frozen=True)
+class _Unwaited:
+    """The accesses of the instructions that a wave has not waited for. Each queue keeps its order, but only its own."""
+
+    ds: deque[list[Access]] = field(default_factory=deque)
+    direct: deque[list[Access]] = field(default_factory=deque)  # loads from memory straight into LDS
+
+
 class Lds:
     def __init__(self, target: Target, size: int, waves: int) -> None:
         self.target = target
@@ -81,14 +91,14 @@ class Lds:
         self._unordered: dict[Access, None] = {}  # a set that keeps its order
         self._read = [0] * waves
         self._written = [0] * waves
-        # Each wave's accesses that it has not waited for: DS instructions, then direct loads from memory.
-        self._open: list[tuple[deque[list[Access]], deque[list[Access]]]] = [(deque(), deque()) for _ in range(waves)]
+        self._unwaited = [_Unwaited() for _ in range(waves)]
         # For each wave that has arrived at a barrier, the accesses that this barrier will not order.
         self._late: dict[int, list[Access]] = {}
 
     def issue(self, wave: Wave, registers: int, counter: Counter = Counter.LDS) -> None:
         """Opens an instruction, to which the following reads and writes belong."""
-        queue = self._open[wave.index][counter is not Counter.LDS]
+        unwaited = self._unwaited[wave.index]
+        queue = unwaited.ds if counter is Counter.LDS else unwaited.direct
         queue.append([])
         wave.issue(counter, registers, queue.popleft)
 
@@ -131,13 +141,14 @@ class Lds:
             raise Objection(f"lanes write different values to LDS address {access.start + pattern.offsets[lost][0]}")
 
     def arrive(self, wave: int) -> None:
-        self._late[wave] = [access for queue in self._open[wave] for group in queue for access in group]
+        unwaited = self._unwaited[wave]
+        self._late[wave] = list(chain(*unwaited.ds, *unwaited.direct))
 
     def barrier(self) -> None:
         """Orders the accesses that each wave had waited for when it arrived before all later ones."""
         self._unordered = {access: None for late in self._late.values() for access in late}
         self._late = {}
-        self._read, self._written = [0] * len(self._open), [0] * len(self._open)
+        self._read, self._written = [0] * len(self._unwaited), [0] * len(self._unwaited)
         for access in self._unordered:
             (self._written if access.writing else self._read)[access.wave] |= access.covered
 
@@ -147,7 +158,7 @@ class Lds:
         if start < 0 or start + pattern.extent > len(self._data):
             address = start if start < 0 else start + pattern.extent - size
             raise Objection(f"LDS address {address} is out of range for {size} bytes; the kernel has {len(self._data)}")
-        alignment = min(size, 4) if direct else 16 if size == 12 else size
+        alignment = min(size, 4) if direct else slot_bytes(size)
         if (start | pattern.common_bits) % alignment:
             address = next(start + n for n in pattern.offsets.tolist() if (start + n) % alignment)
             raise Objection(f"LDS address {address} is misaligned; it must be a multiple of {alignment}")
@@ -155,15 +166,16 @@ class Lds:
             self.conflicts += pattern.conflicts
 
         covered = pattern.covered << start
-        other_path = self._open[wave][not direct]
+        unwaited = self._unwaited[wave]
+        queue, other_queue = (unwaited.direct, unwaited.ds) if direct else (unwaited.ds, unwaited.direct)
         for index, written in enumerate(self._written):
-            own = index == wave
-            if (other_path or not own) and (covered & written or (writing and covered & self._read[index])):
-                # A wave's DS instructions keep their order, and so do its direct loads, but not with each other.
-                rivals = [a for group in other_path for a in group] if own else self._unordered
+            if index == wave and not other_queue:
+                continue
+            if covered & written or (writing and covered & self._read[index]):
+                rivals = chain(*other_queue) if index == wave else self._unordered
                 _check_race(access, [rival for rival in rivals if rival.wave == index])
         self._unordered[access] = None
-        self._open[wave][direct][-1].append(access)
+        queue[-1].append(access)
         if wave in self._late:
             self._late[wave].append(access)
         return covered

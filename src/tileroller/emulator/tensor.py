@@ -7,12 +7,32 @@ import numpy as np
 
 from tileroller.emulator.instruction import Counter, Instruction, Objection, Unit
 from tileroller.emulator.lds import Pattern, tile_pattern
-from tileroller.emulator.statement import Decoder, Statement
+from tileroller.emulator.registers import bit_field
+from tileroller.emulator.statement import Decoder, Operand, Statement
 from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.visibility import Path
 from tileroller.emulator.wave import Wave
 
 _MOST_IN_FLIGHT = 11
+
+# The lowest bit and the width of each field, in the descriptor's group of four SGPRs and in its group of eight.
+_FIRST_GROUP = {"count": (0, 2), "gathering": (30, 2), "lds_address": (32, 32), "address": (64, 57), "type": (126, 2)}
+_SECOND_GROUP = {
+    "multicast": (0, 16),
+    "log2_element_bytes": (16, 2),
+    "a barrier": (18, 1),
+    "iteration": (19, 1),
+    "pads": (20, 1),
+    "pad_interval": (22, 3),
+    "pad_amount": (25, 7),
+    "tensor_columns": (48, 32),
+    "tensor_rows": (80, 32),
+    "tile_columns": (112, 16),
+    "tile_rows": (128, 16),
+    "a third dimension": (144, 16),
+    "row_stride": (160, 48),
+}
+_NOT_EMULATED = ("gathering", "multicast", "a barrier", "iteration", "a third dimension")
 
 
 class Tile(NamedTuple):
@@ -25,27 +45,24 @@ class Tile(NamedTuple):
     pad: int
 
 
-def _field(group: int, low: int, width: int) -> int:
-    return group >> low & (1 << width) - 1
+def _read_group(wave: Wave, operand: Operand, layout: dict[str, tuple[int, int]]) -> dict[str, int]:
+    group = sum(wave.s[operand.first + n] << 32 * n for n in range(operand.count))
+    return {name: bit_field(group, *place) for name, place in layout.items()}
 
 
-def _group(wave: Wave, first: int, count: int) -> int:
-    return sum(word << 32 * n for n, word in enumerate(wave.s[first : first + count]))
-
-
-def _refuse_other_modes(places: int, shape: int) -> None:
-    if _field(places, 126, 2) != 2 or _field(places, 0, 2) != 1:
+def _tile(fields: dict[str, int]) -> Tile:
+    if fields["count"] != 1 or fields["type"] != 2:
         raise Objection("the tensor descriptor must have a count of 1 and a type of 2")
-    modes = {
-        "gathering": _field(places, 30, 2),
-        "multicast": _field(shape, 0, 16),
-        "a barrier": _field(shape, 18, 1),
-        "iteration": _field(shape, 19, 1),
-        "a third dimension": _field(shape, 144, 16),
-    }
-    for name, wanted in modes.items():
-        if wanted:
+    for name in _NOT_EMULATED:
+        if fields[name]:
             raise Objection(f"the tensor descriptor asks for {name}, which is not emulated")
+    return Tile(
+        element_bytes=1 << fields["log2_element_bytes"],
+        columns=fields["tile_columns"],
+        rows=max(fields["tile_rows"], 1),
+        pad_every=8 << fields["pad_interval"],
+        pad=4 * (fields["pad_amount"] + 1) if fields["pads"] else 0,
+    )
 
 
 @lru_cache(maxsize=64)
@@ -64,23 +81,20 @@ def _load(statement: Statement) -> Instruction:
     lds_bytes = statement.mode.target.lds_bytes
 
     def run(wave: Wave) -> None:
-        places, shape = _group(wave, first.first, 4), _group(wave, second.first, 8)
-        _refuse_other_modes(places, shape)
+        fields = _read_group(wave, first, _FIRST_GROUP) | _read_group(wave, second, _SECOND_GROUP)
+        tile = _tile(fields)
         if len(wave.in_flight[Counter.TENSOR]) == _MOST_IN_FLIGHT:
             raise Objection(f"more than {_MOST_IN_FLIGHT} tensor loads are in flight; that takes s_wait_tensorcnt")
-        size, rows = 1 << _field(shape, 16, 2), _field(shape, 128, 16)
-        pad = 4 * (_field(shape, 25, 7) + 1) * _field(shape, 20, 1)
-        tile = Tile(size, _field(shape, 112, 16), max(rows, 1), 8 << _field(shape, 22, 3), pad)
-        pattern = _placement(tile, lds_bytes)
+        pattern, size = _placement(tile, lds_bytes), tile.element_bytes
 
-        width = min(tile.columns, _field(shape, 48, 32))
-        height = min(rows, _field(shape, 80, 32)) if rows else 1  # a tile without rows has one dimension
-        elements = np.arange(height)[:, None] * _field(shape, 160, 48) + np.arange(width)
-        inside, _ = wave.port.load(_field(places, 64, 57) + size * elements.ravel(), size, Path.VECTOR)
+        width = min(tile.columns, fields["tensor_columns"])
+        height = min(tile.rows, fields["tensor_rows"]) if fields["tile_rows"] else 1  # no rows means one dimension
+        elements = np.arange(height)[:, None] * fields["row_stride"] + np.arange(width)
+        inside, _ = wave.port.load(fields["address"] + size * elements.ravel(), size, Path.VECTOR)
         data = np.zeros((tile.rows, tile.columns, size), np.uint8)
         data[:height, :width] = inside.reshape(height, width, size)
         wave.lds.issue(wave, 0, Counter.TENSOR)
-        wave.lds.write_tile(wave, pattern, _field(places, 32, 32), data.reshape(-1, size))
+        wave.lds.write_tile(wave, pattern, fields["lds_address"], data.reshape(-1, size))
 
     return statement.finish(Unit.VMEM, run, counter=Counter.TENSOR)
 

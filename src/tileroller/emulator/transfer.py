@@ -1,16 +1,11 @@
-"""How the bytes of a load or store sit in registers."""
-
-from __future__ import annotations
+"""How the bytes of a load or store sit in registers, and how they move to and from an array of bytes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tileroller.emulator.registers import Array
-
-if TYPE_CHECKING:
-    from tileroller.emulator.wave import Wave
+from tileroller.emulator.wave import Wave
 
 
 @dataclass(frozen=True)
