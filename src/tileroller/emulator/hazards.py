@@ -8,15 +8,26 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
-from tileroller.emulator.instruction import Counter, Flow, Instruction, Mode, Objection, Pipe, Step, Trait, Unit
+from tileroller.emulator.instruction import (
+    MEMORY_UNITS,
+    VECTOR_ALUS,
+    Counter,
+    Flow,
+    Instruction,
+    Mode,
+    Objection,
+    Pipe,
+    Step,
+    Trait,
+    Unit,
+)
 from tileroller.emulator.registers import EXEC_SET, SCALAR_SET, VCC, VCC_SET, VECTOR_SET, lowest, name_of, scalars
 from tileroller.emulator.targets import Family, Target
-from tileroller.emulator.wait_states import check_wait_states
+from tileroller.emulator.wait_states import Recent, check_wait_states
 
 Check = Callable[[Any, Sequence[Step], Target], Hashable]  # what it remembers is None at first
 History = tuple[Hashable, ...]
 
-_ALU = (Unit.VALU, Unit.MATRIX)
 _NUMBERED_SGPRS = scalars(0, VCC)
 _EVEN_SGPRS = sum(scalars(n) for n in range(0, VCC + 2, 2))
 _MOST_TRANSLATIONS = 63
@@ -32,12 +43,13 @@ def check_hazards(history: History, steps: Sequence[Step], mode: Mode) -> Histor
 @cache
 def _checks(family: Family, replays: bool) -> list[Check]:
     by_family: dict[Family, list[Check]] = {
-        Family.RDNA1: [_scalar_overwrites, _branch_between_lds_and_memory],
+        Family.RDNA1: [_memory_sources, _scalar_load_sources, _exec_readers, _branch_between_lds_and_memory],
         Family.RDNA2: [],
         Family.RDNA4: [_vector_distances, _forwarded_sgprs],
         Family.CDNA5: [_vector_distances, _translations],
     }
-    return by_family.get(family, [check_wait_states]) + [_clauses] * (replays and family is not Family.CDNA5)
+    checks = by_family.get(family, [check_wait_states])
+    return [*checks, _clauses] if replays and family is not Family.CDNA5 else checks  # _translations covers CDNA5
 
 
 def _forbid(registers: int, line: int, what: str) -> None:
@@ -61,36 +73,49 @@ def _clauses(state: tuple[Unit, int, int] | None, steps: Sequence[Step], target:
     return (unit, read, written) if unit in replayed else None
 
 
-def _scalar_overwrites(state: tuple[int, int, int] | None, steps: Sequence[Step], target: Target) -> Hashable:
-    """gfx10.1 may overwrite a scalar register before another unit has read it."""
-    by_memory, by_scalar_load, exec_outside_alu = state or (0, 0, 0)
+def _memory_sources(state: int | None, steps: Sequence[Step], target: Target) -> Hashable:
+    """gfx10.1's scalar units may overwrite a register before a vector memory or DS instruction has read it."""
+    unread = state or 0
     for line, instruction in steps:
-        unit, reads, writes = instruction.unit, instruction.reads & SCALAR_SET, instruction.writes & SCALAR_SET
-        if unit is Unit.VALU:
-            _forbid(
-                writes & by_scalar_load, line, "the VALU overwrites the source of a scalar load; add s_mov_b32 null, 0"
-            )
-            _forbid(writes & exec_outside_alu, line, "v_cmpx follows another unit's read; add s_waitcnt_depctr 0xfffe")
-            by_memory, exec_outside_alu = 0, 0 if writes else exec_outside_alu
-            continue
-        if unit in (Unit.VMEM, Unit.LDS):
-            reads |= EXEC_SET
-            by_memory |= reads
+        if instruction.unit in (Unit.VMEM, Unit.LDS):
+            unread |= instruction.reads & SCALAR_SET | EXEC_SET
+        elif instruction.unit is Unit.VALU or Counter.MEMORY_SOURCE_READ in instruction.waits:
+            unread = 0
         else:
-            named = writes & ~EXEC_SET if instruction.trait is Trait.SAVES_EXEC else writes
+            named = instruction.writes & ~EXEC_SET if instruction.trait is Trait.SAVES_EXEC else instruction.writes
+            _forbid(named & unread, line, "a memory instruction may not have read it yet; add s_waitcnt_depctr 0xffe3")
+    return unread
+
+
+def _scalar_load_sources(state: int | None, steps: Sequence[Step], target: Target) -> Hashable:
+    """gfx10.1's VALU may overwrite an SGPR before a scalar load has read it."""
+    unread = state or 0
+    for line, instruction in steps:
+        if instruction.unit is Unit.SMEM:
+            unread |= instruction.reads
+        elif instruction.unit is Unit.SALU or instruction.waits.get(Counter.SCALAR) == 0:
+            unread = 0
+        elif instruction.unit is Unit.VALU:
+            clash = instruction.writes & unread
+            _forbid(clash, line, "the VALU overwrites the source of a scalar load; add s_mov_b32 null, 0")
+    return unread
+
+
+def _exec_readers(state: int | None, steps: Sequence[Step], target: Target) -> Hashable:
+    """gfx10.1's VALU may overwrite EXEC before another unit has read it."""
+    unread = state or 0
+    for line, instruction in steps:
+        if instruction.unit is Unit.VALU:
             _forbid(
-                named & by_memory, line, "a memory instruction may not have read it yet; add s_waitcnt_depctr 0xffe3"
+                instruction.writes & unread, line, "v_cmpx follows another unit's read; add s_waitcnt_depctr 0xfffe"
             )
-        exec_outside_alu |= reads & EXEC_SET
-        if unit is Unit.SMEM:
-            by_scalar_load |= reads
-        if unit is Unit.SALU or instruction.waits.get(Counter.SCALAR) == 0:
-            by_scalar_load = 0
-        if Counter.MEMORY_SOURCE_READ in instruction.waits:
-            by_memory = 0
-        if Counter.SALU_SGPR_WRITE in instruction.waits:
-            exec_outside_alu = 0
-    return by_memory, by_scalar_load, exec_outside_alu
+            if instruction.writes & SCALAR_SET:
+                unread = 0
+        elif Counter.SALU_SGPR_WRITE in instruction.waits:
+            unread = 0
+        else:
+            unread |= EXEC_SET if instruction.unit in (Unit.VMEM, Unit.LDS) else instruction.reads & EXEC_SET
+    return unread
 
 
 def _branch_between_lds_and_memory(state: tuple[Unit, bool] | None, steps: Sequence[Step], target: Target) -> Hashable:
@@ -108,6 +133,11 @@ def _branch_between_lds_and_memory(state: tuple[Unit, bool] | None, steps: Seque
     return last, branched
 
 
+def _whole_pairs(sgprs: int) -> int:
+    even = (sgprs | sgprs >> 1) & _EVEN_SGPRS
+    return even | even << 1
+
+
 def _forwarded_sgprs(state: tuple[int, int, int] | None, steps: Sequence[Step], target: Target) -> Hashable:
     """Once gfx12.0's VALU has read a pair of SGPRs, a new value in it must be waited for."""
     tracked, by_salu, by_valu = state or (0, 0, 0)
@@ -118,9 +148,9 @@ def _forwarded_sgprs(state: tuple[int, int, int] | None, steps: Sequence[Step], 
         )
         if unit is Unit.SMEM or instruction.uses_descriptor:
             by_salu = by_valu = 0
-        if unit in (Unit.SMEM, Unit.VMEM, Unit.LDS):
+        if unit in MEMORY_UNITS:
             continue
-        scalar_reads = 0 if unit in _ALU else reads
+        scalar_reads = 0 if unit in VECTOR_ALUS else reads
         if Counter.SALU_SGPR_WRITE in waits:
             by_salu = 0
         if Counter.VALU_SGPR_WRITE in waits or scalar_reads & _NUMBERED_SGPRS:
@@ -132,8 +162,8 @@ def _forwarded_sgprs(state: tuple[int, int, int] | None, steps: Sequence[Step], 
         _forbid(reads & by_valu, line, "reading what the VALU wrote needs s_wait_alu depctr_va_sdst(0)")
         if writes & VCC_SET:
             by_salu, by_valu = by_salu & ~VCC_SET, by_valu & ~VCC_SET
-        if unit in _ALU:
-            tracked |= 3 * ((reads | reads >> 1) & _EVEN_SGPRS)
+        if unit in VECTOR_ALUS:
+            tracked |= _whole_pairs(reads)
             by_valu |= writes & tracked
         else:
             by_salu |= writes & tracked
@@ -142,26 +172,25 @@ def _forwarded_sgprs(state: tuple[int, int, int] | None, steps: Sequence[Step], 
 
 def _distance(producer: Instruction, consumer: Instruction, target: Target) -> tuple[int, int]:
     """The registers that two vector instructions clash on, and how many others must come between them."""
-    use, overlaps = producer.matrix, target.family is Family.CDNA5
-    coexecutes = overlaps and use is not None and use.pipe is Pipe.XDL
+    use, cdna5 = producer.matrix, target.family is Family.CDNA5
+    coexecutes = cdna5 and use is not None and use.pipe is Pipe.XDL  # the VALU goes on while the WMMA runs
     if use and consumer.matrix:
         both = coexecutes and consumer.matrix.pipe is Pipe.XDL
         return producer.writes & consumer.matrix.factors, use.passes // 2 + 1 if both else 1
     if use and coexecutes:
         return producer.writes & consumer.touches | use.factors & consumer.writes, use.passes // 2
-    if overlaps and producer.trait is Trait.TRANSCENDENTAL and consumer.trait is not Trait.TRANSCENDENTAL:
+    if cdna5 and producer.trait is Trait.TRANSCENDENTAL and consumer.trait is not Trait.TRANSCENDENTAL:
         return (producer.writes & consumer.reads | producer.reads & consumer.writes) & VECTOR_SET, 1
     return 0, 0
 
 
-def _vector_distances(state: tuple[tuple[Step, int], ...] | None, steps: Sequence[Step], target: Target) -> Hashable:
+def _vector_distances(state: Recent | None, steps: Sequence[Step], target: Target) -> Hashable:
     """gfx12 counts only vector ALU instructions, so its filler is v_nop."""
-    live = list(state or ())
-    for step in steps:
-        line, consumer = step
-        if consumer.unit not in _ALU:
+    recent = list(state or ())
+    for line, consumer in steps:
+        if consumer.unit not in VECTOR_ALUS:
             continue
-        for (producer_line, producer), between in live:
+        for producer_line, producer, between in recent:
             registers, needed = _distance(producer, consumer, target)
             if registers and between < needed:
                 raise Objection(
@@ -169,10 +198,14 @@ def _vector_distances(state: tuple[tuple[Step, int], ...] | None, steps: Sequenc
                     f"after line {producer_line}, and has {between}",
                     line,
                 )
-        live = [(old, between + 1) for old, between in live if old[1].matrix and between < old[1].matrix.passes // 2]
+        recent = [
+            (producer_line, producer, between + 1)
+            for producer_line, producer, between in recent
+            if producer.matrix and between < producer.matrix.passes // 2
+        ]
         if consumer.matrix or consumer.trait is Trait.TRANSCENDENTAL:
-            live.append((step, 0))
-    return tuple(live)
+            recent.append((line, consumer, 0))
+    return tuple(recent)
 
 
 def _translations(state: tuple[Step, ...] | None, steps: Sequence[Step], target: Target) -> Hashable:
@@ -189,16 +222,25 @@ def _translations(state: tuple[Step, ...] | None, steps: Sequence[Step], target:
                 raise Objection(
                     "hazard: an atomic could be replayed with the accesses before it; add s_wait_xcnt 0", line
                 )
-        for index in reversed(range(len(pending) if instruction.writes else 0)):
-            old_line, old = pending[index]
-            sources = 0 if old.counter is Counter.TENSOR else old.reads | EXEC_SET * (old.unit is Unit.VMEM)
-            if sources & instruction.writes and instruction.unit is Unit.VMEM:  # translations keep their order
-                pending = pending[index + 1 :]
-                break
-            _forbid(sources & instruction.writes, line, f"line {old_line} may be replayed; that takes s_wait_xcnt")
+        if instruction.writes:
+            pending = _after_overwriting(pending, step)
         if instruction.counter:
             pending = [*pending, step][-_MOST_TRANSLATIONS:]
     return tuple(pending)
+
+
+def _after_overwriting(pending: list[Step], step: Step) -> list[Step]:
+    """Only a vector memory load may overwrite an access's source: that one is translated first, as are those before."""
+    line, instruction = step
+    for index in reversed(range(len(pending))):
+        old_line, old = pending[index]
+        if old.counter is Counter.TENSOR:  # which keeps its own copy of the descriptor
+            continue
+        clash = instruction.writes & (old.reads | EXEC_SET if old.unit is Unit.VMEM else old.reads)
+        if clash and instruction.unit is Unit.VMEM:
+            return pending[index + 1 :]
+        _forbid(clash, line, f"line {old_line} may be replayed; that takes s_wait_xcnt")
+    return pending
 
 
 def _still_untranslated(pending: list[Step], counter: Counter, count: int) -> list[Step]:

@@ -31,6 +31,10 @@ class Unit(Enum):
     VMEM = auto()
 
 
+VECTOR_ALUS = (Unit.VALU, Unit.MATRIX)
+MEMORY_UNITS = (Unit.SMEM, Unit.LDS, Unit.VMEM)
+
+
 class Counter(IntEnum):
     """What a wave can wait for. Which of these share a counter in hardware depends on the generation."""
 

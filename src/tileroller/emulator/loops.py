@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tileroller.emulator.instruction import Flow, Instruction, Step, Unit
+from tileroller.emulator.instruction import MEMORY_UNITS, Flow, Instruction, Step, Unit
 from tileroller.emulator.registers import EXEC_SET, FIRST_SGPR, SCALAR_SET, Array, members
 from tileroller.emulator.wave import Wave
 
@@ -36,7 +36,7 @@ def _deciding_registers(backwards: list[Instruction]) -> int | None:
             if instruction.flow is Flow.BRANCH:
                 live |= instruction.reads
             elif instruction.writes & live:
-                if instruction.unit in (Unit.SMEM, Unit.VMEM, Unit.LDS):
+                if instruction.unit in MEMORY_UNITS:
                     return None
                 # A vector write may leave some lanes as they were.
                 live = live & ~(instruction.writes & SCALAR_SET) | instruction.reads

@@ -2,52 +2,59 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
-from tileroller.emulator.instruction import Instruction, MatrixUse, Objection, Pipe, Step, Trait, Unit
+from tileroller.emulator.instruction import VECTOR_ALUS, Instruction, MatrixUse, Objection, Pipe, Step, Trait, Unit
 from tileroller.emulator.registers import EXEC_SET, M0_SET, SCALAR_SET, VCC_SET, VECTOR_SET, lowest, name_of
 from tileroller.emulator.targets import Family, MatrixWaits, Target
 
-# Instructions that can still cause a hazard, oldest first, each with the wait states that have passed since.
-History = tuple[tuple[Step, int], ...]
+# Instructions that can still cause a hazard, oldest first: the line, the instruction, and how long ago it ran.
+Recent = tuple[tuple[int, Instruction, int], ...]
 # The registers that make a rule apply (none, if it does not), the wait states it asks for, and its name.
 Rule = tuple[int, int, str]
 
-_ALU = (Unit.VALU, Unit.MATRIX)
-_VECTOR = (*_ALU, Unit.LDS, Unit.VMEM)
+_VECTOR = (*VECTOR_ALUS, Unit.LDS, Unit.VMEM)
 
 
-def check_wait_states(history: History | None, steps: Sequence[Step], target: Target) -> History:
-    """Checks straight-line code that follows `history`, and returns the history after it."""
+class _Producer(NamedTuple):
+    """Its times are in wait states since the start of the code that is being checked."""
+
+    line: int
+    instruction: Instruction
+    issued: int
+    expires: int
+
+
+def check_wait_states(recent: Recent | None, steps: Sequence[Step], target: Target) -> Recent:
     now = 0
-    live = [(step, -age, _reach(step[1]) - age) for step, age in history or ()]
-    for step in steps:
-        line, consumer = step
-        if live and consumer.unit in _VECTOR:
-            live = [entry for entry in live if entry[2] > now]
-            later: list[Instruction] = []
-            for (producer_line, producer), issued, _ in reversed(live):
-                if not (producer.touches & (consumer.touches | EXEC_SET) or consumer.trait is Trait.FMA_F64):
-                    continue
-                rules = _rules(producer, consumer, later, target)
-                if (
-                    producer.unit is Unit.VALU
-                    and consumer.unit not in _ALU
-                    and now - issued == 1
-                    and live[-1][1] == now
-                ):
-                    rules = chain(rules, _around(producer, live[-1][0][1], consumer, target))
-                for registers, needed, what in rules:
-                    if registers and now - issued < needed:
-                        raise Objection(
-                            f"missing wait states on {name_of(lowest(registers))}: {what} needs {needed} "
-                            f"after line {producer_line}, and has {now - issued}",
-                            line,
-                        )
-                later.append(producer)
-        now += consumer.wait_states
-        if reach := _reach(consumer):
-            live.append((step, now, now + reach))
-    return tuple((step, now - issued) for step, issued, expires in live if expires > now)
+    live = [_Producer(line, instruction, -age, _reach(instruction) - age) for line, instruction, age in recent or ()]
+    for line, instruction in steps:
+        if live and instruction.unit in _VECTOR:
+            live = [producer for producer in live if producer.expires > now]
+            _check_consumer(line, instruction, now, live, target)
+        now += instruction.wait_states
+        if reach := _reach(instruction):
+            live.append(_Producer(line, instruction, now, now + reach))
+    return tuple((line, instruction, now - issued) for line, instruction, issued, expires in live if expires > now)
+
+
+def _check_consumer(line: int, consumer: Instruction, now: int, live: list[_Producer], target: Target) -> None:
+    later: list[Instruction] = []
+    for producer_line, producer, issued, _ in reversed(live):
+        # Every rule but the one for f64 FMAs is about EXEC or a register that the two share.
+        if not (producer.touches & (consumer.touches | EXEC_SET) or consumer.trait is Trait.FMA_F64):
+            continue
+        rules, passed = _rules(producer, consumer, later, target), now - issued
+        if passed == 1 and live[-1].issued == now:
+            rules = chain(rules, _across(producer, live[-1].instruction, consumer, target))
+        for registers, needed, what in rules:
+            if registers and passed < needed:
+                raise Objection(
+                    f"missing wait states on {name_of(lowest(registers))}: {what} needs {needed} "
+                    f"after line {producer_line}, and has {passed}",
+                    line,
+                )
+        later.append(producer)
 
 
 def _reach(producer: Instruction) -> int:
@@ -71,7 +78,7 @@ def _matrix_waits(use: MatrixUse, target: Target) -> MatrixWaits:
 
 
 def _rules(producer: Instruction, consumer: Instruction, later: list[Instruction], target: Target) -> Iterator[Rule]:
-    newest = target.family is Family.CDNA3
+    cdna3 = target.family is Family.CDNA3
     if target.family is Family.CDNA1:
         yield from _accumulation_registers(producer, consumer)
     if producer.matrix:
@@ -83,22 +90,22 @@ def _rules(producer: Instruction, consumer: Instruction, later: list[Instruction
     elif producer.unit is Unit.VALU:
         yield from _after_vector_write(producer, consumer, target)
         if producer.writes & SCALAR_SET:
-            yield from _after_scalar_write(producer.writes & SCALAR_SET, consumer, newest)
+            yield from _after_scalar_write(producer.writes & SCALAR_SET, consumer, cdna3)
     elif producer.unit is Unit.SALU:
         if consumer.trait is Trait.DIRECT_LOAD:
             yield consumer.reads & M0_SET, 1, "a load into LDS after a write of M0"
-    elif consumer.unit in _ALU:
+    elif consumer.unit in VECTOR_ALUS:
         # LLVM 22 exempts buffer stores whose soffset is an SGPR, but gfx950 has been seen to corrupt those too.
-        yield producer.wide_store_data & consumer.writes, 1 + newest, "overwriting the data of a wide store"
+        yield producer.wide_store_data & consumer.writes, 2 if cdna3 else 1, "overwriting the data of a wide store"
 
 
-def _around(producer: Instruction, between: Instruction, consumer: Instruction, target: Target) -> Iterator[Rule]:
+def _across(producer: Instruction, between: Instruction, consumer: Instruction, target: Target) -> Iterator[Rule]:
     """Hardware holds a memory instruction back for a VALU result, but loses count across some instructions."""
     if target.family is Family.CDNA1:
         distracted = between.trait in (Trait.ACCUMULATOR_READ, Trait.ACCUMULATOR_WRITE)
     else:
         distracted = target.family is Family.CDNA2 and between.matrix is not None and between.matrix.pipe is Pipe.DGEMM
-    if distracted:
+    if distracted and producer.unit is Unit.VALU and consumer.unit not in VECTOR_ALUS:
         yield producer.writes & consumer.reads & VECTOR_SET, 2, "a memory instruction that reads a VALU result"
 
 
@@ -123,7 +130,7 @@ def _accumulation_registers(producer: Instruction, consumer: Instruction) -> Ite
         if following or moves_in:
             yield written & consumer.reads & VECTOR_SET, 2, "the matrix unit reading a VALU result"
             yield written & EXEC_SET, 4, "the matrix unit after a VALU write of EXEC"
-        elif producer.trait is Trait.ACCUMULATOR_READ and consumer.unit not in _ALU:
+        elif producer.trait is Trait.ACCUMULATOR_READ and consumer.unit not in VECTOR_ALUS:
             yield written & consumer.reads, 2, "a memory instruction that reads a v_accvgpr_read result"
 
 
@@ -155,7 +162,8 @@ def _after_matrix(
 
 
 def _after_vector_write(producer: Instruction, consumer: Instruction, target: Target) -> Iterator[Rule]:
-    if consumer.unit not in _ALU and consumer.trait is not Trait.DIRECT_LOAD:  # LLVM counts these as VALU too
+    # LLVM counts a load into LDS as a VALU instruction too.
+    if consumer.unit not in VECTOR_ALUS and consumer.trait is not Trait.DIRECT_LOAD:
         return
     written = producer.writes & VECTOR_SET
     read = written & consumer.reads
@@ -173,14 +181,14 @@ def _after_vector_write(producer: Instruction, consumer: Instruction, target: Ta
         yield written & consumer.touches, 1, "using a result that was placed by op_sel or dst_sel"
 
 
-def _after_scalar_write(written: int, consumer: Instruction, newest: bool) -> Iterator[Rule]:
+def _after_scalar_write(written: int, consumer: Instruction, cdna3: bool) -> Iterator[Rule]:
     if consumer.unit is Unit.VMEM:
         yield written & (consumer.reads | EXEC_SET), 5, "a memory instruction that reads an SGPR written by the VALU"
-    elif consumer.unit in _ALU:
+    elif consumer.unit in VECTOR_ALUS:
         yield written & consumer.lane_select, 4, "a lane number written by the VALU"
         if consumer.trait is Trait.DIV_FMAS:
             yield written & VCC_SET, 4, "v_div_fmas after a VALU write of VCC"
-        if consumer.matrix or (newest and consumer.trait in (Trait.READ_LANE, Trait.WRITE_LANE, Trait.PERMLANE)):
+        if consumer.matrix or (cdna3 and consumer.trait in (Trait.READ_LANE, Trait.WRITE_LANE, Trait.PERMLANE)):
             yield written & EXEC_SET, 4, "an instruction that crosses lanes after a VALU write of EXEC"
-        if newest:  # LLVM leaves these before a carry too, where AMD's guide asks for none
+        if cdna3:  # LLVM leaves these before a carry too, where AMD's guide asks for none
             yield written & consumer.reads & ~consumer.carry_in, 2, "a VALU read of an SGPR written by the VALU"
