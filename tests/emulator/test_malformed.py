@@ -9,7 +9,7 @@ import pytest
 from emulator.support import EVERY_FAMILY, compile_opencl, launch, run, wrap
 from emulator.test_compiled import KERNELS
 
-from tileroller.emulator import Program, workgroup
+from tileroller.emulator import Program, loops
 from tileroller.emulator.decode import decode, decoders
 from tileroller.emulator.instruction import Objection
 from tileroller.emulator.targets import TARGETS
@@ -46,7 +46,7 @@ def damage(lines, rng):
 
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
-    monkeypatch.setattr(workgroup, "LAP_BUDGET", 100)
+    monkeypatch.setattr(loops, "LAP_BUDGET", 100)
 
 
 @pytest.mark.parametrize("target", EVERY_FAMILY)
@@ -156,7 +156,7 @@ def test_endless_loops_are_found_in_a_large_grid(loop, objection):
 )
 def test_an_endless_loop_does_not_fill_the_host_memory(access, monkeypatch):
     def peak_bytes(laps):
-        monkeypatch.setattr(workgroup, "LAP_BUDGET", laps)
+        monkeypatch.setattr(loops, "LAP_BUDGET", laps)
         loop = f"again: / {access} / s_add_u32 s8, s8, 2 / s_cmp_lg_u32 s8, 9 / s_cbranch_scc1 again"
         tracemalloc.start()
         with pytest.raises(EmulatorError, match=f"this branch {laps} times"):

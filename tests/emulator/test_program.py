@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from emulator.support import evaluate, launch, run, wrap
 
-from tileroller.emulator import Memory, Program, Statistics, workgroup
+from tileroller.emulator import Memory, Program, Statistics, loops
 from tileroller.errors import EmulatorError
 
 
@@ -176,7 +176,7 @@ def test_bad_launches_are_refused(arguments, options, objection):
     ],
 )
 def test_kernels_that_do_not_end_well(body, objection, monkeypatch):
-    monkeypatch.setattr(workgroup, "INSTRUCTION_BUDGET", 1000)
+    monkeypatch.setattr(loops, "INSTRUCTION_BUDGET", 1000)
     with pytest.raises(EmulatorError, match=objection):
         run(body, threads=128)
 

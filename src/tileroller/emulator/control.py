@@ -100,6 +100,6 @@ def decoders(target: Target) -> dict[str, Decoder]:
         table["s_delay_alu"] = partial(_fixed_form, rf"\d+|0x[0-9a-f]+|{_DELAY}(\|{_DELAY}){{0,2}}")
         table["s_sendmsg"] = partial(_fixed_form, r"sendmsg\(MSG_DEALLOC_VGPRS\)")
     if target.family is Family.CDNA5:
-        # It sets the modes that always hold here: replay of many groups, rounding to nearest.
+        # Only to set a mode that always holds here: replay of many groups (bit 25), or rounding to nearest.
         table["s_setreg_imm32_b32"] = partial(_fixed_form, r"hwreg\(HW_REG_WAVE_MODE,(25,1\),1|[02],2\),0)")
     return table

@@ -19,6 +19,7 @@ _USER_SGPRS = {
     "flat_scratch_init": 2,
     "private_segment_size": 1,
 }
+_MOST_USER_SGPRS = 16
 
 # Fields that are emulated at one value only.
 _FIXED = {
@@ -114,6 +115,9 @@ class _Fields:
             raise self.source.error(line, f"the value must be {allowed}")
         return value
 
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.take(name, int(default), 0, 1))
+
 
 def read_descriptor(source: Source) -> Descriptor:
     fields, target = _Fields(source), source.target
@@ -125,21 +129,14 @@ def read_descriptor(source: Source) -> Descriptor:
     vgprs, agprs = _vector_registers(fields, target)
     registers = span(0, vgprs) | span(FIRST_AGPR, agprs) | M0_SET | EXEC_SET | SCC_SET | TTMP_SET
     registers |= scalars(0, fields.take("next_free_sgpr", None, 0, target.sgprs))
-    registers |= VCC_SET * fields.take("reserve_vcc", 1, 0, 1)
+    if fields.flag("reserve_vcc", default=True):
+        registers |= VCC_SET
 
-    sgpr, kernarg_sgpr = 0, None
-    for name, width in _USER_SGPRS.items():
-        if fields.take(f"user_sgpr_{name}", 0, 0, 1):
-            kernarg_sgpr = sgpr if name == "kernarg_segment_ptr" else kernarg_sgpr
-            sgpr += width
-    length = fields.take("user_sgpr_kernarg_preload_length", 0, 0, 16 - sgpr)
-    offset = fields.take("user_sgpr_kernarg_preload_offset", 0, 0, 511)
-    preloaded = {sgpr + n: offset + n for n in range(length)}
-    sgpr = fields.take("user_sgpr_count", sgpr + length, sgpr + length, 16)
-    axes = [axis for axis in range(3) if fields.take(f"system_sgpr_workgroup_id_{'xyz'[axis]}", int(axis == 0), 0, 1)]
+    kernarg_sgpr, preloaded, user_sgprs = _user_sgprs(fields)
+    axes = [axis for axis, name in enumerate("xyz") if fields.flag(f"system_sgpr_workgroup_id_{name}", name == "x")]
 
     stated_bytes = _stated(source, ".kernarg_segment_size")
-    two_cus = fields.take("workgroup_processor_mode", int("workgroup_processor_mode" not in fields.absent), 0, 1)
+    two_cus = "workgroup_processor_mode" not in fields.absent and fields.flag("workgroup_processor_mode", default=True)
     descriptor = Descriptor(
         mode=Mode(
             target,
@@ -154,30 +151,48 @@ def read_descriptor(source: Source) -> Descriptor:
         kernarg_bytes=fields.take("kernarg_size", 0, 0, 1 << 20) or stated_bytes,  # zero means "not given"
         kernarg_sgpr=kernarg_sgpr,
         preloaded=preloaded,
-        workgroup_id_sgprs=dict(enumerate(axes, sgpr)),
+        workgroup_id_sgprs=dict(enumerate(axes, user_sgprs)),
         workitem_axes=fields.take("system_vgpr_workitem_id", 0, 0, 2) + 1,
         shares_cache=not two_cus,
         workgroup_shape=_workgroup_shape(source),
     )
     for line, _ in fields.left.values():
         raise source.error(line, f"{target.name} has no such descriptor field")
-    if preloaded and 4 * (offset + length) > descriptor.kernarg_bytes + 3:
+    if any(4 * dword >= descriptor.kernarg_bytes for dword in preloaded.values()):
         raise source.error(source.descriptor_line, "the descriptor preloads more arguments than the kernel has")
+    _check_metadata_agrees(source, descriptor)
+    return descriptor
+
+
+def _user_sgprs(fields: _Fields) -> tuple[int | None, dict[int, int], int]:
+    """The SGPR that points to the arguments, those that hold preloaded ones, and the count of them all."""
+    used, kernarg_sgpr = 0, None
+    for name, width in _USER_SGPRS.items():
+        if fields.flag(f"user_sgpr_{name}"):
+            if name == "kernarg_segment_ptr":
+                kernarg_sgpr = used
+            used += width
+    length = fields.take("user_sgpr_kernarg_preload_length", 0, 0, _MOST_USER_SGPRS - used)
+    offset = fields.take("user_sgpr_kernarg_preload_offset", 0, 0, 511)
+    preloaded = {used + n: offset + n for n in range(length)}
+    return kernarg_sgpr, preloaded, fields.take("user_sgpr_count", used + length, used + length, _MOST_USER_SGPRS)
+
+
+def _check_metadata_agrees(source: Source, descriptor: Descriptor) -> None:
     for key, value in (
         (".kernarg_segment_size", descriptor.kernarg_bytes),
         (".group_segment_fixed_size", descriptor.lds_bytes),
-        (".wavefront_size", target.lanes),
+        (".wavefront_size", source.target.lanes),
     ):
         if _stated(source, key) != value:
             raise source.error(source.line_of_key(key), f"the descriptor implies {value}")
-    return descriptor
 
 
 def _vector_registers(fields: _Fields, target: Target) -> tuple[int, int]:
     """How many VGPRs and AGPRs the kernel may name."""
     total = fields.take("next_free_vgpr", None, 0, target.vector_registers)
     if not target.has(Feature.UNIFIED_REGISTERS):
-        return min(total, FIRST_AGPR), total * target.has(Feature.MFMA)
+        return min(total, FIRST_AGPR), total if target.has(Feature.MFMA) else 0
     accum_offset = fields.take("accum_offset", None, 4, FIRST_AGPR)
     if accum_offset % 4 or accum_offset > max(total, 1) + 3:
         line, _ = fields.source.descriptor["accum_offset"]

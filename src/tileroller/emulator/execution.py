@@ -1,12 +1,65 @@
-"""Runs straight-line code on a wave."""
+"""Cuts a kernel into straight-line blocks, and runs them on a wave."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from tileroller.emulator.decode import decode
+from tileroller.emulator.descriptor import Descriptor
 from tileroller.emulator.floats import fma
-from tileroller.emulator.instruction import Instruction, Step, Unit
+from tileroller.emulator.hazards import History, check_hazards
+from tileroller.emulator.instruction import Flow, Instruction, Objection, Step, Unit
+from tileroller.emulator.registers import lowest, name_of
+from tileroller.emulator.source import Source
 from tileroller.emulator.wave import Wave
+
+
+@dataclass(frozen=True)
+class Block:
+    """Code that is left only after its last instruction."""
+
+    steps: list[Step]
+    batches: list[Step]  # the same, as it is run
+    following: int  # the index of the instruction after it
+    checked: dict[History, History] = field(default_factory=dict)  # from before it to after it
+
+
+class Code:
+    """The kernel's instructions, all decoded at once. A block is cut when a wave first reaches it."""
+
+    def __init__(self, source: Source, descriptor: Descriptor) -> None:
+        self.source = source
+        self._mode = descriptor.mode
+        self._steps: list[Step] = []
+        self._blocks: dict[int, Block] = {}
+        forbidden = ~descriptor.registers
+        for line, text in source.code:
+            try:
+                instruction = decode(text, descriptor.mode)
+                if beyond := instruction.touches & forbidden:
+                    raise Objection(f"{name_of(lowest(beyond))} is beyond the descriptor's register counts")
+                if instruction.label and instruction.label not in source.labels:
+                    raise Objection(f"there is no label {instruction.label}")
+            except Objection as objection:
+                raise source.error(line, objection) from None
+            self._steps.append((line, instruction))
+
+    def enter(self, start: int, history: History) -> tuple[Block, History]:
+        """The block at `start` and the history after it. Hazards are checked once for each way into a block."""
+        block = self._blocks.get(start) or self._cut_block(start)
+        after = block.checked.get(history)
+        if after is None:
+            after = block.checked[history] = check_hazards(history, block.steps, self._mode)
+        return block, after
+
+    def _cut_block(self, start: int) -> Block:
+        for index in range(start, len(self._steps)):
+            if self._steps[index][1].flow is not Flow.NEXT:
+                steps = self._steps[start : index + 1]
+                block = self._blocks[start] = Block(steps, _batched(steps), index + 1)
+                return block
+        raise Objection("execution runs past the last instruction", self._steps[-1][0])
 
 
 def execute(steps: Sequence[Step], wave: Wave) -> object:
@@ -23,17 +76,18 @@ def execute(steps: Sequence[Step], wave: Wave) -> object:
     return outcome
 
 
-def batched(steps: Sequence[Step]) -> list[Step]:
+def _batched(steps: Sequence[Step]) -> list[Step]:
     """Joins each run of independent FMAs into one step. Without matrix instructions, they are most of a product."""
     runs: list[list[Step]] = []
     written = 0  # by the last run, if it is one of FMAs
-    for step in steps:
-        instruction = step[1]
-        if not (written and instruction.fma_rows) or instruction.touches & written:
+    for line, instruction in steps:
+        joins = written and instruction.fma_rows and not instruction.touches & written
+        if not joins:
             runs.append([])
             written = 0
-        runs[-1].append(step)
-        written |= instruction.writes if instruction.fma_rows else 0
+        runs[-1].append((line, instruction))
+        if instruction.fma_rows:
+            written |= instruction.writes
     return [run[0] if len(run) == 1 else (run[0][0], _joined(run)) for run in runs]
 
 

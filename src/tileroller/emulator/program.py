@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.emulator.decode import Code
 from tileroller.emulator.descriptor import read_descriptor
+from tileroller.emulator.execution import Code
 from tileroller.emulator.launch import Statistics, launch
 from tileroller.emulator.memory import Buffer, Memory
 from tileroller.emulator.source import read_source

@@ -74,7 +74,7 @@ def _read(lines: list[str]) -> Source:
     target, settings = _read_target(bare)
     first, last, name = _block(bare, "amdhsa_kernel")
     code, labels = _read_code(bare, name, bare[first][0])
-    descriptor = _read_descriptor(bare[first + 1 : last])
+    descriptor = _descriptor_fields(bare[first + 1 : last])
     metadata = read_metadata("\n".join(lines[start + 1 : end]), name, start + 1)
     return Source(lines, target, settings, name, code, labels, bare[first][0], descriptor, start + 1, metadata)
 
@@ -124,7 +124,7 @@ def _read_target(bare: list[Line]) -> tuple[Target, dict[Feature, bool]]:
     return target, settings
 
 
-def _read_descriptor(block: list[Line]) -> dict[str, Line]:
+def _descriptor_fields(block: list[Line]) -> dict[str, Line]:
     fields: dict[str, Line] = {}
     for number, line in block:
         found = re.fullmatch(r"\.amdhsa_(\w+)\s+(\S.*)", line)

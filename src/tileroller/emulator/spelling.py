@@ -13,7 +13,7 @@ _DS = {"read": "load", "write": "store"}
 _NARROW = {"ubyte": "u8", "sbyte": "i8", "byte": "b8", "ushort": "u16", "sshort": "i16", "short": "b16"}
 _GFX10: list[Rule] = [
     (r"v_(add|sub|subrev)_([ui](?:16|32))", r"v_\1_nc_\2"),
-    (r"v_(add)c_co_u32", r"v_\1_co_ci_u32"),
+    (r"v_addc_co_u32", r"v_add_co_ci_u32"),
     (r"v_subb(rev|)_co_u32", r"v_sub\1_co_ci_u32"),
 ]
 _GFX12: list[Rule] = [

@@ -36,7 +36,7 @@ class Feature(Enum):
 
 
 class Family(Enum):
-    """Targets of one family share their caches, counters and hazards. The value is the generation of the encoding."""
+    """Targets of one family share their caches, counters and hazards. The value's whole part is the generation."""
 
     CDNA1 = 9.0
     CDNA2 = 9.1
@@ -57,8 +57,8 @@ class MatrixWaits:
     overlapping_accumulator: int
 
 
-def _lanes(*quads: int) -> tuple[int, ...]:
-    return tuple(first + lane for first in quads for lane in range(4))
+def _quads(*firsts: int) -> tuple[int, ...]:
+    return tuple(first + lane for first in firsts for lane in range(4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,8 @@ class Target:
     lds_bytes: int = 64 * 1024
     wide_read_banks: int = 32  # LDS banks seen by reads of 64 bits and more
     # Lanes below 32 that are served together.
-    read128_groups: tuple[tuple[int, ...], ...] = (_lanes(0, 20), _lanes(4, 16), _lanes(8, 28), _lanes(12, 24))
-    xdl_extra_wait: int = 0
+    read128_groups: tuple[tuple[int, ...], ...] = (_quads(0, 20), _quads(4, 16), _quads(8, 28), _quads(12, 24))
+    xdl_extra_wait: int = 0  # wait states after an MFMA with narrow inputs, beyond gfx942's
     f64_matrix_waits: MatrixWaits = MatrixWaits(alu_read=11, memory_read=18, overwrite=11, overlapping_accumulator=9)
     lanes: int = 64
     sgprs: int = 102
@@ -94,7 +94,7 @@ _SINCE_CDNA2 = _features(
     "MFMA XNACK SRAMECC UNIFIED_REGISTERS ALIGNED_TUPLES PACKED_THREAD_IDS PRELOADED_ARGUMENTS PACKED_F32 FMAC_F64"
 )
 _SINCE_CDNA3 = _SINCE_CDNA2 | _features("MOVE_64 FP8 FMA_LITERAL")
-_SINCE_CDNA4 = _features("SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3")
+_SINCE_CDNA4 = _SINCE_CDNA3 | _features("SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3")
 
 GFX908 = Target("gfx908", Family.CDNA1, _features("MFMA XNACK SRAMECC MAD_F32 SCRATCH_REGISTERS"))
 GFX90A = Target("gfx90a", Family.CDNA2, GFX908.features | _SINCE_CDNA2, vector_registers=512)
@@ -104,10 +104,10 @@ GFX942 = Target(
 GFX950 = Target(
     "gfx950",
     Family.CDNA3,
-    _SINCE_CDNA3 | _SINCE_CDNA4 | _features("DOUBLE_RATE_MATRIX TRANSPOSING_READS WIDE_DIRECT_LOADS STOCHASTIC_16"),
+    _SINCE_CDNA4 | _features("DOUBLE_RATE_MATRIX TRANSPOSING_READS WIDE_DIRECT_LOADS STOCHASTIC_16"),
     lds_bytes=160 * 1024,
     wide_read_banks=64,
-    read128_groups=(_lanes(0, 12, 20, 24), _lanes(4, 8, 16, 28)),
+    read128_groups=(_quads(0, 12, 20, 24), _quads(4, 8, 16, 28)),
     xdl_extra_wait=1,
     f64_matrix_waits=MatrixWaits(alu_read=19, memory_read=18, overwrite=11, overlapping_accumulator=17),
     vector_registers=512,
@@ -116,7 +116,7 @@ GFX1012 = Target(
     "gfx1012",
     Family.RDNA1,
     _features("XNACK MAD_F32 FMA_LITERAL SCRATCH_REGISTERS"),
-    read128_groups=tuple(_lanes(first, first + 4) for first in range(0, 32, 8)),
+    read128_groups=tuple(_quads(first, first + 4) for first in range(0, 32, 8)),
     lanes=32,
     sgprs=106,
 )
@@ -129,7 +129,7 @@ GFX1250 = replace(
     GFX1200,
     name="gfx1250",
     family=Family.CDNA5,
-    features=(_SINCE_CDNA3 | _SINCE_CDNA4 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
+    features=(_SINCE_CDNA4 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
     lds_bytes=320 * 1024,
     vector_registers=1024,
 )

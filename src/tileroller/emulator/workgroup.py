@@ -6,13 +6,12 @@ from random import Random
 
 import numpy as np
 
-from tileroller.emulator.decode import Code
 from tileroller.emulator.descriptor import Descriptor
-from tileroller.emulator.execution import execute
+from tileroller.emulator.execution import Code, execute
 from tileroller.emulator.hazards import History
 from tileroller.emulator.instruction import Flow, Objection
 from tileroller.emulator.lds import Lds
-from tileroller.emulator.loops import Probe
+from tileroller.emulator.loops import LoopWatch
 from tileroller.emulator.memory import Buffer
 from tileroller.emulator.registers import LANE, TTMP, scalars, span
 from tileroller.emulator.targets import Feature
@@ -20,34 +19,16 @@ from tileroller.emulator.visibility import GlobalMemory, Port
 from tileroller.emulator.wave import Wave
 from tileroller.errors import EmulatorError
 
-INSTRUCTION_BUDGET = 2_000_000  # for each wave
-LAP_BUDGET = 100_000
-_FIRST_PROBE = 16  # a loop is probed at this lap, and whenever its laps have doubled
 _PATIENCE = 32  # turns
-
-
-@dataclass(frozen=True)
-class _Lap:
-    """A wave's state at a backward branch. If it comes round unchanged, only a change in memory can end the loop."""
-
-    number: int
-    changes: int
-    barriers: int
-    scalars: list[int]
-    vectors: bytes | None  # taken only once the rest repeats
 
 
 @dataclass
 class _Runner:
     wave: Wave
-    position: int = 0
+    position: int = 0  # the index of the next instruction
     history: History = ()
     stopped_by: Flow = Flow.NEXT
-    instructions: int = 0
-    laps: dict[int, _Lap] = field(default_factory=dict)
-    probe: Probe | None = None
-    spins_at: int | None = None  # the count of changes to memory at which it was seen to spin
-    spins_through_barrier: bool = False
+    watch: LoopWatch = field(default_factory=LoopWatch)
 
 
 class Workgroup:
@@ -82,7 +63,7 @@ class Workgroup:
 
     @property
     def instructions(self) -> int:
-        return sum(runner.instructions for runner in self._runners)
+        return sum(runner.watch.instructions for runner in self._runners)
 
     @property
     def overdue(self) -> bool:
@@ -95,12 +76,12 @@ class Workgroup:
     def spinner(self) -> Wave | None:
         """A spinning wave, if the workgroup can get no further until another one changes memory."""
         changes = self._changes
-        spinning = [runner for runner in self._runners if runner.spins_at == changes]
+        spinning = [runner for runner in self._runners if runner.watch.spins_at == changes]
         if not spinning:
             return None
-        blocks_barrier = not all(runner.spins_through_barrier for runner in spinning)
+        blocks_barrier = not all(runner.watch.spins_through_barrier for runner in spinning)
         idle = (Flow.END, Flow.BARRIER) if blocks_barrier else (Flow.END,)
-        stuck = all(runner.spins_at == changes or runner.stopped_by in idle for runner in self._runners)
+        stuck = all(runner.watch.spins_at == changes or runner.stopped_by in idle for runner in self._runners)
         return spinning[0].wave if stuck else None
 
     def error(self, wave: Wave, message: object, line: int | None = None) -> EmulatorError:
@@ -133,11 +114,7 @@ class Workgroup:
         while True:
             block, runner.history = self._code.enter(runner.position, runner.history)
             taken = execute(block.batches, runner.wave)
-            runner.instructions += len(block.steps)
-            if runner.probe:
-                runner.probe.trail += block.steps
-            if runner.instructions > INSTRUCTION_BUDGET:
-                raise Objection(f"an endless loop, it seems: the wave has run {INSTRUCTION_BUDGET} instructions")
+            runner.watch.record(block.steps)
             last = block.steps[-1][1]
             runner.position, runner.stopped_by = block.following, last.flow
             if last.flow is not Flow.BRANCH:
@@ -145,25 +122,8 @@ class Workgroup:
             if taken:
                 runner.position = self._code.source.labels[last.label]
                 if runner.position < block.following:
-                    self._end_lap(runner, block.following)
+                    runner.watch.end_lap(runner.wave, block.following, self._changes, self._barriers)
                     return
-
-    def _end_lap(self, runner: _Runner, branch: int) -> None:
-        wave, previous, vectors = runner.wave, runner.laps.get(branch), None
-        if previous and previous.changes == self._changes and previous.scalars == wave.s:
-            vectors = wave.v.tobytes()
-            if vectors == previous.vectors:
-                runner.spins_at, runner.spins_through_barrier = previous.changes, previous.barriers != self._barriers
-        number = previous.number + 1 if previous else 1
-        runner.laps[branch] = _Lap(number, self._changes, self._barriers, wave.s.copy(), vectors)
-        if number > LAP_BUDGET:
-            raise Objection(f"an endless loop, it seems: the wave has taken this branch {LAP_BUDGET} times")
-        if runner.probe and runner.probe.branch == branch:
-            if runner.probe.repeats_for_ever(wave):
-                raise Objection("an endless loop: nothing that its branches depend on changes")
-            runner.probe = None
-        elif number >= _FIRST_PROBE and number.bit_count() == 1:
-            runner.probe = Probe(branch, wave.s.copy(), wave.v.copy())
 
 
 def _workgroup_ids(descriptor: Descriptor, ids: tuple[int, int, int]) -> dict[int, int]:
