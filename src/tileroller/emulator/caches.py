@@ -1,7 +1,6 @@
 """Each family's cache modifiers, and the instructions that write back and invalidate."""
 
 from collections.abc import Callable
-from enum import IntEnum
 from functools import partial
 
 from tileroller.emulator.instruction import Counter, Instruction, Unit
@@ -10,15 +9,8 @@ from tileroller.emulator.targets import Family, Target
 from tileroller.emulator.visibility import Path, Port
 from tileroller.emulator.wave import Wave
 
-
-class _Scope(IntEnum):
-    CU = 0
-    SE = 1  # a shader engine
-    DEV = 2
-    SYS = 3
-
-
-_SCOPES = {f"SCOPE_{scope.name}": scope for scope in _Scope}
+_CU, _SHADER_ENGINE, _DEVICE, _SYSTEM = range(4)  # scopes, from the narrowest
+_SCOPES = {"SCOPE_CU": _CU, "SCOPE_SE": _SHADER_ENGINE, "SCOPE_DEV": _DEVICE, "SCOPE_SYS": _SYSTEM}
 _TEMPORAL_HINTS = {
     "LOAD": ("RT", "NT", "HT", "LU", "NT_RT", "RT_NT", "NT_HT"),
     "STORE": ("RT", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB"),
@@ -26,12 +18,12 @@ _TEMPORAL_HINTS = {
 }
 
 
-def _take_scope(statement: Statement) -> _Scope:
+def _take_scope(statement: Statement) -> int:
     """Before gfx12, only CDNA3's sc1 widens the scope."""
     target = statement.mode.target
     if target.generation == 12:
-        return _Scope(statement.choice("scope", _SCOPES, "SCOPE_CU"))
-    return _Scope.DEV if target.family is Family.CDNA3 and statement.flag("sc1") else _Scope.CU
+        return int(statement.choice("scope", _SCOPES, "SCOPE_CU"))
+    return _DEVICE if target.family is Family.CDNA3 and statement.flag("sc1") else _CU
 
 
 def _take_hints(statement: Statement, access: str) -> set[str]:
@@ -50,23 +42,23 @@ def load_path(statement: Statement) -> Path:
     """A load is coherent if it passes by every cache that is not shared by the whole device."""
     hints, scope = _take_hints(statement, "LOAD"), _take_scope(statement)
     bypassing = {"glc", "dlc"} if statement.mode.target.generation == 10 else {"glc"}
-    return Path.COHERENT if scope >= _Scope.DEV or hints >= bypassing else Path.VECTOR
+    return Path.COHERENT if scope >= _DEVICE or hints >= bypassing else Path.VECTOR
 
 
 def store_is_coherent(statement: Statement) -> bool:
     """Whether the store is marked as one for the whole device."""
     _take_hints(statement, "STORE")
-    return _take_scope(statement) >= _Scope.DEV
+    return _take_scope(statement) >= _DEVICE
 
 
 def atomic_policy(statement: Statement) -> tuple[bool, bool]:
     """Whether the atomic returns the old value, and whether it is atomic across the device."""
     hints, scope = _take_hints(statement, "ATOMIC"), _take_scope(statement)
     returns = not hints.isdisjoint({"glc", "sc0", "RETURN", "NT_RETURN"})
-    return returns, scope >= _Scope.DEV or statement.mode.target.generation < 12
+    return returns, scope >= _DEVICE or statement.mode.target.generation < 12
 
 
-def _control_scope(statement: Statement) -> _Scope:
+def _control_scope(statement: Statement) -> int:
     """Of a write-back or an invalidation."""
     statement.expect(0)
     if statement.mode.target.family is Family.CDNA3:
@@ -75,7 +67,7 @@ def _control_scope(statement: Statement) -> _Scope:
 
 
 def _write_back(statement: Statement) -> Instruction:
-    device_wide = _control_scope(statement) >= _Scope.DEV
+    device_wide = _control_scope(statement) >= _DEVICE
     return statement.finish(
         Unit.VMEM, lambda wave: wave.issue(Counter.STORE, 0, wave.port.write_back() if device_wide else None)
     )
@@ -87,9 +79,9 @@ def _invalidate_scope(statement: Statement) -> Instruction:
     counted = statement.mode.target.generation == 12
 
     def run(wave: Wave) -> None:
-        if scope >= _Scope.DEV:
+        if scope >= _DEVICE:
             wave.port.invalidate_outer()
-        if scope >= _Scope.SE:
+        if scope >= _SHADER_ENGINE:
             wave.port.invalidate_inner()
         if counted:
             wave.issue(Counter.LOAD, 0)

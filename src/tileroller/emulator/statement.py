@@ -144,26 +144,6 @@ def split_mnemonic(text: str) -> tuple[str, str]:
     return "".join(words[:1]), "".join(words[1:])
 
 
-def _split_operands(text: str) -> tuple[list[Operand], dict[str, str]]:
-    """The operands, and the modifiers with their values."""
-    operands: list[Operand] = []
-    modifiers: dict[str, str] = {}
-    for token in _TOKEN.findall(text.replace(": ", ":")):
-        if token in _FLAGS:
-            name, value = token, ""
-        elif found := _MODIFIER.fullmatch(token):
-            name, value = found.groups()
-        else:
-            operands.append(parse_operand(token))
-            if modifiers:
-                raise Objection(f"the operand {token} follows a modifier")
-            continue
-        if name in modifiers:
-            raise Objection(f"the modifier {name} is given twice")
-        modifiers[name] = value
-    return operands, modifiers
-
-
 class Statement:
     """Gathers the registers of the operands that a decoder claims. A modifier that it leaves is an objection."""
 
@@ -178,7 +158,22 @@ class Statement:
 
     def _split(self) -> tuple[list[Operand], dict[str, str]]:
         """Done on demand, as branches, waits and hints have a syntax of their own and read `rest` instead."""
-        self._parts = _split_operands(self.rest)
+        operands: list[Operand] = []
+        modifiers: dict[str, str] = {}
+        for token in _TOKEN.findall(self.rest.replace(": ", ":")):
+            if token in _FLAGS:
+                name, value = token, ""
+            elif found := _MODIFIER.fullmatch(token):
+                name, value = found.groups()
+            else:
+                operands.append(parse_operand(token))
+                if modifiers:
+                    raise Objection(f"the operand {token} follows a modifier")
+                continue
+            if name in modifiers:
+                raise Objection(f"the modifier {name} is given twice")
+            modifiers[name] = value
+        self._parts = operands, modifiers
         return self._parts
 
     @property
@@ -212,11 +207,12 @@ class Statement:
             raise Objection(f"{operand.text} can take no modifier here")
         if operand.count and operand.count != count:
             raise Objection(f"{operand.text} must be {count} registers wide")
-        vector_alignment = 2 if target.has(Feature.ALIGNED_TUPLES) else 1
-        scalar_alignment = 4 if count > 2 else 2
-        alignment = scalar_alignment if operand.file == "s" else vector_alignment
-        if aligned and operand.count > 1 and operand.first % alignment:
-            raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
+        if aligned and operand.count > 1:
+            vector_alignment = 2 if target.has(Feature.ALIGNED_TUPLES) else 1
+            scalar_alignment = 4 if count > 2 else 2
+            alignment = scalar_alignment if operand.file == "s" else vector_alignment
+            if operand.first % alignment:
+                raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
         return operand
 
     def source(self, index: int, files: str, count: int = 1, *, modified: bool = False) -> Operand:
