@@ -43,6 +43,7 @@ def _write_lane(statement: Statement) -> Instruction:
     statement.expect(3)
     result, value, select = statement.result(0, "v"), statement.source(1, "sc"), statement.source(2, "sc")
     statement.merges = result.registers
+    check_scalar_sources([(select, "u32")], literal_allowed=False)
     on_bus = [value] if select.text == "m0" else [value, select]
     check_long_encoding([(operand, "u32") for operand in on_bus], statement.mode)
     read_value, read_select = scalar_reader(value, "u32"), scalar_reader(select, "u32")

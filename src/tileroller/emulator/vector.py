@@ -112,7 +112,7 @@ def _check_encoding(operation: Operation, suffix: str, statement: Statement, sou
     is_e32 = fits_e32 and suffix in ("", "_e32")
     literal_allowed = is_e32 or (since_gfx10 and suffix != "_sdwa")
     room = 2 if since_gfx10 and not operation.narrow_bus else 1
-    check_scalar_sources(typed_sources, literal_allowed=literal_allowed, room=room)
+    check_scalar_sources(typed_sources, literal_allowed=literal_allowed, room=room, literal_at=operation.literal_at)
 
 
 def _plain_access(operation: Operation, statement: Statement, result: Operand, sources: list[Operand]) -> _Access:

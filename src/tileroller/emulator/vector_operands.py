@@ -138,13 +138,18 @@ def field_writer(operand: Operand, kind: str, field: Field, *, keep: bool = Fals
     return write
 
 
-def check_scalar_sources(sources: Iterable[tuple[Operand, str]], *, literal_allowed: bool, room: int = 1) -> None:
-    """The SGPRs and the literal of an instruction share one bus, which has `room` for one value or two."""
+def check_scalar_sources(
+    sources: Iterable[tuple[Operand, str]], *, literal_allowed: bool, room: int = 1, literal_at: int | None = None
+) -> None:
+    """The SGPRs and the literal of an instruction share one bus, which has `room` for one value or two.
+
+    The source at index `literal_at` is a literal even if its value is that of an inline constant.
+    """
     sgprs, literals = set(), set()
-    for operand, kind in sources:
+    for index, (operand, kind) in enumerate(sources):
         if operand.file == "s" and operand.count:
             sgprs.add((operand.first, operand.count))
-        elif operand.file == "c" and (number := constant(operand, kind)).is_literal:
+        elif operand.file == "c" and ((number := constant(operand, kind)).is_literal or index == literal_at):
             if not literal_allowed:
                 raise Objection(f"this encoding has no room for the literal {operand.text} there")
             literals.add(number.bits)
