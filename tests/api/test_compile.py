@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -57,6 +59,7 @@ def test_hoppers_default_kernel_has_the_fast_recipe():
         "m64n256k16",
         "stmatrix",
         "setmaxnreg",
+        "elect.sync",
     ):
         assert part in k.assembly
     assert k.report.schedule.persistent
@@ -79,6 +82,28 @@ for target in "gfx950", "sm_90a": print(tr.kernel(lambda a, b: a @ b + a).compil
     env = {"PYTHONPATH": ":".join(sys.path)}
     runs = [subprocess.check_output([sys.executable, "-c", script], env=env | {"PYTHONHASHSEED": s}) for s in "12"]
     assert runs[0] == runs[1]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: tr.matmul(x, x),
+        lambda x: tr.matmul(x, x, schedule=tr.Schedule(stream_k="standard", workgroups=3)),
+        lambda x: tr.kernel(scaled).compile(x, x, target="sm_90a", schedule=tr.Schedule(stages=16)),
+        lambda x: tr.kernel(scaled).compile(x, x, target="gfx942", schedule=tr.Schedule(stages=8)),
+    ],
+)
+def test_arrays_are_let_go_without_the_garbage_collector(use):
+    """With so many stages the first schedules are refused, and an exception holds on to every frame above it."""
+    x = np.ones((64, 64), F16)
+    held = weakref.ref(x)
+    gc.disable()
+    try:
+        use(x)
+        del x
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_threads():

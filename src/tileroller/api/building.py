@@ -84,9 +84,9 @@ def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) 
             try:
                 return place, make(choice)
             except Unfit as fault:
-                faults.append(fault)
+                faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
                 largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf
-    raise faults[0]
+    raise Unfit(faults[0])
 
 
 def ranked(

@@ -1,6 +1,7 @@
 """A kernel that is ready to run."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from math import prod
 from typing import Any
 
@@ -63,7 +64,7 @@ class Program:
             ids = number % width, number // width % height, number // (width * height)
             return Workgroup(number, ids, self._code, self._descriptor, global_memory, segment)
 
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), closing(global_memory):
             return launch(start, numbers, total, seed, resident)
 
     def _argument_segment(self, arguments: bytes) -> Buffer:

@@ -118,6 +118,11 @@ class GlobalMemory:
                 stores |= {last[key]: key for key in last.keys() & self._keys(addresses[share], size)}
         return data, stores
 
+    def close(self) -> None:
+        """Ports refer to each other and to this memory, which would keep the caller's arrays until a collection."""
+        self.buffers = ()
+        self._stored.clear()
+
     def _keys(self, addresses: Array, size: int) -> list[int]:
         keys: list[int] = ((addresses & -self._unit)[:, None] + np.arange(0, size, self._unit)).ravel().tolist()
         return keys

@@ -132,10 +132,10 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
             _check_waves(plan, plan.uses_engine)
             _check_instruction(problem, plan)
         except Unfit as fault:
-            faults.append(fault)
+            faults.append(str(fault))
         else:
             return replace(plan, stages=schedule.stages or _default_stages(problem, plan))
-    raise faults[0]
+    raise Unfit(faults[0])
 
 
 def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Iterator[Plan]:
