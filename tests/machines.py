@@ -1,5 +1,6 @@
 """The places where a kernel can run, behind one interface, and arrays that show a stray access."""
 
+import gc
 import mmap
 from dataclasses import dataclass
 from functools import cache
@@ -147,3 +148,11 @@ def assert_same(got, wanted, note=""):
     got = got.view if isinstance(got, Padded) else got
     assert got.shape == np.shape(wanted)
     np.testing.assert_array_equal(exact(got), exact(np.asarray(wanted).astype(got.dtype)), note)
+
+
+def capturing(graph):
+    """What other tests have left spoils a capture: an old graph that is collected in it, or a framework's thread."""
+    import torch
+
+    gc.collect()
+    return torch.cuda.graph(graph, capture_error_mode="thread_local")

@@ -9,7 +9,7 @@ from threading import Barrier
 
 import numpy as np
 import pytest
-from machines import F16, GPU_MARKS, assert_same, exact, integers
+from machines import F16, GPU_MARKS, assert_same, capturing, exact, integers
 
 import tileroller as tr
 
@@ -51,7 +51,7 @@ def test_the_current_stream_is_used(tensor):
 def test_a_first_call_may_be_captured(tensor, schedule):
     kernel = tr.kernel(lambda a, b, scale: (a @ b * scale + 3).astype(tr.f32))
     a, b, scale = tensor(128, 4096, dtype=torch.float16), tensor(4096, 128, dtype=torch.float16), tensor(1)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capturing(graph := torch.cuda.CUDAGraph()):
         d = kernel(a, b, scale, schedule=schedule)
     for step in range(1, 20):
         a.copy_(tensor(*a.shape))
@@ -65,7 +65,7 @@ def test_a_first_call_may_be_captured(tensor, schedule):
 def test_a_seed_changes_under_replay():
     drop = tr.kernel(lambda x, seed: tr.dropout(x, 0.5, seed))
     x, seed = torch.ones(64, 64, device="cuda"), torch.zeros((), dtype=torch.int32, device="cuda")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capturing(graph := torch.cuda.CUDAGraph()):
         y = drop(x, seed)
     for value in (1, 2):
         seed.fill_(value)
@@ -130,7 +130,7 @@ def test_a_captured_layer_sees_a_loaded_weight(tensor):
     from tileroller.pytorch import Linear
 
     layer, x = Linear(512, 256, bias=False, device="cuda"), tensor(4, 512)
-    with torch.autocast("cuda", torch.bfloat16), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with torch.autocast("cuda", torch.bfloat16), capturing(graph := torch.cuda.CUDAGraph()):
         y = layer(x)
     layer.load_state_dict({"weight": (weight := tensor(256, 512))})
     graph.replay()

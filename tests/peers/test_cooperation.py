@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import numpy as np
 import pytest
-from machines import AMD, BF16, F16, F32, GPU_MARKS, Padded, assert_same, everywhere, exact, integers
+from machines import AMD, BF16, F16, F32, GPU_MARKS, Padded, assert_same, capturing, everywhere, exact, integers
 from peers.support import (
     assert_computes,
     assert_multiplies,
@@ -88,7 +88,7 @@ def test_graph_replays_find_their_workspace_ready(mode, m, n, k):
     streams, graphs = [torch.cuda.Stream() for _ in range(2)], [torch.cuda.CUDAGraph() for _ in range(2)]
     captured = []
     for graph in graphs:  # before any eager launch
-        with torch.cuda.graph(graph):
+        with capturing(graph):
             captured.append(launch())
     first = launch()
     differences = torch.zeros(2, device="cuda", dtype=torch.int64)
