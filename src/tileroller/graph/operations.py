@@ -6,7 +6,7 @@ An operation on tiles covers every value of their register dimensions that no en
 from dataclasses import dataclass
 from typing import Literal
 
-from tileroller.expr import ONE, TRUE, Expr
+from tileroller.expr import FALSE, ONE, TRUE, Expr
 
 Queue = Literal["multiply", "load", "store"]
 
@@ -30,6 +30,7 @@ class Kernel(Operation):
     waves: int = 1
     lanes: int = 1
     cluster: int = 1
+    holds_next: Expr = FALSE  # the next kernel may not start until this one has ended
 
 
 @dataclass(frozen=True)

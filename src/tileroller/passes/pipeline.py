@@ -19,6 +19,7 @@ from tileroller.passes.connect_workgroups import connect_workgroups
 from tileroller.passes.decode_operands import decode_fragments, decode_operands
 from tileroller.passes.distribute import distribute
 from tileroller.passes.form_clusters import form_clusters
+from tileroller.passes.keep_neighbours import keep_neighbours
 from tileroller.passes.loop_over_tiles import loop_over_tiles
 from tileroller.passes.lower_contraction import lower_contraction
 from tileroller.passes.narrow_sums import narrow_sums
@@ -67,6 +68,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     prefetch,
     specialise_waves,
     ping_pong,
+    keep_neighbours,
     unroll_epilogue,
     order_epilogue,
     add_generators,

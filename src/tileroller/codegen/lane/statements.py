@@ -227,7 +227,8 @@ class LaneProgram:
     lds_bytes: int
     checks: tuple[tuple[Expr, str], ...]  # for the host, before each launch
     scratch: tuple[Tensor, ...]
-    cluster: int = 1
+    cluster: int
+    holds_next: Expr
 
 
 def flatten(body: tuple[Statement, ...]) -> Iterator[Statement]:

@@ -37,8 +37,17 @@ def lane_program(graph: KernelGraph, target: Target) -> LaneProgram:
     buffers = [c.get(tag, Buffer) for tag in c.find(Buffer)]
     lds_bytes = max(((buffer.offset or 0) + buffer.size for buffer in buffers), default=0)
     scratch = tuple(tensor for tag in c.find(Tensor) if (tensor := c.get(tag, Tensor)).scratch_bytes is not None)
-    workgroups, checks = c.size(grid) * kernel.cluster, tuple(walk.checks)
-    return LaneProgram(graph.name, start + body, workgroups, threads, lds_bytes, checks, scratch, kernel.cluster)
+    return LaneProgram(
+        name=graph.name,
+        body=start + body,
+        grid=c.size(grid) * kernel.cluster,
+        threads=threads,
+        lds_bytes=lds_bytes,
+        checks=tuple(walk.checks),
+        scratch=scratch,
+        cluster=kernel.cluster,
+        holds_next=kernel.holds_next,
+    )
 
 
 class _Walk:

@@ -29,7 +29,7 @@ class _Ptx(Code):
 
 def generate(program: LaneProgram, target: Target) -> Code:
     printer = Printer(target, program.threads)
-    printer.run(with_early_start(program.body))
+    printer.run(with_early_start(program))
     launch = Launch.of(program, printer.lower.arguments)
     lines = [
         ".version 8.4",

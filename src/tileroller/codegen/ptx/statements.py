@@ -21,9 +21,10 @@ _SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
 @dataclass(frozen=True)
 class _AwaitPreviousKernel(Statement):
     tensors: tuple[lane.TensorMap, ...]  # whose descriptions can be fetched meanwhile
+    lets_next_start: Expr
 
 
-def with_early_start(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+def with_early_start(program: lane.LaneProgram) -> tuple[Statement, ...]:
     """What comes before the first use of memory overlaps with the end of the kernel before."""
 
     def uses_memory(statement: Statement) -> bool:
@@ -31,10 +32,11 @@ def with_early_start(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
             return statement.access.base is not None
         return isinstance(statement, lane.TensorCopy | lane.Meet)
 
+    body = program.body
     first = next((i for i, statement in enumerate(body) if any(map(uses_memory, lane.flatten((statement,))))), 0)
     copies = (copy for copy in lane.flatten(body) if isinstance(copy, lane.TensorCopy))
     tensors = dict.fromkeys(tensor for copy in copies for tensor in maps_of(copy))
-    return (*body[:first], _AwaitPreviousKernel(tuple(tensors)), *body[first:])
+    return (*body[:first], _AwaitPreviousKernel(tuple(tensors), ~program.holds_next), *body[first:])
 
 
 class Printer(Copies):
@@ -93,10 +95,10 @@ class Printer(Copies):
                     self.line("bar.warp.sync", -1)
                 else:
                     self.line("bar.sync", self.operand(self.lower(number)), threads)
-            case _AwaitPreviousKernel(tensors):
+            case _AwaitPreviousKernel(tensors, lets_next_start):
                 for tensor in tensors:
                     self.line(f"{self.only_if(THREAD < 1)}prefetch.tensormap", f"[{self.place_of(tensor)}]")
-                self.line("griddepcontrol.launch_dependents")
+                self.line(f"{self.only_if(lets_next_start)}griddepcontrol.launch_dependents")
                 self.line("griddepcontrol.wait")
             case lane.Meet():
                 self._meet(statement)
