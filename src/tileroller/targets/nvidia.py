@@ -71,6 +71,6 @@ SM_90A = Target(
         Exchange("stmatrix.sync.aligned.m8n8.x4", True, 16, ("r0", "l0", "l1"), ("l2", "l3", "l4", "r1", "r2")),
         Exchange("stmatrix.sync.aligned.m8n8.x4.trans", True, 16, ("l2", "l3", "l4"), ("r0", "l0", "l1", "r1", "r2")),
     ),
-    speeds=Speeds(products=4180, copy_bytes=152, cache_bytes=16500, memory_bytes=3020),  # an H100 SXM
+    speeds=Speeds(products=4630, copy_bytes=151, cache_bytes=20200, memory_bytes=3080),  # an H100 SXM
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
 from tileroller.command.problem import VECTOR_BYTES, Problem
 from tileroller.expr import subexpressions
 from tileroller.passes.plan import PANEL_BYTES, Plan
@@ -13,6 +15,7 @@ from tileroller.targets import Target
 from tileroller.tuning.operands import can_stream, families, sides
 from tileroller.tuning.paths import engine_obstacle
 
+Array = NDArray[Any]  # with a row for each candidate, and a column for each value of M
 ROWS = 64  # of one instruction
 _ACCUMULATORS = {1: 224, 2: 224, 3: 100, 4: 64}  # that a lane has room for, by the number of consumers
 _HEAVY = 16  # operations for each element, past which an epilogue needs registers of its own

@@ -14,9 +14,9 @@ from tileroller.passes.plan import Plan
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 from tileroller.tuning.aligning import aligned
-from tileroller.tuning.candidates import Candidate, Traits, candidates, traits_of
+from tileroller.tuning.candidates import Array, Candidate, Traits, candidates, traits_of
 from tileroller.tuning.menu import menu, ranking
-from tileroller.tuning.model import Array, Sizes, estimate
+from tileroller.tuning.model import Sizes, estimate
 from tileroller.tuning.operands import can_stream
 from tileroller.tuning.plans import instruction_shape, make_plan
 from tileroller.tuning.tiles import elementwise_tiles, product_tiles
@@ -59,13 +59,13 @@ def _choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: 
         try:
             plan = make_plan(problem, target, schedule)
         except Unfit as unfit:
-            fault = fault or unfit
+            fault = fault or str(unfit)
         else:
             if plan not in seen:
                 seen.add(plan)
                 yield Choice(problem, plan, _as_schedule(plan, given, sizes))
     if fault and not seen:
-        raise fault
+        raise Unfit(fault)
 
 
 def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:

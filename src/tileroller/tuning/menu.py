@@ -11,30 +11,10 @@ from numpy.typing import NDArray
 
 MENU_LENGTH = 11
 _USUAL = [2**i for i in range(3, 14)]
-_OTHERS = [
-    24,
-    48,
-    80,
-    100,
-    160,
-    200,
-    320,
-    384,
-    450,
-    640,
-    768,
-    900,
-    1280,
-    1536,
-    1792,
-    2304,
-    2560,
-    3072,
-    3584,
-    5120,
-    6144,
-]
+_OTHERS = [24, 48, 80, 100, 160, 200, 320, 384, 450, 640, 768, 900]
+_OTHERS += [1280, 1536, 1792, 2304, 2560, 3072, 3584, 5120, 6144]
 _USUAL_WEIGHT = 6
+_LARGE_LOSS = 0.1  # which counts double
 
 Estimate = Callable[[NDArray[Any]], NDArray[Any]]  # for each candidate, its time at each M
 
@@ -43,11 +23,18 @@ def menu(estimate: Estimate, n: int) -> list[int]:
     """Square problems count among the usual ones."""
     usual = [*_USUAL, max(n, 1)]
     times = estimate(np.array(usual + _OTHERS))
-    losses = np.log(times / times.min(0)) * np.array([_USUAL_WEIGHT] * len(usual) + [1] * len(_OTHERS), np.float32)
-    chosen, least = [], losses.max(0)
+    losses = times / times.min(0) - 1
+    weights = np.array([_USUAL_WEIGHT] * len(usual) + [1] * len(_OTHERS), np.float32)
+    losses = losses * (1 + losses / _LARGE_LOSS) * weights
+
+    def best_beside(others: list[int]) -> int:
+        return int(np.minimum(losses, losses[others].min(0, initial=np.inf)).sum(1).argmin())
+
+    chosen: list[int] = []
     for _ in range(MENU_LENGTH):
-        chosen.append(int(np.minimum(losses, least).sum(1).argmin()))
-        least = np.minimum(least, losses[chosen[-1]])
+        chosen.append(best_beside(chosen))
+    for _ in range(MENU_LENGTH):  # the first were compromises, which later ones may have made needless
+        chosen = [*chosen[1:], best_beside(chosen[1:])]
     return chosen
 
 

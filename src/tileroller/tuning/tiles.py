@@ -10,8 +10,8 @@ from tileroller.numerics.mx import BLOCK
 from tileroller.passes.plan import PANEL_BYTES
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
+from tileroller.tuning.candidates import Array
 from tileroller.tuning.menu import menu, ranking
-from tileroller.tuning.model import Array
 from tileroller.tuning.operands import families
 
 _SIDES = (256, 128, 64, 32, 16)
