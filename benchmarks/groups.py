@@ -1,6 +1,7 @@
 """What is compared with what. Shapes are M×N×K, and schedules are the default ones."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, product
 from typing import NamedTuple
@@ -68,7 +69,8 @@ def dense():
 
 
 def dense_in_every_form():
-    return (dense_case(shape, *form) for shape in DENSE for form in FORMS)
+    """Without Triton, whose tuning would take most of the time."""
+    return (replace(dense_case(shape, *form), has_triton=False) for shape in DENSE for form in FORMS)
 
 
 def unaligned():

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib import import_module
 from itertools import cycle, islice
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -37,8 +38,10 @@ def warm_microseconds():
 
 
 def first_calls():
-    """Milliseconds until the first call on each shape returns. The very first also imports the driver's bindings."""
-    times = []
+    """Milliseconds to import the driver's bindings, as a process's first call would, and for a call on each shape."""
+    start = time.perf_counter()
+    import_module("tileroller.runtime.hip" if torch.version.hip else "tileroller.runtime.cuda")
+    times = [(time.perf_counter() - start) * 1e3]
     for shape in _SHAPES:
         a, b = operands(*shape)
         torch.cuda.synchronize()
@@ -58,9 +61,9 @@ def measure():
     figures = {"a warm `tr.matmul(a, b)`": f"{ours:.1f} µs; `torch.mm` takes {peer:.1f}"}
     with TemporaryDirectory() as cache:
         for what in ("a first call, which compiles", "a first call, with its kernel in the disk cache"):
-            first, *others = _in_new_process(cache)
+            importing, first, *others = _in_new_process(cache)
             figures[what] = f"{min(others):.0f} to {max(others):.0f} ms; {first:.0f} for the first in a process"
-    return figures
+    return figures | {"importing the driver's bindings, which the first in a process adds": f"{importing:.0f} ms"}
 
 
 if __name__ == "__main__":
