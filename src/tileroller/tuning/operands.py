@@ -83,6 +83,8 @@ def families(problem: Problem, target: Target, given: Schedule) -> list[tuple[li
     def widened(i: MatrixInstruction, rows: str, columns: str) -> bool:
         return i.inputs == (common, common) and not i.decodes_late and not as_they_are(i, rows, columns)
 
+    at_hand = {common, *types["m"], *types["n"]}
+    instructions = [i for i in instructions if i.inputs[0] in at_hand]  # a quick first cut, as there are hundreds
     found = []
     for suits in (as_they_are, decoding_late, widened):
         for swapped in (False, True):

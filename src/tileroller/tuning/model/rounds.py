@@ -1,6 +1,7 @@
 """From the time of one turn to that of a kernel: its rounds of tiles, their epilogues, and Stream-K's fix-up."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _TWO_ENDS = 1.3  # fix-ups, where a workgroup's share starts and ends inside til
 
 
 def estimate(traits: Traits, target: Target, options: Sequence[Candidate], sizes: Sizes) -> Array:
-    c: Any = Candidate(*np.array(options, np.float32).T[:, :, None])
+    c: Any = Candidate(*np.fromiter(chain.from_iterable(options), np.float32).reshape(len(options), -1).T[:, :, None])
     loop, units = Loop(traits, target, c, sizes), target.compute_units
     tiles, steps, (epilogue, drawing) = loop.tiles, loop.steps, _epilogue(traits, c)
     rounds, whole = up(tiles, units), np.floor(tiles / units)
@@ -62,7 +63,8 @@ def _epilogue(traits: Traits, c: Any) -> tuple[Array, Array]:
 def _fix_up(traits: Traits, c: Any, pieces: Array, senders: Array) -> Array:
     words = traits.products * c.rows * c.columns
     in_lane = words / (c.waves * 2 * ROWS)
-    width = np.array([[fan_in(int(count))] for count in in_lane[:, 0]], np.float32)
+    distinct, which = np.unique(in_lane, return_inverse=True)
+    width = np.array([fan_in(int(count)) for count in distinct], np.float32)[which].reshape(in_lane.shape)
     levels, size = np.ceil(np.log2(pieces) / np.log2(width) - 1e-3), 4 * words * c.k_waves
     received = (width - 1) * np.maximum(levels - 1, 0) + np.ceil(pieces / width ** np.maximum(levels - 1, 0)) - 1
     return np.asarray(levels * _MEETING + size * (_RECEIVED_BYTE * received + _SENT_BYTE * senders * (pieces > 1)))
