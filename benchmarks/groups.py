@@ -28,6 +28,9 @@ DENSE = [
     (256, 256, 65536),
     (64, 512, 512, 512),
 ]
+# Projections of other models. The cost model was not fitted to these, and must not be.
+UNSEEN = ((20480, 7168), (7168, 20480), (16384, 4096), (4096, 16384), (9728, 2560), (2560, 9728))
+UNSEEN += ((6656, 6656), (17920, 6656), (8960, 1536), (1536, 8960))
 FUSED = [(4096, 4096, 4096), (8192, 4096, 1024)]
 # For each of a and b: N if it is row-major, T if it is the transpose of such an array. A linear layer is NT.
 FORMS = list(product(("bf16", "f16"), ("NT", "NN", "TN", "TT")))
@@ -71,6 +74,12 @@ def dense():
 def dense_in_every_form():
     """Without Triton, whose tuning would take most of the time."""
     return (replace(dense_case(shape, *form), has_triton=False) for shape in DENSE for form in FORMS)
+
+
+def unseen(rows):
+    """The four layouts take turns."""
+    for (i, m), (j, (n, k)) in product(enumerate(rows), enumerate(UNSEEN)):
+        yield replace(dense_case((m, n, k), *FORMS[(i + j) % 4]), has_triton=False)
 
 
 def unaligned():
@@ -247,4 +256,9 @@ GROUPS = {
     "elementwise": Group("element-wise", elementwise),
     "sustained": Group("under sustained load", headlines, is_sustained=True),
 }
-ON_REQUEST = {"dense-every-form": Group("dense, in all eight forms", dense_in_every_form)}
+ON_REQUEST = {
+    "dense-every-form": Group("dense, in all eight forms", dense_in_every_form),
+    "unseen": Group("other models' projections", partial(unseen, (16, 128, 1024, 4096))),
+    "unseen-between": Group("the same, at other powers of two", partial(unseen, (32, 64, 256, 512))),
+    "unseen-ragged": Group("the same, at ragged M", partial(unseen, (48, 200, 384, 3000))),
+}
