@@ -44,7 +44,7 @@ class Traits:
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
     """None unless the instructions read LDS, and the engine can fill it."""
     command = problem.command
-    family, swapped = families(problem, target, given)[0]
+    family, swapped = families(problem, target, given.accumulation)[0]
     if not target.speeds or not family[0].reads_lds:
         return None
     probe = Plan(target, (ROWS, ROWS, PANEL_BYTES), (1, 1), family[0], swapped)

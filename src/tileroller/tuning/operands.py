@@ -8,7 +8,6 @@ from tileroller.command.problem import Problem
 from tileroller.errors import Unfit
 from tileroller.numerics.types import DType, working_type
 from tileroller.passes.plan import Plan
-from tileroller.schedule import Schedule
 from tileroller.targets import MatrixInstruction, Target
 
 
@@ -60,10 +59,10 @@ def can_stream(problem: Problem) -> bool:
 
 
 @lru_cache(maxsize=64)
-def families(problem: Problem, target: Target, given: Schedule) -> list[tuple[list[MatrixInstruction], bool]]:
+def families(problem: Problem, target: Target, accumulation: str | None) -> list[tuple[list[MatrixInstruction], bool]]:
     """Instructions that differ only in shape, and whether their rows run along n; best first."""
     common, everything = problem.command.products[0].common, sides(problem)
-    opt_in = None if given.accumulation in ("f32", "fast") else given.accumulation
+    opt_in = None if accumulation in ("f32", "fast") else accumulation
     instructions = [i for i in target.instructions if i.opt_in == opt_in]
     if not opt_in and not any(i.inputs == (common, common) for i in instructions):
         common = working_type(common)

@@ -140,7 +140,7 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
 
 def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Iterator[Plan]:
     """The ways to cover a tile with waves and instructions, best first; and at last one that fails to, if any."""
-    offered, misfits = families(problem, target, schedule), []
+    offered, misfits = families(problem, target, schedule.accumulation), []
     for family, swapped in offered:
         grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if family[0].reads_lds else _WAVE_GRIDS
         for waves in [schedule.waves] if schedule.waves else [(1, 1)] * bool(schedule.ping_pong) + list(grids):

@@ -23,7 +23,7 @@ def product_tiles(
     problem: Problem, target: Target, given: Schedule, m: int, n: int, batch: int
 ) -> list[tuple[int, ...]]:
     operands = problem.command.operands
-    instruction = families(problem, target, given)[0][0][0]
+    instruction = families(problem, target, given.accumulation)[0][0][0]
     bits = max(8 if dtype.bits == 6 else dtype.bits for dtype in instruction.inputs)
     # Narrow loads take a register for each element, and wide operands take many anyway.
     is_light = bits < 32 and all(problem.vector_bytes(operand.load.access) == VECTOR_BYTES for operand in operands)
