@@ -56,11 +56,12 @@ def random_words(shape: Sequence[int], seed: int, use: int = 0) -> NDArray[np.ui
     """The words behind a kernel's `use`-th call of `random`, `dropout` or `stochastic_round`, counted from 0."""
     if not isinstance(use, Integral) or not 0 <= use < MOST_USES:
         raise Error(f"use is {use!r}; give a whole number from 0 to {MOST_USES - 1}")
-    *batch, rows, columns = (1, 1, *as_shape(shape))
+    sizes = as_shape(shape)
+    *batch, rows, columns = (1, 1, *sizes)
     matrix, row, column = np.ogrid[: prod(batch), :rows, :columns]
     counter, word = counter_of(matrix, row, column, int(use))
     words: NDArray[np.uint32] = np.choose(word, philox(counter, divmod(as_seed(seed), _WORD)[::-1]))
-    return words.reshape(as_shape(shape))
+    return words.reshape(sizes)
 
 
 def lfsr_step(state: Any) -> Any:

@@ -5,9 +5,6 @@ kernel that starts early go wherever one has ended. With small tiles and a long 
 Clusters are dealt round the chip either way. A kernel cannot see the next one, and expects one like itself.
 """
 
-from dataclasses import replace
-
-from tileroller.graph import operations as ops
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.plan import Plan
 from tileroller.passes.queries import product_loops
@@ -23,4 +20,4 @@ def keep_neighbours(graph: KernelGraph, plan: Plan) -> None:
     *_, m_tiles, n_tiles = map(c.size, graph.mapper.all(graph.kernel, "tiles"))
     steps = c.size(graph.mapper.one(product_loops(graph)[0], "counter"))
     holds = (m_tiles > 1) & (n_tiles > 1) & (steps > SHORT_K // plan.extent("k"))
-    graph.replace(graph.kernel, replace(graph.control.get(graph.kernel, ops.Kernel), holds_next=holds))
+    graph.control.update(graph.kernel, holds_next=holds)

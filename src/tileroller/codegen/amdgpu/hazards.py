@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from tileroller.codegen.amdgpu.dialects import dialect_of
-from tileroller.codegen.amdgpu.instructions import M0, Instruction, Register, Unit
+from tileroller.codegen.amdgpu.instructions import M0, VECTOR_ALUS, Instruction, Register, Unit
 from tileroller.targets import MatrixInstruction, Target
 
 TRANSCENDENTAL = ("v_rcp_", "v_sqrt_", "v_exp_", "v_log_")
 _LONGEST_NOP = 16
 _AFTER_DOUBLES = 19
-_ALU = (Unit.VECTOR, Unit.MATRIX)
 _ACCESSES = (Unit.LDS, Unit.VECTOR_MEMORY)
 _CLAUSES = {Unit.SCALAR_MEMORY: "scalar", Unit.VECTOR_MEMORY: "vector", Unit.CACHE: "vector"}
 
@@ -93,14 +92,14 @@ class Hazards:
         if old.unit is Unit.VECTOR:
             return self._after_vector(old, new)
         data = _wide_data(old)
-        return 2 if data and new.unit in _ALU and not new.cells_written.isdisjoint(data.cells()) else 0
+        return 2 if data and new.unit in VECTOR_ALUS and not new.cells_written.isdisjoint(data.cells()) else 0
 
     def _after_vector(self, old: Instruction, new: Instruction) -> int:
         files = {file for file, _ in old.cells_written & new.cells_read}
         if files - {"v", "a"}:
             if new.unit is Unit.VECTOR_MEMORY:
                 return 5
-            return 4 if new.opcode.startswith("v_div_fmas") else 2 * (new.unit in _ALU)
+            return 4 if new.opcode.startswith("v_div_fmas") else 2 * (new.unit in VECTOR_ALUS)
         if self._target.dialect == "gfx908" and (files or _overwrites_accumulator(old, new)):
             # Accumulators are a unit of their own there.
             if new.unit is Unit.MATRIX or new.opcode.startswith("v_accvgpr"):

@@ -79,6 +79,9 @@ class Unit(IntEnum):
     CACHE = auto()  # writes back or invalidates
 
 
+VECTOR_ALUS = (Unit.VECTOR, Unit.MATRIX)
+
+
 @dataclass(eq=False)
 class Instruction:
     """It is written as its results and then its operands. `uses` and `clobbers` are not written."""

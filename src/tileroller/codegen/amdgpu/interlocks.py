@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tileroller.codegen.amdgpu.hazards import TRANSCENDENTAL
-from tileroller.codegen.amdgpu.instructions import Cell, Instruction, Unit
+from tileroller.codegen.amdgpu.instructions import VECTOR_ALUS, Cell, Instruction, Unit
 from tileroller.targets import Target
 
 Cells = Callable[[Instruction], Iterable[Cell]]
-_ALU = (Unit.VECTOR, Unit.MATRIX)
 _GLOBAL = (Unit.VECTOR_MEMORY, Unit.CACHE)
 _MEMORY = (Unit.LDS, *_GLOBAL)
 _SCALAR_FILES = ("s", "vcc", "exec", "m0")
@@ -62,7 +61,7 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
             scalar_writes = _written_by([Unit.SCALAR, Unit.SCALAR_MEMORY])
             return [
                 Rule(_read_by(_MEMORY, _SCALAR_FILES), scalar_writes, "s_waitcnt_depctr 0xffe3", 1),
-                Rule(_read_by([Unit.SCALAR_MEMORY]), _written_by(_ALU), "s_mov_b32 null, 0"),
+                Rule(_read_by([Unit.SCALAR_MEMORY]), _written_by(VECTOR_ALUS), "s_mov_b32 null, 0"),
                 Rule(_read_by([Unit.SCALAR_MEMORY]), _written_by([Unit.SCALAR_MEMORY]), "s_nop 0"),  # replays
                 # LDS and vector memory accesses on either side of a branch: `step` renames the marks at one.
                 *(
@@ -71,15 +70,15 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
                 ),
             ]
         case "gfx1200":  # once the vector unit has read a pair of scalar registers, writes to it may be missed
-            sources = {cell for instruction in code for cell in _read_by(_ALU, ("s", "vcc"))(instruction)}
+            sources = {cell for instruction in code for cell in _read_by(VECTOR_ALUS, ("s", "vcc"))(instruction)}
             watched = sources | {(file, number ^ 1) for file, number in sources}
 
             def writes(unit: Unit) -> Cells:
                 return lambda instruction: instruction.cells_written & watched if instruction.unit is unit else ()
 
             return [
-                Rule(writes(Unit.SCALAR), _read_by([Unit.SCALAR, *_ALU]), "s_wait_alu 0xfffe"),
-                Rule(writes(Unit.VECTOR), _read_by(_ALU), "s_wait_alu 0xf1fd"),
+                Rule(writes(Unit.SCALAR), _read_by([Unit.SCALAR, *VECTOR_ALUS]), "s_wait_alu 0xfffe"),
+                Rule(writes(Unit.VECTOR), _read_by(VECTOR_ALUS), "s_wait_alu 0xf1fd"),
                 Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 1),
             ]
         case "gfx1250":
@@ -89,8 +88,8 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
                 Rule(_read_by([Unit.MATRIX], "v"), vector_writes, "v_nop", 8),
                 Rule(_written_by([Unit.MATRIX]), _read_by([Unit.VECTOR]), "v_nop", 8),
                 Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 9),
-                Rule(_transcendental_results, _read_by(_ALU), "v_nop", 1),
-                Rule(_transcendental_sources, _written_by(_ALU), "v_nop", 1),
+                Rule(_transcendental_results, _read_by(VECTOR_ALUS), "v_nop", 1),
+                Rule(_transcendental_sources, _written_by(VECTOR_ALUS), "v_nop", 1),
             ]
     return []
 
@@ -122,7 +121,7 @@ class Interlocks:
                     self._clock += missing
                 else:
                     cells.clear()
-        self._clock += instruction.unit in _ALU
+        self._clock += instruction.unit in VECTOR_ALUS
         for rule, cells in self._open.items():
             cells |= dict.fromkeys(rule.opens(instruction), self._clock)
             if instruction.destination and ("memory", 0) in cells:
