@@ -79,7 +79,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Speeds:
-    """As measured, in each nanosecond."""
+    """In each nanosecond; fitted, with the schedule model, to timings."""
 
     products: float  # of 16-bit operands, in a compute unit that has the chip's power to itself
     copy_bytes: float  # into a compute unit
