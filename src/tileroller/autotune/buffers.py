@@ -26,14 +26,14 @@ class Buffer:
         return Buffer(tensor, np.full(offset + end + _MARGIN, POISON, np.uint8), offset)
 
     def read(self) -> NDArray[Any]:
-        return packing.unpack(self._view(), self.tensor.dtype) if self._is_packed else self._view()
+        return packing.unpack(self.view(), self.tensor.dtype) if self._is_packed else self.view()
 
     def write(self, elements: NDArray[Any]) -> None:
-        self._view()[...] = packing.pack(elements, self.tensor.dtype) if self._is_packed else elements
+        self.view()[...] = packing.pack(elements, self.tensor.dtype) if self._is_packed else elements
 
     def has_only_poison_around(self) -> bool:
         rest = replace(self, data=self.data.copy())
-        view = rest._view()
+        view = rest.view()
         view.view(f"u{view.itemsize}")[...] = np.iinfo(f"u{view.itemsize}").max
         return bool((rest.data == POISON).all())
 
@@ -41,7 +41,7 @@ class Buffer:
     def _is_packed(self) -> bool:
         return self.tensor.dtype.bits < 8 and self.tensor.strides[-1:] == (self.tensor.dtype.bits,)
 
-    def _view(self) -> NDArray[Any]:
+    def view(self) -> NDArray[Any]:
         shape, dtype = list(self.tensor.shape), self.tensor.dtype.numpy
         strides = [stride // 8 for stride in self.tensor.strides]
         if self._is_packed:

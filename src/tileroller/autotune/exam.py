@@ -1,9 +1,9 @@
-"""Inputs for one launch, and the results that it may give for them. The host works those out; no kernel is trusted.
+"""Inputs for a kernel, and the results that it may give for them. The host works those out; no kernel is trusted.
 
-A temporary that an earlier launch would fill is an input like any other, so rounding never piles up along a chain.
+The tuner sets one for each launch. A temporary is then an input like any other, so rounding never piles up.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,6 @@ from tileroller.autotune.buffers import Buffer
 from tileroller.autotune.inputs import Inputs
 from tileroller.autotune.intervals import Intervals
 from tileroller.errors import Error
-from tileroller.plan.partition import Fusion
 from tileroller.program.evaluation import BadValue, Evaluation, spread
 from tileroller.program.program import Store
 from tileroller.program.sizes import Sizes
@@ -28,7 +27,11 @@ _MOST_SAMPLED = 2**16
 
 
 class Uncheckable(Error):
-    """The tuner could not tell a right result of a launch from a wrong one."""
+    """A right result could not be told from a wrong one."""
+
+
+class TooLarge(Error):
+    """The arrays would take too much memory."""
 
 
 class Exam:
@@ -36,28 +39,36 @@ class Exam:
 
     def __init__(
         self,
-        fusion: Fusion,
+        name: str,
+        stores: Sequence[Store],
         sizes: Sizes,
         arrays: Mapping[str, Strided],
         numbers: Mapping[str, Any],
         accumulation: str | None = None,
     ) -> None:
-        self._name, self._stores, self._sizes = fusion.nest.name, fusion.stores, sizes
-        self._inputs, self._intervals = Inputs(fusion.stores, sizes), Intervals(accumulation)
-        self.numbers, self.results = numbers, [store.memory.name for store in fusion.stores]
-        tensors = {name: arrays[name] for name in (*self._inputs.names, *self.results)}
-        if (size := sum(end - first for first, end in map(Strided.extent, tensors.values()))) > _MOST_BYTES:
-            raise Error(f"the arrays span {size / 2**30:.3g} GiB, and tuning is limited to {_MOST_BYTES >> 30}")
-        self.buffers = {name: Buffer.like(tensor) for name, tensor in tensors.items()}
+        self._name, self._stores, self._sizes = name, stores, sizes
+        self._inputs, self._intervals = Inputs(stores, sizes), Intervals(accumulation)
+        self.numbers, self.results = numbers, [store.memory.name for store in stores]
+        self.buffers = _buffers({name: arrays[name] for name in (*self._inputs.names, *self.results)})
         self._passed: list[NDArray[np.uint8]] = []
-        self.bounds = self._work_out(has_signs=True)
+        self._has_signs, self._shrinkings = True, 0
+        self.bounds = self._work_out()
         if not self._is_telling(allows_nan=False):  # as when it takes logarithms
-            self.bounds = self._work_out(has_signs=False)
+            self._has_signs = False
+            self.bounds = self._work_out()
         if not self._is_telling(allows_nan=True):
             raise Uncheckable(
-                f"{self._name} cannot be tuned, since most of its results cannot be checked: they follow from "
+                f"{self._name} cannot be checked, since most of its results follow from "
                 "a Generator's numbers, which change with the schedule, or from the low bits of an inexact value"
             )
+
+    def buffers_at(self, sizes: Sizes, arrays: Mapping[str, Strided]) -> dict[str, Buffer]:
+        """With inputs of the same kind, for timing at sizes whose results would take too long to work out."""
+        inputs, buffers = Inputs(self._stores, sizes), _buffers({name: arrays[name] for name in self.buffers})
+        for _ in range(self._shrinkings):
+            inputs.shrink_indices()
+        self._fill(inputs, buffers)
+        return buffers
 
     def fault(self, written: list[NDArray[np.uint8]]) -> str | None:
         """What is wrong with the bytes of these results, if anything."""
@@ -83,24 +94,26 @@ class Exam:
         stored = replace(buffer, tensor=memory.placed(self._sizes, buffer.tensor.address), data=data).read()
         return spread(stored, memory.indexing, tuple(map(self._sizes.of, memory.shape)))
 
-    def _work_out(self, *, has_signs: bool) -> list[Bounds]:
+    def _work_out(self) -> list[Bounds]:
         while True:
-            evaluation = Evaluation(self._intervals, self._sizes, {**self.numbers, **self._fill(has_signs=has_signs)})
+            given = {**self.numbers, **self._fill(self._inputs, self.buffers)}
+            evaluation = Evaluation(self._intervals, self._sizes, given)
             try:  # what a launch does not store must stay poisoned
                 poisoned = (self._elements(store, self.buffers[store.memory.name].data) for store in self._stores)
                 found = map(evaluation.stored, self._stores, poisoned)
                 return [Bounds(_comparable(low), _comparable(high), lost) for low, high, lost in found]
             except BadValue as error:
                 if not self._inputs.shrink_indices():
-                    raise Uncheckable(f"{self._name} cannot be tuned, since on the tuner's inputs {error}") from None
+                    raise Uncheckable(f"{self._name} cannot be checked, since on generated inputs {error}") from None
+                self._shrinkings += 1
 
-    def _fill(self, *, has_signs: bool) -> dict[str, Table]:
-        random, inputs = np.random.default_rng(_SEED), {}
-        for name in self._inputs.names:
-            buffer = self.buffers[name]
-            buffer.write(self._inputs.values(name, buffer.tensor, random, has_signs=has_signs))
-            inputs[name] = buffer.read()  # where strides make elements share memory, the last one has won
-        return inputs
+    def _fill(self, inputs: Inputs, buffers: Mapping[str, Buffer]) -> dict[str, Table]:
+        random, tables = np.random.default_rng(_SEED), {}
+        for name in inputs.names:
+            buffer = buffers[name]
+            buffer.write(inputs.values(name, buffer.tensor, random, has_signs=self._has_signs))
+            tables[name] = buffer.read()  # where strides make elements share memory, the last one has won
+        return tables
 
     def _is_telling(self, *, allows_nan: bool) -> bool:
         """NaN is also what an update leaves alone."""
@@ -109,6 +122,13 @@ class Exam:
             for store, bounds in zip(self._stores, self.bounds, strict=True)
             if bounds.low.size
         )
+
+
+def _buffers(tensors: Mapping[str, Strided]) -> dict[str, Buffer]:
+    if (size := sum(end - first for first, end in map(Strided.extent, tensors.values()))) > _MOST_BYTES:
+        limit = _MOST_BYTES >> 30
+        raise TooLarge(f"the arrays span {size / 2**30:.3g} GiB, and checking or tuning is limited to {limit}")
+    return {name: Buffer.like(tensor) for name, tensor in tensors.items()}
 
 
 def _vague_share(bounds: Bounds, *, allows_nan: bool) -> float:

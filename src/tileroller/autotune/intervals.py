@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from tileroller.autotune.bounds import Bounds, applied
-from tileroller.autotune.sums import multiplied, rounded_elsewhere, summed
+from tileroller.autotune.sums import multiplied, rounded_elsewhere, summed, summed_narrowly
 from tileroller.expr import Expr, subexpressions
 from tileroller.expr.algebra import COMPARISONS
 from tileroller.expr.functions import spelled_out
-from tileroller.numerics.types import f32, index
+from tileroller.numerics.types import as_dtype, f32, index
 from tileroller.program.arithmetic import UFUNCS, Float64
 from tileroller.program.program import stages_in
 from tileroller.program.rewrites import find_repair
@@ -77,6 +77,8 @@ class Intervals:
         are_narrow = all(x.op == "scaled" or x.dtype.bits <= 8 for x in stage.formulas)
         is_coarse = are_narrow or (self._accumulation == "tf32" and stage.common is f32)
         sums = multiplied(a, b, stage.dtype, is_coarse=is_coarse, is_promoted=self._accumulation != "fast")
+        if self._accumulation in ("f16", "bf16"):
+            sums = summed_narrowly(sums, a, b, as_dtype(self._accumulation), stage.dtype)
         for operand, own, other in zip(stage.formulas, (a, b), (b, a), strict=True):
             if find_repair("add", operand):  # the kernel sums other terms, and corrects for it
                 types = (x.dtype for x in subexpressions([operand]) if x.op == "convert" and x.dtype.is_float)

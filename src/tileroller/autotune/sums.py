@@ -82,7 +82,7 @@ def multiplied(a: Bounds, b: Bounds, dtype: DType, *, is_coarse: bool, is_promot
     return _bounds(sums, sums, error, lost, dtype)
 
 
-def rounded_elsewhere(sums: Bounds, a: Bounds, b: Bounds, narrow: DType, dtype: DType) -> Bounds:
+def rounded_elsewhere(sums: Bounds, a: Bounds, b: Bounds, narrow: DType, dtype: DType, roundings: float = 1) -> Bounds:
     """The kernel rounds a multiple of each element of `a` to `narrow`, so the two errors are unrelated.
 
     They cancel as the terms' signs do. The last part is for what falls below the type's normal numbers.
@@ -91,7 +91,12 @@ def rounded_elsewhere(sums: Bounds, a: Bounds, b: Bounds, narrow: DType, dtype: 
     low, high = (end.astype(np.float64) for end in (sums.low, sums.high))
     error = 2.0**-narrow.mantissa_bits * (np.maximum(abs(low), abs(high)) + 4 * np.sqrt(contracted(x * x, y * y)))
     error += 2.0 ** (narrow.least_exponent - narrow.mantissa_bits) * contracted(np.ones_like(x), y)
-    return _bounds(low, high, error, np.asarray(sums.lost), dtype)
+    return _bounds(low, high, roundings * error, np.asarray(sums.lost), dtype)
+
+
+def summed_narrowly(sums: Bounds, a: Bounds, b: Bounds, narrow: DType, dtype: DType) -> Bounds:
+    """The accumulator is rounded to `narrow` after every 8 terms at most, and those errors mostly cancel."""
+    return rounded_elsewhere(sums, a, b, narrow, dtype, roundings=sqrt(a.low.shape[-1] / 8 + 4))
 
 
 def _centred(operand: Bounds, dtype: DType) -> tuple[Table, Table | None]:

@@ -7,12 +7,9 @@ from io import BytesIO
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-import msgspec
-
-from tileroller.api.saved import description
+from tileroller.api.saved import description, listing
 from tileroller.api.saved.contents import Contents
 from tileroller.api.saved.header import c_header
-from tileroller.api.saved.loaded import Assembler, SavedKernel
 from tileroller.api.saved.schema import Description
 from tileroller.api.user_files import read_file, with_plain_line_ends, write_file
 from tileroller.codegen.stored.schema import Json
@@ -21,14 +18,21 @@ from tileroller.targets import find_target
 
 LARGEST = 64 * 2**20  # of the file, and of its members together
 _DESCRIPTION = "kernel.json"
+_ZIP = b"PK\x03\x04"
 
 
 def save(contents: Contents, path: object, c_name: str | None = None) -> None:
     """The header calls the kernel `c_name`, or else as its function is called."""
-    destination, described = _as_path(path), description.record(contents)
+    destination = _as_path(path)
+    as_text = destination.suffix in listing.SUFFIXES
+    write_file(destination, listing.write_listing(contents) if as_text else _zipped(contents, c_name))
+
+
+def _zipped(contents: Contents, c_name: str | None) -> bytes:
+    described = description.record(contents)
     names = _member_names(described)
     members = {
-        _DESCRIPTION: _readable(msgspec.to_builtins(described)).encode(),
+        _DESCRIPTION: _readable(description.as_json(described)).encode(),
         "kernel.h": c_header(contents, c_name or contents.interface.name, [binary for _, binary in names]).encode(),
     }
     for code, (text, binary) in zip(contents.codes, names, strict=True):
@@ -38,13 +42,16 @@ def save(contents: Contents, path: object, c_name: str | None = None) -> None:
             entry = ZipInfo(name)  # with no date, so that one kernel always gives the same bytes
             entry.external_attr = 0o644 << 16
             archive.writestr(entry, data, ZIP_DEFLATED)
-    write_file(destination, buffer.getvalue())
+    return buffer.getvalue()
 
 
-def open_kernel(path: object, quantized: Assembler) -> SavedKernel:
-    data = read_file(_as_path(path), LARGEST)
+def read_contents(path: object) -> Contents:
+    """Of an archive or a listing, whatever its name."""
+    data = read_file(source := _as_path(path), LARGEST)
+    if not data.startswith(_ZIP) and (source.suffix in listing.SUFFIXES or listing.is_listing(data)):
+        return listing.read_listing(data, source)[0]
     try:
-        return SavedKernel(_contents(ZipFile(BytesIO(data))), _quantized=quantized)
+        return _contents(ZipFile(BytesIO(data)))
     except (BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise Error(f"{path} is damaged, or is no saved kernel: {error}") from None
     except Error as error:

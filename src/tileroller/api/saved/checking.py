@@ -1,7 +1,7 @@
 """Checking a call's arrays against all that a saved kernel assumes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tileroller.api.calls import check_writable, common_device
 from tileroller.api.saved.arguments import parts_of
@@ -11,39 +11,49 @@ from tileroller.errors import Error
 from tileroller.expr import Expr, evaluate
 from tileroller.program.tensor import Strided, Tensor
 from tileroller.runtime.arrays import array_kind
+from tileroller.runtime.device import Device
 
 _ADVICE = "pass arrays like those that it was compiled for, or compile and save it for these"
 
 
+class GivenArray(NamedTuple):
+    array: Array
+    shape: tuple[int, ...]  # in elements
+    tensor: Strided
+
+
+def described_arrays(
+    interface: Interface, arguments: Sequence[Any], out: Sequence[Any]
+) -> tuple[list[GivenArray], Device | None]:
+    """Those of a call, and where they are."""
+    parameters = [p for p in interface.parameters if not p.constant]
+    if out and len(out) != len(interface.results):
+        raise Error(f"out= has {len(out)} arrays, but {interface.name} returns {len(interface.results)}")
+    pairs = [pair for p, argument in zip(parameters, arguments, strict=True) for pair in parts_of(p, argument)]
+    given, devices = [], []
+    for array, value in (*pairs, *zip(interface.results, out, strict=False)):
+        kind = array_kind(type(value))  # type: ignore[arg-type]
+        if kind is None or isinstance(getattr(value, "array", value), Tensor):
+            raise Error(f"{array.label} is a {type(value).__name__}; the saved kernel takes an array there")
+        tensor = _of_type(array, kind.describe(value))
+        given.append(GivenArray(array, tuple(value.shape), tensor))
+        devices.append(kind.device(value))
+    check_writable(out)
+    return given, common_device(devices)
+
+
 class CheckedCall:
-    """What tracing would have found, read from the interface instead. It keeps no array alive."""
+    """What tracing would have found, read from the interface instead. Results that are not `given` are row-major."""
 
-    def __init__(self, interface: Interface, arguments: Sequence[Any], out: Sequence[Any]) -> None:
-        parameters = [p for p in interface.parameters if not p.constant]
-        if out and len(out) != len(interface.results):
-            raise Error(f"out= has {len(out)} arrays, but {interface.name} returns {len(interface.results)}")
-        pairs = [pair for p, argument in zip(parameters, arguments, strict=True) for pair in parts_of(p, argument)]
-        pairs += zip(interface.results, out, strict=False)
+    def __init__(self, interface: Interface, given: Sequence[GivenArray]) -> None:
         self._interface, self._values = interface, dict[str, int]()
-        self.tensors: dict[str, Strided] = {}
-        devices = []
-        for array, value in pairs:
-            kind = array_kind(type(value))  # type: ignore[arg-type]
-            if kind is None or isinstance(getattr(value, "array", value), Tensor):
-                raise Error(f"{array.label} is a {type(value).__name__}; the saved kernel takes an array there")
-            self.tensors[array.name] = _of_type(array, kind.describe(value))
-            devices.append(kind.device(value))
-        check_writable(out)
-        self.device = common_device(devices)
-
-        self._take_sizes([(array, tuple(value.shape)) for array, value in pairs])
-        for result in () if out else interface.results:
-            self.tensors[result.name] = _of_type(
-                result, Tensor([*map(self.value, result.shape)], result.dtype).strided()
-            )
+        self.tensors = {array.name: tensor for array, _, tensor in given}
+        self._take_sizes([(array, shape) for array, shape, _ in given])
+        allocated = {result.name: result for result in interface.results if result.name not in self.tensors}
+        for name, result in allocated.items():
+            self.tensors[name] = _of_type(result, Tensor([*map(self.value, result.shape)], result.dtype).strided())
         for array in interface.arrays:
-            is_allocated = not out and array.name in (result.name for result in interface.results)
-            _check_layout(array, self.tensors[array.name], "give out=" if is_allocated else _ADVICE)
+            _check_layout(array, self.tensors[array.name], "give out=" if array.name in allocated else _ADVICE)
         self._take_strides()
 
     def value(self, x: Expr) -> int:

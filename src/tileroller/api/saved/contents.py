@@ -7,7 +7,9 @@ from tileroller.api.calls import schedule_values
 from tileroller.api.report import Report, report
 from tileroller.api.saved.interface import Array, Interface
 from tileroller.codegen import Code
+from tileroller.codegen.stored.schema import Json
 from tileroller.expr import Expr
+from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.schedule import Schedule
 
 
@@ -22,7 +24,7 @@ class Step:
     is_skipped: Expr
     copied: tuple[tuple[str, str], ...] = ()  # arguments and results. It is skipped if each pair has one address
     is_spare: bool = False  # it stands in for others, in calls that they do not suit
-    graphs = ()
+    graphs: tuple[KernelGraph, ...] = ()  # for the interpreter. No file has them
 
     @property
     def own_values(self) -> set[str]:
@@ -39,6 +41,7 @@ class Contents:
     main: int = 0  # the step with the most work
     cuts: tuple[str, ...] = ()
     temporary_bytes: int = 0  # in the call that it was compiled for
+    formula: Json = None  # for `formula.read_formula`. Older files have none
 
     @property
     def code(self) -> Code:

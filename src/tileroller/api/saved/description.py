@@ -40,11 +40,12 @@ def record(contents: Contents) -> Description:
         main=contents.main,
         cuts=contents.cuts,
         temporary_bytes=contents.temporary_bytes,
+        formula=contents.formula,
     )
 
 
-def describe(contents: Contents) -> Json:
-    return msgspec.to_builtins(record(contents))
+def as_json(described: Description) -> Json:
+    return msgspec.to_builtins(described)
 
 
 def parse(data: Json) -> Description:
@@ -76,6 +77,7 @@ def read(described: Description, sources: Sequence[Source]) -> Contents:
             main=described.main,
             cuts=described.cuts,
             temporary_bytes=described.temporary_bytes,
+            formula=described.formula,
         )
     check_consistent(contents)
     return contents

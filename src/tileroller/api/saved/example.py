@@ -12,11 +12,13 @@ from tileroller.api.launches import Launches
 from tileroller.api.saved.assumptions import Assumptions
 from tileroller.api.saved.contents import Contents
 from tileroller.api.saved.declarations import Declarations
+from tileroller.api.saved.formula import ArrayLayout, Formula, write_formula
 from tileroller.api.saved.interface import Array, Interface, Parameter, constant_text
 from tileroller.errors import Error, Unfit
 from tileroller.numerics.types import as_dtype, i64
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
+from tileroller.program.stages import Memory
 from tileroller.program.tensor import Tensor
 from tileroller.runtime.arrays import Composite, Stored, array_kind
 from tileroller.targets import Target
@@ -70,7 +72,17 @@ class Example:
         # The user's line would put paths into the file, and keep equal kernels apart.
         cuts = tuple(cut.partition("\n")[0] for cut in launches.partition.cuts) if len(built) > 1 else ()
         main, temporary_bytes = launches.each.index(launches.main), sum(launches.temporaries.values())
-        return Contents(interface, assumed.steps, assumed.temporaries, main, cuts, temporary_bytes)
+        formula = write_formula(self._formula(declared.memories, interface))
+        return Contents(interface, assumed.steps, assumed.temporaries, main, cuts, temporary_bytes, formula)
+
+    def _formula(self, memories: Mapping[str, Memory], interface: Interface) -> Formula:
+        program, given = self.signature.trace.program, dict(zip(self.signature.parameters, self._given, strict=False))
+        arrays = {
+            name: ArrayLayout(tuple(map(program.sizes.of, memories[name].shape)), tensor.strides, tensor.address % 16)
+            for name, tensor in self.signature.tensors.items()
+        }
+        numbers = {p.value_name: glance([given[p.name]])[2][0] for p in interface.parameters if p.number}
+        return Formula(program, arrays, numbers)
 
     def _unmerged(self, merged: Launches, options: Options, target: Target) -> tuple[Launches, list[Built]] | None:
         """None if nothing was merged, or if the schedule that was given fits only the merged dimensions."""

@@ -1,5 +1,6 @@
 """Calling a saved kernel. It cannot compile a variant, so a call that its code does not suit is refused."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,8 +11,9 @@ from tileroller.api.calls import Call, Calls, Layout, as_list, glance
 from tileroller.api.hooks import in_torch_compile, mark_written, outside_graph
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report
+from tileroller.api.saved.archive import read_contents, save
 from tileroller.api.saved.arguments import bind
-from tileroller.api.saved.checking import CheckedCall
+from tileroller.api.saved.checking import CheckedCall, described_arrays
 from tileroller.api.saved.contents import Contents, Step
 from tileroller.expr import FALSE
 from tileroller.runtime.device import Device
@@ -48,24 +50,12 @@ class SavedKernel:
         return call.run(parts, values)
 
     def _prepare(self, arguments: Sequence[Any], out: Sequence[Any]) -> Call:
-        contents, interface = self._contents, self._contents.interface
-        checked = CheckedCall(interface, arguments, out)
-        device = self._device or checked.device or Emulator()
-        device.check(contents.code.target)
-        parameters = [p for p in interface.parameters if not p.constant]
-        names = [name for p in parameters for name in [array.name for array in p.arrays] or [p.value_name]]
-        layout = Layout(
-            [*names, *(result.name for result in interface.results)],
-            checked.tensors,
-            [(tuple(map(checked.value, result.shape)), result.dtype) for result in interface.results],
-            interface.returns_tuple,
-            list(map(self._assembler, interface.formats)),
-            [_BoundStep.of(step, checked) for step in contents.steps],
-            {name: checked.value(size) for name, size in contents.temporaries.items()},
-            [array.name for array in (*contents.loaded, *interface.results)],
-            lambda result, argument: bool(checked.value(interface.in_place.get((result, argument), FALSE))),
-        )
-        return Call(layout, contents.steps, device, allocates=not out)
+        interface = self._contents.interface
+        given, own_device = described_arrays(interface, arguments, out)
+        checked, device = CheckedCall(interface, given), self._device or own_device or Emulator()
+        device.check(self._contents.code.target)
+        layout = call_layout(self._contents, checked, list(map(self._assembler, interface.formats)))
+        return Call(layout, self._contents.steps, device, allocates=not out)
 
     def _assembler(self, format: str | None) -> Callable[[Any, Any], object] | None:
         if format is None:
@@ -86,6 +76,33 @@ class SavedKernel:
     @property
     def report(self) -> Report:
         return self._contents.report
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """So an archive becomes assembly to edit, and that an archive again."""
+        save(self._contents, path)
+
+
+def open_kernel(path: object, quantized: Assembler) -> SavedKernel:
+    return SavedKernel(read_contents(path), _quantized=quantized)
+
+
+def call_layout(
+    contents: Contents, checked: CheckedCall, assemblers: Sequence[Callable[[Any, Any], object] | None]
+) -> Layout:
+    interface = contents.interface
+    parameters = [p for p in interface.parameters if not p.constant]
+    names = [name for p in parameters for name in [array.name for array in p.arrays] or [p.value_name]]
+    return Layout(
+        [*names, *(result.name for result in interface.results)],
+        checked.tensors,
+        [(tuple(map(checked.value, result.shape)), result.dtype) for result in interface.results],
+        interface.returns_tuple,
+        assemblers,
+        [_BoundStep.of(step, checked) for step in contents.steps],
+        {name: checked.value(size) for name, size in contents.temporaries.items()},
+        [array.name for array in (*contents.loaded, *interface.results)],
+        lambda result, argument: bool(checked.value(interface.in_place.get((result, argument), FALSE))),
+    )
 
 
 class _BoundStep(NamedTuple):

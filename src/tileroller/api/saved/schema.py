@@ -101,3 +101,4 @@ class Description(msgspec.Struct, omit_defaults=True):
     main: Annotated[int, Meta(ge=0)] = 0
     cuts: tuple[str, ...] = ()
     temporary_bytes: int = 0
+    formula: Json = None  # a `formula_schema.Formula`, which loading leaves unread

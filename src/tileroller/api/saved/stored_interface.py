@@ -9,7 +9,7 @@ from tileroller.api.saved.interface import CONTIGUOUS, Array, Condition, Interfa
 from tileroller.codegen.stored.expressions import ExpressionReader, ExpressionWriter
 from tileroller.expr import FALSE
 from tileroller.numerics.types import as_dtype
-from tileroller.program.indexing import Part
+from tileroller.program.indexing import Indexing, Part
 
 
 def write_interface(interface: Interface, write: ExpressionWriter) -> schema.Interface:
@@ -84,7 +84,7 @@ def _write_array(array: Array, write: ExpressionWriter) -> schema.Array:
         shape=tuple(map(write, array.shape)),
         strides=tuple(_write_range(x) if isinstance(x, Range) else "contiguous" for x in array.strides),
         alignment=array.alignment,
-        indexing=tuple(tuple(map(_write_part, parts)) for parts in array.indexing),
+        indexing=write_indexing(array.indexing),
     )
 
 
@@ -95,8 +95,16 @@ def _read_array(record: schema.Array, read: ExpressionReader) -> Array:
         shape=tuple(map(read, record.shape)),
         strides=tuple(_read_range(x) if isinstance(x, schema.Range) else CONTIGUOUS for x in record.strides),
         alignment=record.alignment,
-        indexing=tuple(tuple(map(_read_part, parts)) for parts in record.indexing),
+        indexing=read_indexing(record.indexing),
     )
+
+
+def write_indexing(indexing: Indexing) -> tuple[tuple[schema.IndexPart, ...], ...]:
+    return tuple(tuple(map(_write_part, parts)) for parts in indexing)
+
+
+def read_indexing(records: tuple[tuple[schema.IndexPart, ...], ...]) -> Indexing:
+    return tuple(tuple(map(_read_part, parts)) for parts in records)
 
 
 def _write_part(part: Part) -> schema.IndexPart:

@@ -19,7 +19,8 @@ class Trials:
             launches = signature.launches(given)
             sizes, accumulation = launches.partition.sizes, launches.schedule_for(launch, given).accumulation
             arrays = signature.tensors | {x.name: x.placed(sizes, 0) for x in launches.partition.temporaries}
-            self.exam = exam = Exam(launch.fusion, sizes, arrays, request.numbers, accumulation)
+            name, stores = launch.fusion.nest.name, launch.fusion.stores
+            self.exam = exam = Exam(name, stores, sizes, arrays, request.numbers, accumulation)
             self._layout = signature.layout(given)._replace(  # of a call that makes only this launch
                 names=[*exam.numbers, *exam.buffers],
                 tensors={name: arrays[name] for name in exam.buffers},

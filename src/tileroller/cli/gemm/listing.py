@@ -1,28 +1,19 @@
 """The files of --asm and --co. Each ends in a line that says how to launch it, so --load needs nothing else."""
 
 import json
-import re
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-from tileroller.api.saved import Contents, description
+from tileroller.api.saved import Contents
 from tileroller.api.saved.archive import LARGEST
-from tileroller.api.saved.description import Source
-from tileroller.api.user_files import read_file, with_plain_line_ends
+from tileroller.api.saved.listing import read_listing, write_listing
+from tileroller.api.user_files import read_file
 from tileroller.cli.gemm import documents
 from tileroller.cli.gemm.settings import Settings
-from tileroller.codegen.ptx.assemble import assemble
-from tileroller.codegen.stored import schema
 from tileroller.errors import Error
 from tileroller.expr import Expr
-from tileroller.targets import find_target
-
-_MARK = b"// tileroller gemm --load reads this line: "
-_LINE = re.compile(b"\n" + re.escape(_MARK) + b"(.*)")
-_ELF = b"\x7fELF"
 
 
 @dataclass(frozen=True)
@@ -39,54 +30,18 @@ class Listing:
 
 
 def with_description(contents: Contents, settings: Settings, *, as_binary: bool) -> bytes:
-    """To an assembler the line is a comment, and a loader never reads past the end of the ELF file."""
-    sources = [code.assembly for code in contents.codes]
-    body = contents.code.binary() if as_binary else sources.pop().encode()
-    described = description.describe(contents) | {
-        "gemm": {"problem": documents.problem(settings), "solution": documents.solution(settings)}
-        | documents.run_parameters(settings),
-        "sources": sources,
-        "checksum": zlib.crc32(body),
-    }
-    return b"%s\n%s%s\n" % (body, _MARK, json.dumps(described, separators=(",", ":")).encode())
-
-
-def is_unedited(data: bytes) -> bool:
-    body, _, line = data.partition(b"\n" + _MARK)
-    return line.endswith(b'"checksum":%d}\n' % zlib.crc32(body))
+    gemm = {"problem": documents.problem(settings), "solution": documents.solution(settings)}
+    return write_listing(contents, as_binary=as_binary, gemm=gemm | documents.run_parameters(settings))
 
 
 def read(path: Path) -> Listing:
-    data = read_file(path, LARGEST)
-    if not data.startswith(_ELF):
-        data = with_plain_line_ends(data)
-    if not (found := _LINE.search(data)):
-        raise Error(f"{path} lacks the last line that `tileroller gemm generate` writes, which says how to launch it")
+    contents, gemm = read_listing(read_file(path, LARGEST), path)
+    if gemm is None:
+        raise Error(f"{path} is not from `tileroller gemm generate`; give it to `tileroller check`")
     try:
-        described = json.loads(found[1])
-        parsed = description.parse(described)
-        launches, texts = parsed.launches, described.get("sources")
-        binary = data[: found.start()] if data.startswith(_ELF) else b""
-        if binary and zlib.crc32(binary) != described.get("checksum"):
-            raise Error("the binary has been changed; edit and load the assembly instead")
-        if not isinstance(texts, list) or [type(text) for text in texts] != [str] * (len(launches) - (not binary)):
-            raise Error("its last line is damaged")
-        texts += [] if binary else [_LINE.sub(b"\n", data).decode("utf-8-sig", "replace")]
-        binaries = [b""] * (len(launches) - 1) + [binary]
-        contents = description.read(parsed, list(map(_source, launches, texts, binaries)))
-        return Listing(documents.parse(json.dumps(described.get("gemm")).encode(), path), contents)
-    except (ValueError, RecursionError):
-        raise Error(f"the last line of {path} is damaged; generate it again, and leave that line alone") from None
+        return Listing(documents.parse(json.dumps(gemm).encode(), path), contents)
     except Error as error:
         raise Error(f"cannot load {path}: {error}") from None
-
-
-def _source(launch: schema.Code, text: str, binary: bytes) -> Source:
-    target = find_target(launch.target)
-    if binary or target.language != "ptx":
-        return Source(text, binary)
-    starting_registers = launch.registers.vector if "setmaxnreg" in text else None  # waves that trade count on these
-    return Source(text, assemble(text, target.name, starting_registers)[0])
 
 
 def information(listing: Listing) -> str:

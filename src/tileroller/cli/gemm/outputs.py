@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from tileroller.api.saved.archive import LARGEST
+from tileroller.api.saved.listing import is_unedited
 from tileroller.api.user_files import check_destination, read_file, write_file
 from tileroller.cli.gemm.flags import CommandLine
-from tileroller.cli.gemm.listing import is_unedited
 from tileroller.cli.gemm.problem import GemmProblem
 from tileroller.cli.gemm.translation import Note
 from tileroller.codegen import assembler
