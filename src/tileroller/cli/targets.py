@@ -5,7 +5,7 @@ import click
 from tileroller.targets import TARGETS, Capability, Target
 
 _VERIFIED = {
-    "ptx": "on a GPU",
+    "ptx": "on an H100",
     "amdgpu": "emulated; assembled and linked; waits and hazards checked by LLVM; never run on a GPU",
 }
 

@@ -100,7 +100,9 @@ class Plan:
         if self.matrix.reads_lds:
             return bits == 16
         run = 0 if self.matrix.lhs is None else self.matrix.lhs.per_thread
-        return any(not e.is_store and e.bits == bits and 2 ** len(e.run) <= run for e in self.target.exchanges)
+        return any(
+            e.transposes and not e.is_store and e.bits == bits and 2 ** len(e.run) <= run for e in self.target.exchanges
+        )
 
     @property
     def axes(self) -> dict[str, str]:

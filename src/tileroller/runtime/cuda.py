@@ -8,7 +8,7 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-from tileroller.codegen import Code, Launch
+from tileroller.codegen import Code
 from tileroller.codegen.lane.statements import TensorMap
 from tileroller.errors import Error
 from tileroller.expr import evaluate
@@ -17,6 +17,7 @@ from tileroller.runtime.device import LaunchValues
 from tileroller.runtime.driver import Properties, StreamLaunch
 from tileroller.runtime.packing import ArgumentBlock
 from tileroller.runtime.workspace import Borrow, Counters, with_workspace
+from tileroller.targets import Capability, find_target
 
 try:
     from cuda.bindings import driver
@@ -34,13 +35,17 @@ def checked(returned: tuple[Any, ...]) -> Any:
 
 @cache
 def properties(ordinal: int) -> Properties:
-    device = _device(ordinal)
     major, minor, units = (
-        checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        _attribute(ordinal, name)
         for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     )
-    name = checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
-    return Properties(name, f"sm_{major}{minor}a", units)
+    name = checked(driver.cuDeviceGetName(256, _device(ordinal))).partition(b"\0")[0].decode()
+    return Properties(name, f"sm_{major}{minor}", units)
+
+
+def _attribute(ordinal: int, name: str) -> int:
+    attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(driver.cuDeviceGetAttribute(attribute, _device(ordinal))))
 
 
 def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
@@ -97,7 +102,15 @@ def _current(context: Any) -> Iterator[None]:
 @cache
 def _function(ordinal: int, code: Code) -> Any:
     """Modules stay loaded for good: a captured graph may still launch them."""
-    module = checked(driver.cuModuleLoadData(code.binary()))
+    gpu, room = properties(ordinal), _attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    if code.launch.lds_bytes > room:
+        raise Error(
+            f"this kernel for {code.target} needs {code.launch.lds_bytes} bytes of shared memory, and {gpu.name} has "
+            f"{room}; compile it for {find_target(gpu.target)}"
+        )
+    # A cubin serves one major generation. For a later one, the driver compiles the PTX.
+    is_native = code.target.name.rstrip("a")[:-1] == gpu.target[:-1]
+    module = checked(driver.cuModuleLoadData(code.binary() if is_native else code.assembly.encode() + b"\0"))
     function = checked(driver.cuModuleGetFunction(module, code.launch.symbol.encode()))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(driver.cuFuncSetAttribute(function, limit, code.launch.lds_bytes))
@@ -167,7 +180,7 @@ class _Kernel:
                 ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
                 if rows:
                     self._maps.append(_Map(driver.CUtensorMap(_ptr=place), tensor.address.value))
-        self._config, self._stream = _configuration(self.block.grid, code.launch), 0
+        self._config, self._stream = _configuration(self.block.grid, code), 0
 
     def launch(self, changing: LaunchValues, stream: int) -> None:
         """Every warm call comes here, so `checked` is called only after a failure."""
@@ -183,15 +196,16 @@ class _Kernel:
             checked(returned)
 
 
-def _configuration(grid: int, launch: Launch) -> Any:
-    """A kernel may start while the one before it is ending: its code waits for that one before it touches memory."""
+def _configuration(grid: int, code: Code) -> Any:
+    """Code that starts while the kernel before it is ending waits for that one before it touches memory."""
+    launch, starts_early = code.launch, code.target.has(Capability.EARLY_START)
     early = driver.CUlaunchAttribute()
     early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     early.value.programmaticStreamSerializationAllowed = 1
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
-    config.sharedMemBytes, config.attrs, config.numAttrs = launch.lds_bytes, [early], 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = launch.lds_bytes, [early], int(starts_early)
     return config
 
 

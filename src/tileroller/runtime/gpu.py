@@ -6,7 +6,7 @@ from typing import ClassVar
 from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.runtime.driver import Driver, Properties
-from tileroller.targets import Target, find_target
+from tileroller.targets import Target, find_target, runs_on
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Gpu:
         return self._properties.compute_units * code.occupancy()
 
     def check(self, target: Target) -> None:
-        """Code that names no mode, such as xnack-, runs in either."""
-        if not set(target.name.split(":")) <= set(self._properties.target.split(":")):
+        if not runs_on(target, self._properties.target):
             raise Error(
                 f"code for {target} cannot run on {self}; use {self.default_target}, or NumPy arrays for the emulator"
             )

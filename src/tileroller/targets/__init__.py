@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import cache
 
 from tileroller.errors import Error
-from tileroller.targets.amd import GPUS
-from tileroller.targets.nvidia import SM_90A
+from tileroller.targets import amd, nvidia
 from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target
 
-__all__ = ["TARGETS", "Capability", "Exchange", "MatrixInstruction", "Target", "find_target"]
+__all__ = ["TARGETS", "Capability", "Exchange", "MatrixInstruction", "Target", "find_target", "runs_on"]
 
-TARGETS = {target.name: target for target in (*GPUS, SM_90A)}
+TARGETS = {target.name: target for target in (*amd.GPUS, *nvidia.GPUS)}
 
 
 def find_target(name: object) -> Target:
-    """A name may have settings after it, as in `gfx90a:sramecc+:xnack-`."""
+    """A name may have settings after it, as in `gfx90a:sramecc+:xnack-`. Any NVIDIA GPU gets the nearest."""
     processor, *settings = name.strip().lower().split(":") if isinstance(name, str) else [""]
+    processor = next((x.name for x in reversed(nvidia.GPUS) if nvidia.runs_on(x, processor)), processor)
     if processor not in TARGETS:
         raise Error(f"unknown target {name!r}; use one of {', '.join(TARGETS)}")
     target = TARGETS[processor]
@@ -23,6 +23,11 @@ def find_target(name: object) -> Target:
     if not set(settings) <= set(allowed) or len({setting[:-1] for setting in settings}) < len(settings):
         raise Error(f"{name} has a wrong or repeated setting; {processor} takes {', '.join(allowed) or 'none'}")
     return _with_settings(target, tuple(sorted(settings))) if settings else target
+
+
+def runs_on(target: Target, gpu: str) -> bool:
+    """`gpu` is as its driver names it. Code that names no mode, such as xnack-, runs in either."""
+    return nvidia.runs_on(target, gpu) or set(target.name.split(":")) <= set(gpu.split(":"))
 
 
 @cache

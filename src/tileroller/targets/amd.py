@@ -10,7 +10,8 @@ from tileroller.targets.target import Capability, Exchange, Target, fused_multip
 def _transposing_read(name: str, bits: int, width: int) -> Exchange:
     """16 lanes fetch 2^width rows of 16 columns, and each gets a column."""
     lanes, registers = [f"l{i}" for i in range(6)], [f"r{i}" for i in range(width)]
-    return Exchange(name, False, bits, tuple(lanes[:width]), (*lanes[width:4], *registers, *lanes[4:]))
+    address = (*lanes[width:4], *registers, *lanes[4:])
+    return Exchange(name, False, bits, tuple(lanes[:width]), address, transposes=True)
 
 
 def _lane_groups(*groups: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:

@@ -20,7 +20,8 @@ class Capability(Enum):
     PACKED_BF16 = auto()  # arithmetic on two bf16 in a word
     SATURATION = auto()  # conversions to fp8 clamp
     NAN_EXTREMES = auto()  # the minimum and maximum of f32 pass NaN on
-    TF32_ROUNDING = auto()  # lanes and the copy engine can round an f32 to tf32
+    TF32_ROUNDING = auto()  # operands are rounded to tf32, and not just cut short
+    EARLY_START = auto()  # a kernel may start while the one before it ends
     ACCUMULATOR_FILE = auto()  # accumulators have 256 registers of their own
     UNIFIED_REGISTERS = auto()  # but they can be in ordinary ones too, and both come out of one budget
     PAIRED_UNITS = auto()  # a compute unit has two SIMDs, not four, and a workgroup may be spread over two units
@@ -58,6 +59,16 @@ class MatrixInstruction:
         return self.reads_lds and self.lhs is not None
 
     @property
+    def run_axis(self) -> str:
+        """The one of "row" and "col" along which a lane has neighbouring results."""
+        return str(self.result.registers[-1].axis)
+
+    @property
+    def takes_own_results(self) -> bool:
+        """As its right operand, with their rows for k in another order, and with no move between lanes."""
+        return self.run_axis == "row" and self.rhs is not None and all(digit.axis for digit in self.rhs.threads)
+
+    @property
     def opcode(self) -> str:
         return self.name.split()[0]
 
@@ -79,6 +90,7 @@ class Exchange:
     bits: int
     run: tuple[str, ...]
     address: tuple[str, ...]
+    transposes: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +158,10 @@ class Target:
         """That each lane can have, with so many on a compute unit."""
         row = self.simds * self.wave_size
         return self.unit_registers // (threads + -threads % row) // self.register_granule * self.register_granule
+
+    def reads_fragments(self, bits: int) -> bool:
+        """Whether one read of LDS deals out an operand that runs along k, in the order that the instruction has."""
+        return any(not x.is_store and not x.transposes and x.bits == bits for x in self.exchanges)
 
     def instruction(self, name: str) -> MatrixInstruction:
         return next(instruction for instruction in self.instructions if instruction.name == name)

@@ -7,7 +7,7 @@ from tileroller.codegen.code import Code, Launch, Registers
 from tileroller.codegen.lane.statements import LaneProgram
 from tileroller.codegen.ptx.assemble import assemble
 from tileroller.codegen.ptx.statements import Printer, with_early_start
-from tileroller.targets import Target
+from tileroller.targets import Capability, Target
 
 __all__ = ["generate"]
 
@@ -29,7 +29,7 @@ class _Ptx(Code):
 
 def generate(program: LaneProgram, target: Target) -> Code:
     printer = Printer(target, program.threads)
-    printer.run(with_early_start(program))
+    printer.run(with_early_start(program) if target.has(Capability.EARLY_START) else program.body)
     launch = Launch.of(program, printer.lower.arguments)
     lines = [
         ".version 8.4",

@@ -12,7 +12,7 @@ from tileroller.codegen.ptx.values import LDS_IN_WORKGROUP
 from tileroller.errors import GraphError
 from tileroller.expr import TRUE, Expr, Stage, const, terms
 from tileroller.numerics.types import boolean, u32
-from tileroller.targets import Target
+from tileroller.targets import MatrixInstruction, Target
 
 _WARP = 32
 _SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
@@ -80,10 +80,12 @@ class Printer(Copies):
                 self.copy(statement)
             case lane.ArrivingCopy(loads, barrier):
                 for offset, access in loads:
-                    is_ignored = [] if access.guard is TRUE else [self.value(self.lower(~access.guard))]
-                    operands = self.in_lds(offset), self._address(access), access.size, *is_ignored
-                    self.line("cp.async.cg.shared.global", *operands)
+                    self._copy_vector(offset, access)
                 self.line("cp.async.mbarrier.arrive.noinc.shared::cta.b64", self.in_lds(barrier))
+            case lane.LoadToLds(loads):
+                for offset, access in loads:
+                    self._copy_vector(offset + THREAD % _WARP * access.size, access)
+                self.line("cp.async.commit_group")
             case lane.Elect(dest):
                 self.line("elect.sync", f"_|{self.register_of(dest)}", -1)
             case lane.Trap(unless, _, True):
@@ -120,6 +122,8 @@ class Printer(Copies):
                 self._meet(statement)
             case lane.Wait("multiply", pending):
                 self.line("wgmma.wait_group.sync.aligned", pending)
+            case lane.Wait("load", pending):
+                self.line("cp.async.wait_group", pending)
             case lane.Wait("store", pending):
                 self.line("cp.async.bulk.wait_group.read", pending)
             case lane.InitBarriers(offsets, arrivals, guard):
@@ -163,6 +167,10 @@ class Printer(Copies):
             shared = self.result(boolean, "bar.red.or.pred", number, meet.barrier.threads, is_last)
         self.line("selp.u32", self.register_of(self.lower(meet.dest)), 1, 0, shared)
 
+    def _copy_vector(self, offset: Expr, access: Access) -> None:
+        is_ignored = [] if access.guard is TRUE else [self.value(self.lower(~access.guard))]
+        self.line("cp.async.cg.shared.global", self.in_lds(offset), self._address(access), access.size, *is_ignored)
+
     def _words(self, words: lane.Words) -> str:
         return _vector([self.value(self.lower(word)) for word in words])
 
@@ -178,7 +186,7 @@ class Printer(Copies):
         instruction, lines = multiply.instruction, []
         if not instruction.reads_lds:
             for step in multiply.steps:
-                self._multiply_doubles(instruction.opcode, step)
+                self._multiply_fragments(instruction, step)
             return
         for step in multiply.steps:
             sides, dtype = (step.lhs, step.rhs), instruction.inputs[0]
@@ -191,10 +199,13 @@ class Printer(Copies):
             self.line(instruction.opcode, *line)
         self.line("wgmma.commit_group.sync.aligned")
 
-    def _multiply_doubles(self, opcode: str, step: lane.MatrixStep) -> None:
+    def _multiply_fragments(self, instruction: MatrixInstruction, step: lane.MatrixStep) -> None:
         groups = [x.words for x in (step.lhs, step.rhs) if isinstance(x, lane.Fragment)]
-        sums = _vector(map(self.register_of, step.dest))
-        self.line(opcode, sums, *(self._words(tuple(map(join, words[::2], words[1::2]))) for words in groups), sums)
+        if instruction.inputs[0].bits == 64:
+            groups = [tuple(map(join, words[::2], words[1::2])) for words in groups]
+        before = step.dest if step.accumulates else tuple(const(0, word.dtype) for word in step.dest)
+        operands = (", ".join(self.value(self.lower(word)) for word in words) for words in (step.dest, *groups, before))
+        self.line(instruction.opcode, *(f"{{{words}}}" for words in operands))
 
     def _descriptor(self, matrix: lane.SwizzledMatrix) -> str:
         leading, stride = matrix.panel_pitch, 8 * matrix.width
@@ -212,6 +223,6 @@ def _vector(registers: Iterable[str]) -> str:
 
 def _access_opcode(verb: str, access: Access) -> str:
     if access.exchange is not None:
-        return f"{access.exchange.name}.shared.b{access.exchange.bits}"
+        return f"{access.exchange.name}.shared.b16"
     width = f"v{access.size // 4}.b32" if access.size > 4 else f"u{8 * access.size}"
     return f"{verb}.{'shared' if access.base is None else 'global'}{'.cs' * access.is_last_use}.{width}"

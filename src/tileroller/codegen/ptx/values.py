@@ -8,7 +8,7 @@ from tileroller.codegen.lane.words import join
 from tileroller.codegen.lowering import Lowering
 from tileroller.codegen.selector import Selector
 from tileroller.errors import GraphError
-from tileroller.expr import TRUE, Expr, Stage, bitcast, equal, terms, total, variable
+from tileroller.expr import TRUE, Expr, Stage, bitcast, const, equal, node, select, terms, total, variable
 from tileroller.expr.algebra import COMPARISONS
 from tileroller.numerics.types import DType, boolean, f16, f64, i64, u32
 from tileroller.targets import Target
@@ -16,6 +16,7 @@ from tileroller.targets import Target
 LDS = variable("lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 LDS_IN_WORKGROUP = variable("own lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 _SPECIAL = {THREAD.value: "%tid.x", WORKGROUP.value: "%ctaid.x", LDS.value: "lds"}
+_NEGATIVE_ZEROS = const(0x80008000, u32)  # as two bf16
 _CLASSES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
 _BITWISE = {"and", "or", "xor", "not", "shl"}
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul.lo", "mulhi": "mul.hi", "min": "min", "max": "max", "shr": "shr"}
@@ -33,6 +34,7 @@ _SINGLE = {
 class Values(Selector[str, tuple[str, int | None]]):
     def __init__(self, target: Target) -> None:
         super().__init__(Lowering(target))
+        self._is_before_hopper = target.dialect == "sm_80"
         self._counts: Counter[str] = Counter()
         self._variables: dict[Expr, str] = {}
 
@@ -111,6 +113,8 @@ class Values(Selector[str, tuple[str, int | None]]):
                 return self.result(
                     dtype, "cvt.u32.u64", self.result(i64, "shr.u64", self.value(join(low, high)), self.value(count))
                 )
+            case "mul_pair", (a, b) if self._is_before_hopper:
+                return self.value(node("fma_pair", (a, b, _NEGATIVE_ZEROS), u32))
             case "mul_pair" | "fma_pair", _:
                 return self.result(dtype, f"{x.op[:3]}.rn.bf16x2", *map(self.value, x.args))
             case "widen", (a,) if x.value.bits == 8:
@@ -125,6 +129,9 @@ class Values(Selector[str, tuple[str, int | None]]):
                 return self.result(dtype, f"cvt.f32.{x.value}", self.value(a))
             case "round_pair", (low, high):
                 return self.result(dtype, f"cvt.rn.{x.value}x2.f32", self.operand(high), self.operand(low))
+            case "tf32", (a,) if self._is_before_hopper:  # whose own instruction rounds ties away from zero
+                bits = bitcast(a, u32)
+                return self.value(select(equal(a, a), bits + 0xFFF + (bits >> 13 & 1), 0x7FFFFFFF) & 0xFFFFE000)
             case "tf32", (a,):
                 return self.result(dtype, "cvt.rn.tf32.f32", self.value(a))
             case "ordered", (a, b):

@@ -80,9 +80,10 @@ def operand_layout(plan: Plan, role: str, depth: str) -> Layout:
 
     # A sum may be taken in any order, so k is dealt out to suit the loads: `together` steps share a read.
     together, read_stride, step_stride, unit, spread = 1, step, step, step, 1
+    is_dealt_out = plan.target.reads_fragments(instruction.inputs[0].bits)
     if plan.chain and instruction.reads_lds:
         together, read_stride = steps, steps * step
-    elif plan.chain and not instruction.is_outer_product:
+    elif plan.chain and instruction.takes_own_results:
         fragment, together = _in_order_of_results(plan, fragment, depth)
         read_stride, step_stride = together * step, step // fragment.threads[0].size
     elif instruction.decodes_late:  # one half is decoded while the other is multiplied
@@ -91,7 +92,7 @@ def operand_layout(plan: Plan, role: str, depth: str) -> Layout:
     elif plan.has_scales and instruction.scales and instruction.scales[0].per_thread == BLOCK:
         # A lane's blocks are neighbours, so that its scales are a vector.
         read_stride, unit, spread = BLOCK, BLOCK, steps
-    elif not instruction.reads_lds and not instruction.is_outer_product and not instruction.scaled_name:
+    elif not (instruction.reads_lds or instruction.is_outer_product or instruction.scaled_name or is_dealt_out):
         unit = step_stride = prod(digit.size for digit in fragment.registers if digit.axis == depth)
         together = spread = gcd(max(VECTOR_BITS // (unit * instruction.inputs[0].bits), 1), steps)
         read_stride = together * step

@@ -20,7 +20,8 @@ def promote_sums(graph: KernelGraph, plan: Plan) -> None:
     c, control = graph.coordinates, graph.control
     for loop in product_loops(graph):
         for wait in list(control.descendants(loop, ops.Wait)):
-            graph.remove(wait)
+            if control.get(wait, ops.Wait).queue == "multiply":
+                graph.remove(wait)
         for tag in list(control.descendants(loop, ops.Multiply)):
             total = graph.mapper.one(tag, "dest")
             shared = {digit for role in ("lhs", "rhs") for digit in c.registers(graph.mapper.one(tag, role))}
@@ -31,7 +32,7 @@ def promote_sums(graph: KernelGraph, plan: Plan) -> None:
             control.wrap(inner := graph.add(ops.Block()), tag)
             control.append(
                 inner,
-                graph.add(ops.Wait("multiply")),
+                *[graph.add(ops.Wait("multiply")) for _ in range(plan.matrix.reads_lds)],
                 graph.add(ops.Assign(c.value(total) + c.value(part)), dest=total),
             )
             for digit in blocks:

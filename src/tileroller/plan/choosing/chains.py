@@ -40,8 +40,8 @@ def chain_schedules(problem: Problem, sizes: Mapping[str, int], target: Target, 
         counts = [x for x in (3, 2) if rows > 64 and matrices * -(-rows // (64 * x)) > units and (x < 3 or fills_three)]
         heights = [(64 * waves, waves) for waves in (*counts, 1)]
     else:
-        size = max(x.shape[1 - x.is_outer_product] for x in instructions) if rows > 64 else 0
-        least = min(x.shape[1 - x.is_outer_product] for x in instructions)
+        own = [x.shape[x.run_axis == "row"] for x in instructions]
+        size, least = max(own) if rows > 64 else 0, min(own)
         heights = [(4 * size, 4)] * (size > least) + [(waves * least, waves) for waves in (4, 2, 1)]
     step = 8 if reads_lds else max(x.shape[1] for x in instructions)
     limits = (_WIDEST, 128, 64, 32) if instructions[0].is_outer_product else (_WIDEST, 128, 64)
@@ -117,7 +117,7 @@ def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple
 def _arranged(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
     rows, columns, length = tile
     options = _instructions(problem, target)
-    reads_lds, swapped = options[0].reads_lds, not (options[0].reads_lds or options[0].is_outer_product)
+    reads_lds, swapped = options[0].reads_lds, options[0].run_axis == "row"
     waves = schedule.waves or (max(rows // 64, 1) if reads_lds else gcd(max(rows // 32, 1), 4), 1)
     if prod(waves[1:]) > 1:
         raise Unfit(f"waves {waves} would share rows of a product of a product; use ({waves[0]}, 1)")

@@ -115,7 +115,7 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
     is_scaled = any(side.has_scale for side in everything)
-    # A lane holds runs of a square instruction's rows, so those had better be what is contiguous in the result.
+    # Where a lane holds runs of an instruction's rows, those had better be what is contiguous in the result.
     rows_along_n = problem.contiguous_axis(problem.nest.outputs[0].access) == "n"
     # The lanes of one wave hold a whole row of a wide instruction's result, but not a whole column.
     may_swap = not exchanges_results(problem.nest)
@@ -139,14 +139,18 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
     def widened(i: MatrixInstruction, rows: str, columns: str) -> bool:
         return i.inputs == (common, common) and not i.decodes_late and not as_they_are(i, rows, columns)
 
+    def can_take(i: MatrixInstruction, *, swapped: bool) -> bool:
+        if i.run_axis == "row":
+            return swapped == rows_along_n
+        return may_swap or not swapped or i.decodes_late
+
     at_hand = {common, *types["m"], *types["n"]}
     instructions = [i for i in instructions if i.inputs[0] in at_hand]  # a quick first cut, as there are hundreds
     found = []
     for suits in (computing_late, as_they_are, decoding_late, widened):
         for swapped in (False, True):
             family = [i for i in instructions if suits(i, *("nm" if swapped else "mn"))]
-            is_square = bool(family) and family[0].shape[0] == family[0].shape[1]
-            if family and (swapped == rows_along_n if is_square else may_swap or not swapped or family[0].decodes_late):
+            if family and can_take(family[0], swapped=swapped):
                 found.append((family, swapped))
     if not found:
         a, b = (f"{'scaled ' * side.has_scale}{side.dtype}" for side in everything[:2])
