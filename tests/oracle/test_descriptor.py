@@ -58,7 +58,7 @@ def _read(binary):
     metadata = yaml.safe_load(re.search(r"(?s)---\n.*?\n\.\.\.", text)[0])
     (kernel,) = metadata.pop("amdhsa.kernels")
     padding = re.search(rb"(\0\0[\x80\x9f]\xbf)*\Z", code)[0]  # s_nop or s_code_end
-    line = 128 if "gfx12" in metadata["amdhsa.target"] else 64
+    line = 128 if re.search("gfx1[12]", metadata["amdhsa.target"]) else 64
     return fields | metadata | kernel | {"padding": padding[: len(padding) // line * line]}
 
 
@@ -94,7 +94,7 @@ def _with_intended_differences(theirs, ours):
     wanted = dict(theirs)
     # The linker fills this in.
     wanted["entry_offset"] = ours["entry_offset"]
-    # On gfx12 this is a hint that follows the length of the code. We give none.
+    # From gfx11 on this is a hint that follows the length of the code. We give none.
     if ours[".wavefront_size"] == 32:
         wanted["accum_offset_or_prefetch"] &= 0xF
     # Ours is no OpenCL kernel, and its arguments have no types.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tileroller.numerics.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i32
-from tileroller.targets.amd_matrix import CDNA1, CDNA2, CDNA4, CDNA5, RDNA4, XF32, cdna3
+from tileroller.targets.amd_matrix import CDNA1, CDNA2, CDNA4, CDNA5, RDNA3, RDNA4, XF32, cdna3
 from tileroller.targets.target import Capability, Exchange, Target, fused_multiply_add
 
 
@@ -91,15 +91,35 @@ GFX1012 = Target(
     features=("xnack",),
 )
 GFX1030 = replace(GFX1012, name="gfx1030", dialect="gfx1030", compute_units=80, register_granule=16, features=())
-GFX1200 = replace(
+GFX1100 = replace(
     GFX1030,
+    name="gfx1100",
+    dialect="gfx1100",
+    compute_units=96,
+    unit_registers=2 * 1536 * 32,
+    instructions=(*RDNA3, _PLAIN_F32, _PLAIN_F64),
+    register_granule=24,
+)
+_SMALLER_RDNA3 = replace(GFX1100, unit_registers=2 * 1024 * 32, register_granule=16)
+_RDNA3_SIBLINGS = tuple(
+    replace(like, name=name, dialect=dialect, compute_units=units)
+    for like, name, dialect, units in (
+        (GFX1100, "gfx1101", "gfx1101", 60),
+        (_SMALLER_RDNA3, "gfx1102", "gfx1100", 32),
+        (_SMALLER_RDNA3, "gfx1103", "gfx1101", 12),
+        (_SMALLER_RDNA3, "gfx1150", "gfx1150", 16),
+        (GFX1100, "gfx1151", "gfx1150", 40),
+        (_SMALLER_RDNA3, "gfx1152", "gfx1150", 8),
+        (_SMALLER_RDNA3, "gfx1153", "gfx1150", 4),
+    )
+)
+GFX1200 = replace(
+    GFX1100,
     name="gfx1200",
     dialect="gfx1200",
     compute_units=32,
-    unit_registers=2 * 1536 * 32,
     instructions=(*RDNA4, _PLAIN_F32, _PLAIN_F64),
-    register_granule=24,
-    capabilities=GFX1030.capabilities | {Capability.NAN_EXTREMES},
+    capabilities=GFX1100.capabilities | {Capability.NAN_EXTREMES},
 )
 GFX1201 = replace(GFX1200, name="gfx1201", compute_units=64)
 GFX1250 = replace(
@@ -118,4 +138,4 @@ GFX1250 = replace(
     chiplets=8,
 )
 
-GPUS = (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, GFX1200, GFX1201, GFX1250)
+GPUS = (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, GFX1100, *_RDNA3_SIBLINGS, GFX1200, GFX1201, GFX1250)

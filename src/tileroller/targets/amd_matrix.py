@@ -44,6 +44,16 @@ def _wmma(suffix: str, depth: int, lhs: DType, rhs: DType) -> MatrixInstruction:
     return _row("v_wmma_{}" + suffix, 16, depth, (lhs, rhs), 32, 4)
 
 
+def _repeating_wmma(suffix: str, dtype: DType) -> MatrixInstruction:
+    """RDNA3's: both halves of a wave hold the whole of each operand, and they get the even and the odd rows.
+
+    We give it our row r as its row 2·(r % 8) + r // 8, so that a lane gets eight neighbours, as on RDNA4.
+    """
+    halves, depth = Digit(None, 2), (Digit("k", 16),)
+    lhs = Layout((halves, Digit("row", 8), Digit("row", 2, 8)), depth)
+    return replace(_wmma(suffix, 16, dtype, dtype), lhs=lhs, rhs=Layout((halves, Digit("col", 16)), depth))
+
+
 def _fp8_pairs(types: Iterable[DType]) -> list[tuple[str, DType, DType]]:
     names = dict(zip(types, ("fp8", "bf8"), strict=True))
     return [(f"_{names[lhs]}_{names[rhs]}", lhs, rhs) for lhs, rhs in product(names, names)]
@@ -102,6 +112,7 @@ CDNA4 = (
 )
 _SIGNED = "_iu8 neg_lo:[1,1,0]"
 _OCP_PAIRS = _fp8_pairs((e4m3, e5m2))
+RDNA3 = _repeating_wmma("_f16", f16), _repeating_wmma("_bf16", bf16), _repeating_wmma(_SIGNED, i8)
 RDNA4 = (
     *_with_narrow_sums(_wmma("_f16", 16, f16, f16), _wmma("_bf16", 16, bf16, bf16)),
     _wmma(_SIGNED, 16, i8, i8),

@@ -29,20 +29,25 @@ class Dialect:
     opening: tuple[str, ...] = ()  # what every kernel starts with
     packs_f32: bool = False  # one instruction adds or multiplies two pairs
     drains_at_barrier: bool = False  # a wave cannot take a memory fault while it waits there
+    user_registers: int = 2  # scalar ones, before the workgroup's number. The arguments' address takes two
+    may_ignore_trap: bool = False
 
 
 _GFX10 = ((r"v_(add|sub|subrev)_u32", r"v_\1_nc_u32"),)
-_GFX12_WIDTHS = {"ubyte": "u8", "ushort": "u16", "byte": "b8", "short": "b16"}
-_GFX12_WIDTHS |= {"dword": "b32", "dwordx2": "b64", "dwordx3": "b96", "dwordx4": "b128"}
-_GFX12 = (
+_GFX11_WIDTHS = {"ubyte": "u8", "ushort": "u16", "byte": "b8", "short": "b16"}
+_GFX11_WIDTHS |= {"dword": "b32", "dwordx2": "b64", "dwordx3": "b96", "dwordx4": "b128"}
+_GFX11 = (
     *_GFX10,
-    (r"s_(add|sub)_u32", r"s_\1_co_u32"),
-    ("s_addc_u32", "s_add_co_ci_u32"),
-    ("v_(min3?|max3?)_(f32|f64)", r"v_\1_num_\2"),
     ("ds_read_(.*)", r"ds_load_\1"),
     ("ds_write_(.*)", r"ds_store_\1"),
     ("global_atomic_add", "global_atomic_add_u32"),
-    *((f"(.*)_{old}", rf"\1_{new}") for old, new in _GFX12_WIDTHS.items()),
+    *((f"(.*)_{old}", rf"\1_{new}") for old, new in _GFX11_WIDTHS.items()),
+)
+_GFX12 = (
+    *_GFX11,
+    (r"s_(add|sub)_u32", r"s_\1_co_u32"),
+    ("s_addc_u32", "s_add_co_ci_u32"),
+    ("v_(min3?|max3?)_(f32|f64)", r"v_\1_num_\2"),
 )
 
 _CDNA1 = Dialect(9, drains_at_barrier=True)
@@ -57,6 +62,7 @@ _RDNA = Dialect(
     invalidate=("buffer_gl1_inv", "buffer_gl0_inv"),
     fetched_ahead=3,
 )
+_RDNA3 = replace(_RDNA, major=11, renames=_GFX11)
 _RDNA4 = Dialect(
     12,
     _GFX12,
@@ -74,6 +80,9 @@ _DIALECTS = {
     "gfx950": replace(_CDNA3, matrix_latency=4),
     "gfx1010": _RDNA,
     "gfx1030": _RDNA,
+    "gfx1100": replace(_RDNA3, user_registers=15, may_ignore_trap=True),  # it fills no fewer than 16 rightly
+    "gfx1101": replace(_RDNA3, may_ignore_trap=True),
+    "gfx1150": _RDNA3,
     "gfx1200": _RDNA4,
     "gfx1250": replace(
         _RDNA4,

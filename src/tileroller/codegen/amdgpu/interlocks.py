@@ -17,7 +17,7 @@ _SCALAR_FILES = ("s", "vcc", "exec", "m0")
 class Rule:
     """`cure` must come between an instruction that `opens` a register and one that `meets` it.
 
-    If the hazard has a `length`, so many vector instructions end it too, and that is how often the cure is needed.
+    If the hazard has a `length`, so many vector instructions end it too, and a `v_nop` counts as just one of them.
     """
 
     opens: Cells
@@ -55,6 +55,9 @@ def _transcendental_sources(instruction: Instruction) -> Iterable[Cell]:
     return instruction.cells_read - {("exec", 0)} if instruction.opcode.startswith(TRANSCENDENTAL) else ()
 
 
+_AFTER_WMMA = Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 1)
+
+
 def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
     match target.dialect:
         case "gfx1010":
@@ -69,6 +72,10 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
                     for before, after in (([Unit.LDS], _GLOBAL), (_GLOBAL, [Unit.LDS]))
                 ),
             ]
+        case "gfx1100" | "gfx1101":
+            return [_AFTER_WMMA, Rule(_transcendental_results, _read_by(VECTOR_ALUS), "s_waitcnt_depctr 0xfff", 6)]
+        case "gfx1150":
+            return [_AFTER_WMMA]
         case "gfx1200":  # once the vector unit has read a pair of scalar registers, writes to it may be missed
             sources = {cell for instruction in code for cell in _read_by(VECTOR_ALUS, ("s", "vcc"))(instruction)}
             watched = sources | {(file, number ^ 1) for file, number in sources}
@@ -79,7 +86,7 @@ def _rules(target: Target, code: Sequence[Instruction]) -> list[Rule]:
             return [
                 Rule(writes(Unit.SCALAR), _read_by([Unit.SCALAR, *VECTOR_ALUS]), "s_wait_alu 0xfffe"),
                 Rule(writes(Unit.VECTOR), _read_by(VECTOR_ALUS), "s_wait_alu 0xf1fd"),
-                Rule(_written_by([Unit.MATRIX]), _factors, "v_nop", 1),
+                _AFTER_WMMA,
             ]
         case "gfx1250":
             vector_writes, accesses = _written_by([Unit.VECTOR]), [Unit.VECTOR_MEMORY, Unit.SCALAR_MEMORY]
@@ -116,7 +123,7 @@ class Interlocks:
         for rule, cells in self._open.items():
             times = [cells[cell] for cell in rule.meets(instruction) if cell in cells] if cells else []
             if times and (missing := rule.length - (self._clock - max(times)) if rule.length else 1) > 0:
-                cures += [Instruction.parse(rule.cure) for _ in range(missing)]
+                cures += [Instruction.parse(rule.cure) for _ in range(missing if rule.cure == "v_nop" else 1)]
                 if rule.cure == "v_nop":
                     self._clock += missing
                 else:

@@ -19,12 +19,12 @@ def line_of(instruction: Instruction, dialect: Dialect) -> str:
 
 
 def assembly_file(code: list[Instruction], launch: Launch, registers: Registers, target: Target) -> str:
-    name = launch.symbol
+    name, dialect = launch.symbol, dialect_of(target)
     descriptor = {
         "group_segment_fixed_size": launch.lds_bytes,
         "private_segment_fixed_size": 0,
         "kernarg_size": launch.argument_bytes,
-        "user_sgpr_count": 2,
+        "user_sgpr_count": dialect.user_registers,
         "user_sgpr_kernarg_segment_ptr": 1,
         "system_sgpr_workgroup_id_x": 1,
         "system_vgpr_workitem_id": 0,
@@ -34,7 +34,6 @@ def assembly_file(code: list[Instruction], launch: Launch, registers: Registers,
         "float_denorm_mode_32": 3,
         "float_denorm_mode_16_64": 3,
     }
-    dialect = dialect_of(target)
     if dialect.major > 9:
         descriptor["wavefront_size32"] = 1
     elif not target.accumulators_apart:
@@ -70,7 +69,7 @@ def _padding(dialect: Dialect) -> list[str]:
     """Instructions are fetched ahead of need, so the code must be followed by harmless ones."""
     if not dialect.fetched_ahead:
         return []
-    line_bytes, filler = 128 if dialect.major >= 12 else 64, _S_NOP if dialect.major == 9 else _S_CODE_END
+    line_bytes, filler = 128 if dialect.major >= 11 else 64, _S_NOP if dialect.major == 9 else _S_CODE_END
     words = dialect.fetched_ahead * line_bytes // 4
     return [f".p2alignl {line_bytes.bit_length() - 1}, {filler:#x}", f".fill {words}, 4, {filler:#x}"]
 

@@ -49,7 +49,7 @@ class Values(Operands, ABC):
         self._arguments = Register.fresh("s", 2, first=0)
         self._groups: dict[int, Register] = {}
         self._variables = {
-            self.lower(WORKGROUP): Register.fresh("s", first=2),
+            self.lower(WORKGROUP): Register.fresh("s", first=self.dialect.user_registers),
             self.lower(THREAD): Register.fresh("v", first=0),
         }
         if self.dialect.major >= 12:
