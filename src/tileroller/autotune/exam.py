@@ -104,7 +104,7 @@ class Exam:
                 return [Bounds(_comparable(low), _comparable(high), lost) for low, high, lost in found]
             except BadValue as error:
                 if not self._inputs.shrink_indices():
-                    raise Uncheckable(f"{self._name} cannot be checked, since on generated inputs {error}") from None
+                    raise Uncheckable(f"{self._name} cannot be checked, since on the tuner's inputs {error}") from None
                 self._shrinkings += 1
 
     def _fill(self, inputs: Inputs, buffers: Mapping[str, Buffer]) -> dict[str, Table]:

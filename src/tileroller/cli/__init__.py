@@ -8,6 +8,7 @@ import click
 
 from tileroller.api.workers.signals import repeating
 from tileroller.cli.batch import build, tune
+from tileroller.cli.check import check
 from tileroller.cli.explore import explore
 from tileroller.cli.gemm import gemm
 from tileroller.cli.targets import targets
@@ -27,6 +28,6 @@ class _Commands(click.Group):
             raise click.ClickException(f"cannot write the output: {error.strerror}") from None
 
 
-@click.group(cls=_Commands, commands=[build, explore, gemm, targets, tune])
+@click.group(cls=_Commands, commands=[build, check, explore, gemm, targets, tune])
 def main() -> None:
     """Generate GPU kernels."""

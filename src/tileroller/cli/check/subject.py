@@ -1,0 +1,70 @@
+"""What the command asks of its worker, and the answers."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from tileroller.api.workers import explained
+from tileroller.errors import EmulatorError
+
+
+class Status(StrEnum):
+    RIGHT = "ok"
+    WRONG = "WRONG"
+    FAULT = "FAULT"
+    HANG = "HANG"
+    ERROR = "ERROR"  # before the kernel was launched
+    SKIPPED = "skipped"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Status.RIGHT, Status.SKIPPED)
+
+
+class Title(NamedTuple):
+    fact: str
+    case: str
+    is_timed: bool = False
+    peer: str = ""  # what it is timed beside
+
+    def __str__(self) -> str:
+        return f"{self.fact}: {self.case}"
+
+
+class Times(NamedTuple):
+    """In microseconds."""
+
+    own: float
+    peer: float | None = None
+
+
+class Outcome(NamedTuple):
+    status: Status
+    detail: str = ""
+    times: Times | None = None
+
+
+class Setting(NamedTuple):
+    target: str
+    where: str  # the checks run, in words
+    versions: dict[str, str]
+    titles: list[Title]
+
+
+class Subject(Protocol):
+    def setting(self) -> Setting: ...
+
+    def check(self, number: int) -> Outcome: ...
+
+    def time(self, number: int, *, beside_peer: bool) -> Times: ...
+
+
+def launched(run: Callable[[], Outcome]) -> Outcome:
+    """Whatever goes wrong in it is the kernel's doing."""
+    try:
+        return run()
+    except MemoryError:
+        raise
+    except Exception as error:  # each framework and driver has its own
+        is_endless = isinstance(error, EmulatorError) and "endless loop" in str(error)
+        return Outcome(Status.HANG if is_endless else Status.FAULT, explained(error))
