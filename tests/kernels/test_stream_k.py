@@ -41,7 +41,7 @@ def test_the_emulator_needs_the_release_and_the_acquire(removed, monkeypatch):
     from tileroller.runtime import emulated
 
     monkeypatch.setattr(emulated, "_program", lambda assembly: Program(assembly.replace(removed, "")))
-    a = integers(rng, (32, 128), F16)
+    a = integers(rng, (32, 256), F16)
     with pytest.raises(tr.Error, match=r"missing (release|acquire)"):
         tr.kernel(lambda a: a @ a.T)(a, schedule=tr.Schedule(stream_k="standard", workgroups=2))
 

@@ -11,6 +11,7 @@ STORE_BUFFERS = 2  # that each wave has for each result
 _TERMS_IN_A_LANE = 64
 LARGEST_NEIGHBOURLY_AREA, SHORT_K = 128 * 128, 3072  # see the pass `keep_neighbours`
 WIDEST_FAN_IN = 8
+LEAST_SHARE = 256  # of K, that is worth a workgroup which fetches for itself
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Plan:
     chiplets: int = 1
     persistent: bool = False
     fixed_grid: bool = False
+    least_turns: int = 0  # for each workgroup of a fixed grid, which may be smaller for that
     stream_k: str = "none"
     scheduler: str = "priority"
     cluster: int = 1

@@ -50,8 +50,8 @@ def _repeating_wmma(suffix: str, dtype: DType) -> MatrixInstruction:
     We give it our row r as its row 2·(r % 8) + r // 8, so that a lane gets eight neighbours, as on RDNA4.
     """
     halves, depth = Digit(None, 2), (Digit("k", 16),)
-    lhs = Layout((halves, Digit("row", 8), Digit("row", 2, 8)), depth)
-    return replace(_wmma(suffix, 16, dtype, dtype), lhs=lhs, rhs=Layout((halves, Digit("col", 16)), depth))
+    lhs, rhs = Layout((halves, Digit("row", 8), Digit("row", 2, 8)), depth), Layout((halves, Digit("col", 16)), depth)
+    return replace(_wmma(suffix, 16, dtype, dtype), lhs=lhs, rhs=rhs, passes=8)
 
 
 def _fp8_pairs(types: Iterable[DType]) -> list[tuple[str, DType, DType]]:

@@ -54,8 +54,8 @@ def _matrices(verb: str, count: int, bits: int = 16, *, transposes: bool = False
     """Each has 8 rows of 16 bytes, and a word for every lane. Eight lanes give the addresses of its rows."""
     registers = [f"r{i}" for i in range((32 * count // bits).bit_length() - 1)]
     in_word = (32 // bits).bit_length() - 1
-    run, rows = (*registers[:in_word], "l0", "l1"), ("l2", "l3", "l4")
-    run, rows = (rows, run) if transposes else (run, rows)
+    along_row, down_column = (*registers[:in_word], "l0", "l1"), ("l2", "l3", "l4")
+    run, rows = (down_column, along_row) if transposes else (along_row, down_column)
     name = f"{verb}matrix.sync.aligned.m8n8.x{count}{'.trans' * transposes}"
     return Exchange(name, verb == "st", bits, run, (*rows, *registers[in_word:]), transposes)
 

@@ -64,9 +64,14 @@ class MatrixInstruction:
         return str(self.result.registers[-1].axis)
 
     @property
+    def repeats_operands(self) -> bool:
+        """Several lanes must hold each element."""
+        return self.rhs is not None and any(digit.axis is None for digit in self.rhs.threads)
+
+    @property
     def takes_own_results(self) -> bool:
         """As its right operand, with their rows for k in another order, and with no move between lanes."""
-        return self.run_axis == "row" and self.rhs is not None and all(digit.axis for digit in self.rhs.threads)
+        return self.run_axis == "row" and not self.repeats_operands
 
     @property
     def opcode(self) -> str:

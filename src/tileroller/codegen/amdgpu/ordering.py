@@ -17,7 +17,8 @@ from tileroller.codegen.amdgpu.instructions import M0, VECTOR_ALUS, Instruction,
 # In cycles. They decide only the order, never the correctness.
 _ISSUE, _ALU_LATENCY = 4, 10
 _LEADS: dict[Unit, float] = {Unit.LDS: 512, Unit.VECTOR_MEMORY: 800}  # of a load over its use
-_SHORT_LEAD, _WORDS_AHEAD = 256, 32  # of reads of LDS in a chain, and the registers that they may fill meanwhile
+_WORDS_AHEAD = 64  # the registers that reads of LDS may fill meanwhile
+_SHORT_LEAD, _FEW_WORDS_AHEAD = 256, 32  # the same for a chain
 _LATENCIES = {Unit.LDS: 128, Unit.VECTOR_MEMORY: 800, Unit.SCALAR_MEMORY: 200}
 _JUST_BEFORE = 0.01
 _STAND_INS = 16  # how far down the queue one is sought, for an instruction that would need wait states
@@ -95,10 +96,12 @@ def _keep_pace(nodes: list[Node]) -> None:
 def _work_backwards(nodes: list[Node], end: float, pace: float) -> None:
     loads = [node for node in nodes if node.instruction.unit is Unit.VECTOR_MEMORY]
     spread = {node: (i + 0.5) * end / 2 / len(loads) for i, node in enumerate(loads)}
-    next_write, next_multiply, leads, read_pace = end, end, _LEADS, pace
+    reads = [node for node in nodes if node.instruction.unit is Unit.LDS and node.instruction.results]
+    words = max(sum(x.size for node in reads for x in node.instruction.results), 1)
+    next_write, next_multiply, read_pace = end, end, min(pace, end / max(len(reads), 1))
+    leads = _LEADS | {Unit.LDS: min(_LEADS[Unit.LDS], end * _WORDS_AHEAD / words)}
     if is_chain := _has_arithmetic_between(nodes):  # its terms need the registers that early reads would take
-        words = sum(x.size for node in nodes if node.instruction.unit is Unit.LDS for x in node.instruction.results)
-        leads, read_pace = _LEADS | {Unit.LDS: min(_SHORT_LEAD, end * _WORDS_AHEAD / max(words, 1))}, _ISSUE
+        leads[Unit.LDS], read_pace = min(_SHORT_LEAD, end * _FEW_WORDS_AHEAD / words), _ISSUE
     for node in reversed(nodes):
         unit, is_write = node.instruction.unit, not node.instruction.results
         lead = leads.get(unit, pace if M0 in node.instruction.results else _ALU_LATENCY)
@@ -115,8 +118,7 @@ def _work_backwards(nodes: list[Node], end: float, pace: float) -> None:
             node.due = next_write = min(latest, next_write) - pace
         else:
             node.due = min(latest, spread.get(node, end))
-    reads = sorted((n for n in nodes if n.instruction.unit is Unit.LDS and n.instruction.results), key=lambda n: -n.due)
-    for later, earlier in pairwise(reads):
+    for later, earlier in pairwise(sorted(reads, key=lambda node: -node.due)):
         earlier.due = min(earlier.due, later.due - read_pace)
     for node in reversed(nodes):  # what feeds a read that has just moved
         gap = 0 if _makes_mask(node) else _JUST_BEFORE

@@ -5,6 +5,10 @@
 
 Only the last tile can overhang K. Taking it first leaves no test of K in the loop. Copies straight into LDS run as
 many turns ahead as there are spare stages. A chain's turns are in a good order already, and keep it.
+
+A small tile is multiplied in less time than a load takes. So its loads start as soon as their registers are free:
+
+    for k: { multiply; store k + 1; load k + 2; Barrier }
 """
 
 from dataclasses import replace
@@ -19,6 +23,8 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.memory.rings import make_ring
 from tileroller.passes.queries import product_loops
 from tileroller.plan.plan import Plan
+
+_LARGEST_BRIEF_AREA = 64 * 128
 
 
 def prefetch(graph: KernelGraph, plan: Plan) -> None:
@@ -37,9 +43,9 @@ def prefetch(graph: KernelGraph, plan: Plan) -> None:
         ]
         handovers = [carry_load(graph, tag) for tag in for_lanes]
         if not plan.uses_engine:
-            _rotate(
-                graph, plan, loop, [tag for tag in graph.body(loop) if tag not in control.find(ops.LoadTile)] + loads
-            )
+            fetching = [tag for tag in graph.body(loop) if tag not in control.find(ops.LoadTile)] + loads
+            is_brief = plan.extent("m") * plan.extent("n") <= _LARGEST_BRIEF_AREA and plan.stages > 1
+            _rotate(graph, plan, loop, fetching, carries=is_brief and not (for_lanes or plan.matrix.is_outer_product))
         elif for_lanes:
             _one_ahead(graph, loop, for_lanes)
         control.insert_before(graph.body(loop)[0], *handovers)
@@ -63,6 +69,26 @@ def carry_load(graph: KernelGraph, load: Tag) -> Tag:
     c.set_registers(carried, c.registers(tile))
     graph.connect(load, dest=carried)
     return graph.add(ops.Assign(c.value(carried)), dest=tile)
+
+
+def _goes_only_to(graph: KernelGraph, load: Tag, stores: list[Tag]) -> bool:
+    """No address depends on it."""
+    readers = graph.readers(graph.mapper.one(load, "dest"))
+    return any(tag in stores for tag in readers) and not any(
+        isinstance(graph.control[x], ops.LoadTile) for x in readers
+    )
+
+
+def _carry_to_stores(graph: KernelGraph, load: Tag, stores: list[Tag]) -> list[Tag]:
+    """Returns the handover, unless the tile is stored just as it is."""
+    readers = [tag for tag in graph.readers(graph.mapper.one(load, "dest")) if tag in stores]
+    handover = carry_load(graph, load)
+    if not all(graph.control[tag] == ops.StoreTile() for tag in readers):
+        return [handover]
+    for tag in readers:
+        graph.connect(tag, source=graph.mapper.one(load, "dest"))
+    graph.remove(handover)
+    return []
 
 
 def _at(graph: KernelGraph, operations: list[Tag], guard: Expr, values: dict[Tag, Expr]) -> Tag:
@@ -89,7 +115,7 @@ def _one_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag]) -> None:
     graph.control.insert_before(graph.body(loop)[0], following)
 
 
-def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag]) -> None:
+def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag], *, carries: bool = False) -> None:
     c, control, stages = graph.coordinates, graph.control, plan.stages
     bounds, counter = control.get(loop, ops.ForLoop), graph.mapper.one(loop, "counter")
     filling_kinds = ops.Assign | ops.Assert | ops.Rearrange | ops.Reduce | ops.StoreTile
@@ -111,9 +137,9 @@ def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag]) -> N
             return _at(graph, operations, k < bounds.stop, {counter: turn, filled: turn % stages})
         return _at(graph, operations, k + 1 < bounds.stop, {counter: turn - 1, filled: turn % stages})
 
-    def arrival() -> list[Tag]:
+    def arrival(*meanwhile: Tag) -> list[Tag]:
         waits = [graph.add(ops.Wait("load", (stages - 2) * len(copies)))] if copies else []
-        return [*waits, graph.add(ops.Barrier(publish=plan.matrix.reads_lds))]
+        return [*waits, *meanwhile, graph.add(ops.Barrier(publish=plan.matrix.reads_lds))]
 
     first = {counter: bounds.start if plan.chain else bounds.stop - 1, filled: bounds.start % stages}
     opening = [_at(graph, list(map(graph.clone, copies + loads + stores)), bounds.start < bounds.stop, first)]
@@ -122,16 +148,20 @@ def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag]) -> N
             tag, inside=[d for d in c.strides(graph.mapper.one(tag, "source")) if c.axis(d) == c.axis(counter)]
         )
     opening += [later(list(map(graph.clone, copies)), bounds.start + turn) for turn in range(1, stages - 1) if copies]
-    control.insert_before(loop, *opening, *arrival())
+    carries = carries and all(_goes_only_to(graph, tag, stores) for tag in loads)
+    handovers = [x for tag in loads if carries for x in _carry_to_stores(graph, tag, stores)]
+    second = [later(list(map(graph.clone, loads)), bounds.start + 1)] if carries else []
+    control.insert_before(loop, *opening, *arrival(*second))
 
-    fetches, filling = (later(loads, k + 1), later(copies, k + stages - 1)), later(stores, k + 1)
-    control.insert_before(graph.body(loop)[0], *fetches)
+    fetches = later(loads, k + 1 + carries), later(copies, k + stages - 1)
+    filling = later(handovers + stores, k + 1)
+    control.insert_before(graph.body(loop)[0], *fetches[carries:])
     if stages == 1:
         control.append(loop, graph.add(ops.Barrier()), filling)
     elif isinstance(control[last := graph.body(loop)[-1]], ops.Wait):  # so that it overlaps with the multiplies
         control.insert_before(last, filling)
     else:
         control.append(loop, filling)
-    control.append(loop, *arrival())
+    control.append(loop, *arrival(*fetches[:carries]))
     # With K = 0 the loop has no turn, and with spare stages some empty copies are still on their way.
     control.insert_after(loop, *[graph.add(ops.Wait("load")) for _ in copies[:1]], graph.add(ops.Barrier()))

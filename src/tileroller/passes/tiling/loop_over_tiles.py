@@ -8,6 +8,7 @@ from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.passes.queries import product_loops
 from tileroller.plan.plan import Plan
 
 # The schedule's number of workgroups or, failing that, as many as the device holds at once.
@@ -22,6 +23,10 @@ def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
     count = most if plan.fixed_grid else _balanced(c.size(tile), most)
     if plan.chain and plan.chain.is_uneven and not plan.fixed_grid:  # `balance` counts on all of them
         count = minimum(maximum(c.size(tile), 1), most)
+    if plan.least_turns:
+        turns = c.size(graph.mapper.one(product_loops(graph)[0], "counter"))
+        wanted = minimum(c.size(tile), most) * minimum(maximum(turns // plan.least_turns, 1), most)
+        count = assume(minimum(maximum(wanted, 1), most), 1, WORKGROUPS.hi)
     workgroup = c.dimension(Kind.TILE_NUMBER, count, "first tile")
     graph.control.wrap(graph.add(ops.ForLoop(c.value(workgroup), c.size(tile), count), counter=tile), *work(graph))
     graph.connect(graph.kernel, grid=workgroup)

@@ -21,6 +21,7 @@ _LANE_ROOM = {1: 216, 2: 208, 3: 128, 4: 88}  # for sums and operands, by the nu
 _WAVE_ROOM = 176  # where each wave also fetches its operands
 _UTMOST_ROOM, _MOST_HELD = 200, 96  # where few smaller tiles are left; and for what is held for a tile
 _PLAIN_ROOM = 136  # without a matrix unit, operands take more
+_FOR_REPEATS = 24  # where two lanes hold each element of an operand
 _SAVED_BY_DIRECT_LOADS = 16  # addresses in LDS
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 4
@@ -165,6 +166,8 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
         room = _UTMOST_ROOM
     if plan.matrix.is_outer_product:
         room = _PLAIN_ROOM
+    elif plan.matrix.repeats_operands:
+        room -= _FOR_REPEATS
     if needed > room:
         raise Unfit(
             f"tile {plan.tile} on waves {plan.waves} needs {needed} registers in each lane for its products, and there "
@@ -175,6 +178,7 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
 def _held_registers(problem: Problem, plan: Plan) -> int:
     """In each lane, of the operands that are held for a tile. With none, those are in LDS."""
     count = _held_bytes(problem, plan) // 4 // (plan.wave_count * plan.lanes) // len(problem.nest.chain_axes)
+    count *= 2 if plan.matrix.repeats_operands else 1
     are_too_many = count > _MOST_HELD and not plan.target.has(Capability.ACCUMULATOR_FILE)  # or a smaller MFMA helps
     return 0 if plan.matrix.reads_lds or plan.matrix.is_outer_product or are_too_many else max(count, 1)
 
@@ -203,8 +207,9 @@ def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:
     if plan.store != "registers":
         results = [x for x in problem.nest.outputs if "n" in x.access.all_axes]
         room -= STORE_BUFFERS * plan.extent("m") * min(128, 4 * plan.extent("n")) * len(results)
-    if plan.matrix.is_outer_product:  # the terms change lanes
-        room -= len(problem.nest.products) * plan.extent("m") * (4 * plan.extent("k") + VECTOR_BYTES)
+    if plan.matrix.repeats_operands:  # the terms change lanes
+        row = plan.extent("k") * plan.matrix.inputs[0].itemsize + VECTOR_BYTES
+        room -= len(problem.nest.products) * plan.extent("m") * row
     least = given or (1 if plan.loads[1] == "registers" else 2)
     if least < 2 and plan.loads[1] != "registers":
         raise Unfit(f"loads by {plan.loads[1]!r} need two stages of LDS for a product of a product")

@@ -14,17 +14,15 @@ from tileroller.plan.choosing.candidates import Array, Candidate, Traits, candid
 from tileroller.plan.choosing.chains import chain_schedules
 from tileroller.plan.choosing.menu import menu, ranking
 from tileroller.plan.choosing.model import Sizes, estimate
-from tileroller.plan.choosing.operands import can_stream
 from tileroller.plan.choosing.plans import instruction_shape, make_plan
 from tileroller.plan.choosing.rows import fold_tiles
-from tileroller.plan.choosing.tiles import elementwise_tiles, product_tiles
+from tileroller.plan.choosing.tiles import elementwise_tiles, product_schedules
 from tileroller.plan.nest import Fold
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 
-_DEEP = 128  # a K so many times N usually means few tiles, which leave most of a GPU idle without Stream-K
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
@@ -93,10 +91,7 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             if options:
                 order = ranking(estimate(traits, target, options, Sizes(np.array([m]), n, k, batch))[:, 0], on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
-        may_stream = can_stream(problem) and not (given.stream_k or given.ping_pong or given.persistent is False)
-        if may_stream and k >= _DEEP * max(n, 256):  # M is left out, so that it calls for no more kernels
-            given = replace(given, stream_k="split")
-        yield from (replace(given, tile=tile) for tile in product_tiles(problem, target, given, m, n, batch))
+        yield from product_schedules(problem, target, given, m, n, k, batch)
 
 
 def sums_alike_in_any_tile(problem: Problem, target: Target, given: Schedule) -> bool:

@@ -16,13 +16,14 @@ from tileroller.plan.choosing.operands import can_stream, families, sides, takes
 from tileroller.plan.choosing.paths import has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
-from tileroller.plan.plan import STORE_BUFFERS, Plan
+from tileroller.plan.plan import LEAST_SHARE, STORE_BUFFERS, Plan
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
 
 _ELEMENTWISE_SHARE = 256  # elements in a lane
 _MOST_EPILOGUE_STEPS = 2**16  # in a lane. They are unrolled, so this bounds the time that it takes to compile
+_MOST_DIRECT_STAGES = 4
 _SPARE_REGISTERS = 24  # beside the accumulators
 _WAVE_GRIDS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (3, 1), (1, 3))
 _WARPGROUP_GRIDS = ((2, 1), (1, 1), (3, 1), (1, 2), (4, 1), (2, 2), (1, 3))
@@ -47,6 +48,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     _check_sharing(plan, schedule)
     _check_columns(problem, plan, schedule)
     _check_length(problem, plan)
+    is_split_freely = stream_k == "split" and not (schedule.workgroups or plan.uses_engine or plan.chain)
     return replace(
         plan,
         cluster=schedule.cluster or 1,
@@ -54,6 +56,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
         persistent=fixed_grid or (plan.uses_engine if schedule.persistent is None else schedule.persistent),
         fixed_grid=fixed_grid,
+        least_turns=-(-LEAST_SHARE // tile[2]) if is_split_freely else 0,
         stream_k=stream_k,
         scheduler=schedule.scheduler or "priority",
         is_batch_invariant=bool(schedule.batch_invariant),
@@ -161,8 +164,9 @@ def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tu
     """The ways to cover a tile with waves and instructions, best first; and at last one that fails to, if any."""
     offered, misfits = families(problem, target, schedule.accumulation), []
     for family, swapped in offered:
-        grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS] if family[0].reads_lds else _WAVE_GRIDS
-        for waves in [schedule.waves] if schedule.waves else [(1, 1)] * bool(schedule.ping_pong) + list(grids):
+        grids = [w[:: -1 if swapped else 1] for w in _WARPGROUP_GRIDS]
+        grids = grids if family[0].reads_lds else _wave_grids(tile, family[0])
+        for waves in [schedule.waves] if schedule.waves else [(1, 1)] * bool(schedule.ping_pong) + grids:
             plans = [Plan(target, tile, waves, instruction, swapped) for instruction in family]
             plans = [plan for plan in plans if schedule.instruction in (None, instruction_shape(plan))]
             misfits += plans[-1:]
@@ -172,6 +176,13 @@ def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tu
         shapes = _shapes(offered[0][0])
         raise Unfit(f"{target} has no instruction {schedule.instruction} for {types}; it has {shapes}")
     yield misfits[0]
+
+
+def _wave_grids(tile: tuple[int, ...], instruction: MatrixInstruction) -> list[tuple[int, ...]]:
+    """Of those with as many waves, the one with the squarest shares reads least from LDS."""
+    is_crowded = instruction.repeats_operands and not instruction.is_outer_product and tile[0] * tile[1] > 96 * 96
+    counts = [8] * is_crowded + [prod(waves) for waves in _WAVE_GRIDS]
+    return sorted(_WAVE_GRIDS, key=lambda waves: (counts.index(prod(waves)), tile[0] / waves[0] + tile[1] / waves[1]))
 
 
 def instruction_shape(plan: Plan) -> tuple[int, int, int]:
@@ -249,7 +260,11 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         widest = max(types, key=lambda dtype: dtype.bits)
         buffer = prod(plan.block_extent(axis, widest) for axis in "mn") * plan.blocks_in_buffer(widest)
         room -= STORE_BUFFERS * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
-    return max(min(room // _stage_bytes(problem, plan), 8 if plan.uses_engine else 2), 1)
+    most, stage = 8 if plan.uses_engine else 2, _stage_bytes(problem, plan)
+    if not plan.uses_engine and "direct" in plan.loads:  # more, if they crowd out no second workgroup
+        is_alone = 4 * _accumulator_words(problem, plan) > plan.target.unit_registers
+        most = min(max(room // stage // (1 if is_alone else 2), 2), _MOST_DIRECT_STAGES)
+    return max(min(room // stage, most), 1)
 
 
 def _exchange_bytes(problem: Problem, plan: Plan) -> int:
