@@ -3,6 +3,7 @@
 operands of products   1 or 2, with a sign, times a power of two. Sums are then exact, and a missing term shows
 terms of reductions    eighths, never 0. Large ones are rare, so a maximum shows whether all were seen
 indices                inside their axes, and different as far as possible
+lengths                integers that positions are compared with: rising, from a quarter of the axis to all of it
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from tileroller.expr.algebra import READ
 from tileroller.numerics.types import DType, e8m0
 from tileroller.program.program import Store, stages_in, stages_of
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import Computed, Contract, Memory, reads
+from tileroller.program.stages import DEPTH, Computed, Contract, Memory, Reduce, position, reads
 from tileroller.program.tables import Table
 from tileroller.program.tensor import Strided
 
@@ -44,14 +45,22 @@ class Inputs:
                 for memory in (memory for memory in _entering([index]) if memory.dtype.is_integer):
                     limit = self.index_limits.get(memory.name, int(memory.dtype.largest))
                     self.index_limits[memory.name] = min(limit, sizes.of(size))
+        self._length_limits = _length_limits(stages, sizes)
 
     def shrink_indices(self) -> bool:
         """For a function that computes with them. False once they are all 0."""
+        if both := self._length_limits.keys() & self.index_limits.keys():  # these are first taken for indices
+            self._length_limits = {name: x for name, x in self._length_limits.items() if name not in both}
+            return True
         has_room = any(limit > 1 for limit in self.index_limits.values())
         self.index_limits = {name: limit // 2 for name, limit in self.index_limits.items()}
         return has_room
 
     def values(self, name: str, tensor: Strided, random: np.random.Generator, *, has_signs: bool) -> Table:
+        if name in self._length_limits:
+            limit = min(self._length_limits[name], int(tensor.dtype.largest))
+            lengths = np.sort(random.integers(limit // 4, limit + 1, prod(tensor.shape)))
+            return lengths.reshape(tensor.shape).astype(tensor.dtype.numpy)
         if name in self.index_limits:
             limit, count = max(self.index_limits[name], 1), prod(tensor.shape)
             places = random.choice(max(limit, count), count, replace=False) % limit
@@ -64,6 +73,22 @@ class Inputs:
             table = _other_values(tensor)
         table = table if has_signs else table[table.astype(np.float32) > 0]
         return np.asarray(table[random.integers(len(table), size=tensor.shape, dtype=np.uint16)])
+
+
+def _length_limits(stages: Iterable[Computed], sizes: Sizes) -> dict[str, int]:
+    """For each array of integers that are bounds on the positions along an axis, the longest such axis."""
+    limits: dict[str, int] = {}
+    for stage in stages:
+        extents = {position(d): size for d, size in enumerate(stage.shape, -len(stage.shape))}
+        extents |= {DEPTH: stage.length} if isinstance(stage, Reduce | Contract) else {}
+        for test in (
+            x for x in subexpressions(stage.formulas) if x.op in ("lt", "le") and not x.args[0].dtype.is_float
+        ):
+            loads = [x for x in reads([test]) if isinstance(x.value, Memory) and x.dtype.is_integer]
+            for place in (test.variables & extents.keys()).difference(*(x.variables for x in loads)):
+                for name in (x.value.name for x in loads):
+                    limits[name] = max(limits.get(name, 0), sizes.of(extents[place]))
+    return limits
 
 
 def _entering(formulas: Iterable[Expr]) -> list[Memory]:

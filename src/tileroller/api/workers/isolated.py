@@ -20,7 +20,8 @@ from tileroller.errors import Error
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tileroller.api.workers.isolated import serve; serve()"
 _SECONDS_TO_DIE = 10  # a process that is stuck in a driver may take no signal
 _LAST_LINES = 3
-_Held, _Answer = TypeVar("_Held"), TypeVar("_Answer")
+_Held = TypeVar("_Held")
+_Answer = TypeVar("_Answer")
 
 
 class Died(Error):
@@ -75,7 +76,7 @@ class Isolated(Generic[_Held]):
         assert process and process.stdin and process.stdout
         os.truncate(self._log, 0)
         try:
-            pickle.dump(function, process.stdin)
+            pickle.dump(pickle.dumps(function), process.stdin)  # the thread that listens need import nothing
             process.stdin.flush()
             if not select.select([process.stdout], [], [], seconds)[0]:
                 self.close()
@@ -97,13 +98,14 @@ def _status(code: int | None) -> str:
 
 def serve() -> None:
     """The first request makes the object, and each later one is applied to it."""
-    requests, held = SimpleQueue[Callable[..., object]](), list[object]()
+    requests, held = SimpleQueue[bytes](), list[object]()
     Thread(target=_listen, args=[requests], daemon=True).start()
     with open(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # drivers print too
         while True:
-            function, answer, failure = requests.get(), None, None
+            request, answer, failure = requests.get(), None, None
             try:
+                function = pickle.loads(request)
                 if held:
                     answer = function(*held)
                 else:
@@ -114,7 +116,7 @@ def serve() -> None:
             replies.flush()
 
 
-def _listen(requests: SimpleQueue[Callable[..., object]]) -> None:
+def _listen(requests: SimpleQueue[bytes]) -> None:
     """In a thread, so that a worker which hangs still ends when its caller is killed."""
     try:
         while True:

@@ -14,14 +14,13 @@ import click
 from tileroller.api.user_files import check_destination, write_file
 from tileroller.api.workers.isolated import Died, Isolated, TimedOut
 from tileroller.cli.check import report
-from tileroller.cli.check.running import run_check
+from tileroller.cli.check.running import HOST_SECONDS, Runner
 from tileroller.cli.check.saved import SavedSubject
 from tileroller.cli.check.subject import Outcome, Setting, Status, Subject, Title
 from tileroller.cli.check.suite import Suite
 from tileroller.errors import Error
 
 FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
-_START_SECONDS = 300  # PyTorch may take minutes to load from a network's disk
 _REPORT = "tileroller-check"
 
 
@@ -41,7 +40,7 @@ _REPORT = "tileroller-check"
     type=click.IntRange(1, 10**6),
     default=120,
     show_default=True,
-    help="After which a check counts as hung.",
+    help="After which a kernel counts as hung.",
 )
 def check(file: Path | None, target: str | None, only: str | None, output: Path | None, timeout: int) -> None:
     """Check and time kernels on this machine's GPU, or else check them on the emulator or the interpreter.
@@ -57,9 +56,9 @@ def check(file: Path | None, target: str | None, only: str | None, output: Path 
     try:
         if output:
             _check_is_new(output)
-        with closing(Isolated(make, _START_SECONDS)) as worker:
-            setting: Setting = worker.call(methodcaller("setting"), timeout)
-            outcomes = _run_all(worker, setting, only or "", timeout)
+        with closing(Isolated(make, HOST_SECONDS)) as worker:
+            setting: Setting = worker.call(methodcaller("setting"), HOST_SECONDS)
+            outcomes = _run_all(Runner(worker, timeout), setting, only or "")
     except Error as error:
         has_crashed = isinstance(error, Died | TimedOut)
         click.echo(f"Error: {'the worker does not start: ' * has_crashed}{error}", err=True)
@@ -77,7 +76,7 @@ def check(file: Path | None, target: str | None, only: str | None, output: Path 
         raise SystemExit(UNUSABLE)
 
 
-def _run_all(worker: Isolated[Subject], setting: Setting, only: str, seconds: int) -> dict[Title, Outcome]:
+def _run_all(runner: Runner, setting: Setting, only: str) -> dict[Title, Outcome]:
     chosen = {number: title for number, title in enumerate(setting.titles) if only.lower() in str(title).lower()}
     if not chosen:
         facts = "\n".join(dict.fromkeys(f"  {title.fact}" for title in setting.titles))
@@ -87,14 +86,14 @@ def _run_all(worker: Isolated[Subject], setting: Setting, only: str, seconds: in
     for place, (number, title) in enumerate(chosen.items(), 1):
         click.echo(f"[{place}/{len(chosen)}] {title} ... ", nl=False)  # first, in case it takes the machine down
         try:
-            outcome = outcomes[title] = run_check(worker, number, title, seconds)
+            outcome = outcomes[title] = runner.run(number, title)
         except Error as error:  # a GPU that has hung may serve no other process either
             outcomes[title] = Outcome(Status.ERROR, f"no new worker starts: {error}")
             click.echo(f"{Status.ERROR}\n{indent(outcomes[title].detail, '    ')}")
             return {x: outcomes.get(x, Outcome(Status.SKIPPED, "there was no worker")) for x in chosen.values()}
         click.echo(f"{outcome.status}, {report.speed(outcome.times)}" if outcome.times else outcome.status)
         if outcome.detail:
-            click.echo(indent(outcome.detail, "    "))
+            click.echo(indent(report.abridged(outcome.detail), "    "))
     return outcomes
 
 

@@ -12,7 +12,7 @@ from tileroller.cli.check.subject import Outcome, Setting, Status, Times, Title
 from tileroller.targets import find_target
 
 Outcomes = Mapping[Title, Outcome]
-_LONGEST_DETAIL = 1500
+_MOST_LINES, _LONGEST_LINE = 8, 400
 _FOLDERS = re.compile(r"(?<![\w.])/(?:[^/\s:'\"]+/)+")
 
 
@@ -24,6 +24,12 @@ def tally(outcomes: Iterable[Outcome]) -> str:
 def speed(times: Times) -> str:
     own = f"{times.own:.1f} µs"
     return own if times.peer is None else f"{own}, and PyTorch {times.peer:.1f} µs"
+
+
+def abridged(detail: str) -> str:
+    """An assembler may object to every line."""
+    lines = [line[:_LONGEST_LINE] for line in detail.splitlines()]
+    return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 2], "…", lines[-1]])
 
 
 def markdown(setting: Setting, outcomes: Outcomes) -> str:
@@ -88,7 +94,7 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _detail(outcome: Outcome) -> str:
-    return _anonymous(outcome.detail)[:_LONGEST_DETAIL]
+    return abridged(_anonymous(outcome.detail))
 
 
 def _anonymous(text: str) -> str:

@@ -16,7 +16,9 @@ from tileroller.program.sizes import Sizes
 from tileroller.program.stages import Contract, Reduce
 from tileroller.program.tensor import Strided
 
-_KEPT_MULTIPLES = 128, 16, 1  # a size first changes by these, so that one which was ragged stays so
+_KEPT_MULTIPLES = 128, 16  # a size first changes by these, so that one which was ragged stays so
+_LONGEST_RESIDENT = 2**16
+_SHORTEST_SIDE = 96
 
 
 class SizedCall:
@@ -44,19 +46,25 @@ class SizedCall:
         return work
 
     def smaller(self) -> "SizedCall | None":
-        """With one size about halved, the largest that can be. It makes the same launches."""
-        free = {
-            x: self.checked.value(x.allowed.variable(x.name))
-            for x in self._contents.interface.sizes
-            if x.equals is None
-        }
-        for size in sorted(free, key=free.__getitem__, reverse=True):
-            for value in _halves(size, free[size]):
-                with suppress(Error, ZeroDivisionError):
-                    call = self._at({x.name: value if x is size else old for x, old in free.items()})
-                    if call.skipped == self.skipped:
-                        return call
+        """With one size about halved, or all that are equal to it. It makes the same launches."""
+        free = [size for size in self._contents.interface.sizes if size.equals is None]
+        values = {size.name: self.checked.value(size.allowed.variable(size.name)) for size in free}
+        for size in sorted(free, key=lambda x: values[x.name] / self._least(x), reverse=True):
+            old = values[size.name]
+            for half in (half for half in _halves(size, old) if half >= self._least(size)):
+                for names in ([size.name], [name for name in values if values[name] == old]):
+                    with suppress(Error, ZeroDivisionError):
+                        call = self._at(values | dict.fromkeys(names, half))
+                        if call.skipped == self.skipped:
+                            return call
         return None
+
+    def _least(self, size: Size) -> int:
+        """More matrices in a batch run no more of the code. A row in registers runs all of it only at full length."""
+        if size.allowed.max <= _LONGEST_RESIDENT:
+            return max(size.allowed.max, 1)
+        sides = (x for array in self._contents.interface.arrays for x in array.shape[-2:] if len(array.shape) > 1)
+        return _SHORTEST_SIDE if any(var.value == size.name for x in sides for var in x.variables) else 1
 
     def _at(self, values: Mapping[str, int]) -> "SizedCall":
         arrays = {}
@@ -75,7 +83,7 @@ def _given(array: Array, layout: ArrayLayout) -> GivenArray:
 
 
 def _halves(size: Size, value: int) -> Iterator[int]:
-    for multiple in _KEPT_MULTIPLES:
+    for multiple in (*_KEPT_MULTIPLES, max(size.allowed.multiple, 1)):
         half = value - value // 2 // multiple * multiple
         if half != value and half in size.allowed:
             yield half

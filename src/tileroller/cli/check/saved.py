@@ -21,14 +21,14 @@ from tileroller.autotune.exam import Exam, TooLarge, Uncheckable
 from tileroller.autotune.joining import joined
 from tileroller.cli.check.machine import find_machine
 from tileroller.cli.check.resizing import SizedCall
-from tileroller.cli.check.subject import Outcome, Setting, Status, Times, Title, launched
+from tileroller.cli.check.subject import NO_MEMORY, Outcome, Setting, Status, Times, Title, launched
 from tileroller.codegen import assembler
 from tileroller.errors import Error
 from tileroller.plan.partition import partition
 from tileroller.targets import find_target
 
 # The most elements to compute, and how many multiplications take as long as one: some ten seconds' worth
-_FOR_THE_HOST, _FOR_THE_EMULATOR = (2**27, 1024), (2**21, 64)
+_FOR_THE_HOST, _FOR_THE_EMULATOR = (200_000_000, 1024), (2**20, 128)
 
 
 class SavedSubject:
@@ -62,19 +62,27 @@ class SavedSubject:
             where += ". There is no assembler, so the text has not been assembled"
         return Setting(target.name, where, versions, [title])
 
-    def check(self, number: int) -> Outcome:
+    def prepare(self, number: int) -> Outcome | None:
         try:
-            exam = self._exam
+            has_results = any(bounds.low.size for bounds in self._exam.bounds)
         except (Uncheckable, TooLarge) as error:
             return Outcome(Status.SKIPPED, str(error))
-        return launched(partial(self._run, exam))
+        except MemoryError:
+            return NO_MEMORY
+        return None if has_results else Outcome(Status.SKIPPED, "it was compiled for empty results, so nothing runs")
 
-    def time(self, number: int, *, beside_peer: bool) -> Times:
+    def check(self, number: int) -> Outcome:
+        return launched(partial(self._run, self._exam))
+
+    def time(self, number: int, *, beside_peer: bool) -> Times | None:
         gpu, call, exam = self._machine.gpu, self._example, self._exam
-        assert gpu
-        buffers = exam.buffers if call is self._checked_call else exam.buffers_at(call.sizes, call.checked.tensors)
-        size = sum(len(buffer.data) for name, buffer in buffers.items() if name not in exam.results)
-        launches = [self._launch(call, buffers)[0] for _ in range(sets_to_rotate(size, gpu.cache_bytes))]
+        assert gpu and not beside_peer
+        try:
+            buffers = exam.buffers if call is self._checked_call else exam.buffers_at(call.sizes, call.checked.tensors)
+            size = sum(len(buffer.data) for name, buffer in buffers.items() if name not in exam.results)
+            launches = [self._launch(call, buffers)[0] for _ in range(sets_to_rotate(size, gpu.cache_bytes))]
+        except (TooLarge, MemoryError):
+            return None
         return Times(**gpu.times({"own": launches}))
 
     def _assemble(self) -> None:

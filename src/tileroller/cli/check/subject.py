@@ -44,6 +44,9 @@ class Outcome(NamedTuple):
     times: Times | None = None
 
 
+NO_MEMORY = Outcome(Status.SKIPPED, "there is not enough memory")
+
+
 class Setting(NamedTuple):
     target: str
     where: str  # the checks run, in words
@@ -54,9 +57,13 @@ class Setting(NamedTuple):
 class Subject(Protocol):
     def setting(self) -> Setting: ...
 
+    def prepare(self, number: int) -> Outcome | None:
+        """Does what needs no launch, so that slowness there is not taken for a hang. An outcome ends the check."""
+
     def check(self, number: int) -> Outcome: ...
 
-    def time(self, number: int, *, beside_peer: bool) -> Times: ...
+    def time(self, number: int, *, beside_peer: bool) -> Times | None:
+        """None if there is not enough memory."""
 
 
 def launched(run: Callable[[], Outcome]) -> Outcome:
@@ -64,7 +71,7 @@ def launched(run: Callable[[], Outcome]) -> Outcome:
     try:
         return run()
     except MemoryError:
-        raise
+        return NO_MEMORY
     except Exception as error:  # each framework and driver has its own
         is_endless = isinstance(error, EmulatorError) and "endless loop" in str(error)
         return Outcome(Status.HANG if is_endless else Status.FAULT, explained(error))

@@ -13,11 +13,12 @@ from tileroller.autotune.buffers import Buffer
 from tileroller.cli.check.case import Case, Check
 from tileroller.cli.check.facts import checks_for
 from tileroller.cli.check.machine import find_machine
-from tileroller.cli.check.subject import Outcome, Setting, Status, Times, Title, launched
-from tileroller.errors import Unfit
+from tileroller.cli.check.subject import NO_MEMORY, Outcome, Setting, Status, Times, Title, launched
+from tileroller.codegen import assembler
+from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
 from tileroller.runtime.emulated import describe
-from tileroller.targets import find_target
+from tileroller.targets import Target, find_target
 
 _LARGEST_BUFFER = 2**31
 _REPLAYS = 2  # the second finds the counters as the first has left them
@@ -26,6 +27,9 @@ _REPLAYS = 2  # the second finds the counters as the first has left them
 class Suite:
     def __init__(self, target: str | None) -> None:
         self._machine = find_machine(None if target is None else find_target(target))
+        if self._machine.gpu and not assembler(self._machine.target):
+            extra = "amd" if self._machine.target.language == "amdgpu" else "cuda"
+            raise Error(f"kernels for this GPU need an assembler that suits its driver; install tileroller[{extra}]")
         self._checks = checks_for(self._machine.target, on_gpu=self._machine.gpu is not None)
 
     def setting(self) -> Setting:
@@ -33,46 +37,43 @@ class Suite:
         titles = [Title(x.fact, x.name, bool(gpu and x.peer), x.peer.name if x.peer else "") for x in self._checks]
         return Setting(target.name, where, versions, titles)
 
-    def check(self, number: int) -> Outcome:
-        check = self._checks[number]
-        if check.needs_gpu and not self._machine.gpu:
+    def prepare(self, number: int) -> Outcome | None:
+        check, gpu = self._checks[number], self._machine.gpu
+        if check.needs_gpu and not gpu:
             return Outcome(Status.SKIPPED, "only a GPU can show it")
         try:
-            return self._checked(check)
-        except Unfit as error:
-            return Outcome(Status.SKIPPED, f"the compiler refuses the schedule: {error}")
+            uses, (_, built, _) = _case(check, 0).uses, making_of(_compiled(check, self._machine.target))
         except MemoryError:
-            return Outcome(Status.SKIPPED, "there is not enough memory")
-
-    def time(self, number: int, *, beside_peer: bool) -> Times:
-        check, gpu = self._checks[number], self._machine.gpu
-        assert gpu and check.peer
-        case = _case(check, 0)
-        size = sum(x.nbytes for x in case.arguments if isinstance(x, np.ndarray))
-        sets = [list(map(self._placed, case.arguments)) for _ in range(sets_to_rotate(size, gpu.cache_bytes))]
-        compiled, out = self._compiled(case), self._placed(case.wanted)
-        candidates: dict[str, list[Any]] = {"own": [partial(compiled, *arguments, out=out) for arguments in sets]}
-        if beside_peer:
-            candidates["peer"] = [partial(check.peer.function, *arguments) for arguments in sets]
-        return Times(**gpu.times(candidates))
-
-    def _checked(self, check: Check) -> Outcome:
-        compiled = self._compiled(case := _case(check, 0))
-        built = making_of(compiled)[1]
+            return NO_MEMORY
         rows = [x.choice.plan.matrix.name for x in built if x.choice.plan.instruction]
-        if case.uses not in rows and not any(case.uses in x.code.assembly for x in built):
-            return Outcome(Status.SKIPPED, f"the compiler has made a kernel without {case.uses}")
-        for each in built if self._machine.gpu else ():
-            each.code.binary()  # so that a missing assembler is not taken for a fault
+        if uses not in rows and not any(uses in x.code.assembly for x in built):
+            return Outcome(Status.ERROR, f"the compiler has made a kernel without {uses}")
+        for each in built if gpu else ():
+            each.code.binary()
+        return None
+
+    def check(self, number: int) -> Outcome:
+        check = self._checks[number]
+        compiled = _compiled(check, self._machine.target)
         for seed in range(check.rounds if self._machine.gpu else 1):
             outcome = launched(partial(self._run, compiled, _case(check, seed), is_captured=check.is_captured))
             if outcome.status.is_failure:
                 return outcome._replace(detail=f"{outcome.detail}\n{compiled.report.schedule}")
         return outcome
 
-    def _compiled(self, case: Case) -> CompiledKernel:
-        options: dict[str, Any] = {"target": self._machine.target.name, "schedule": case.schedule}
-        return kernel(case.formula).compile(*case.arguments, out=case.wanted, **options)
+    def time(self, number: int, *, beside_peer: bool) -> Times | None:
+        check, gpu = self._checks[number], self._machine.gpu
+        assert gpu and check.peer
+        case, compiled = _case(check, 0), _compiled(check, self._machine.target)
+        count = sets_to_rotate(sum(array.nbytes for array in case.arguments), gpu.cache_bytes)
+        try:
+            sets, out = [list(map(self._placed, case.arguments)) for _ in range(count)], self._placed(case.wanted)
+        except MemoryError:
+            return None
+        candidates = {"own": [partial(compiled, *arguments, out=out) for arguments in sets]}
+        if beside_peer:
+            candidates["peer"] = [partial(check.peer.function, *arguments) for arguments in sets]
+        return Times(**gpu.times(candidates))
 
     def _run(self, compiled: CompiledKernel, case: Case, *, is_captured: bool) -> Outcome:
         memory, gpu, result = self._machine.memory, self._machine.gpu, Buffer.like(describe(case.wanted))
@@ -110,3 +111,9 @@ class Suite:
 def _case(check: Check, seed: int) -> Case:
     with np.errstate(all="ignore"):
         return check.case(np.random.default_rng(seed))
+
+
+@lru_cache(maxsize=1)
+def _compiled(check: Check, target: Target) -> CompiledKernel:
+    case = _case(check, 0)
+    return kernel(case.formula).compile(*case.arguments, out=case.wanted, target=target.name, schedule=case.schedule)

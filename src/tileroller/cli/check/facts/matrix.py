@@ -79,7 +79,7 @@ def _scaled(row: MatrixInstruction, random: Random, *, has_scales: bool) -> Case
 def _packed_scales(target: Target, path: str, random: Random) -> Case:
     (a, x), (b, y) = (block_scaled(random, 128, 16 * mx.BLOCK, e2m1) for _ in range(2))
     operands = (a.relayout(target.name), b.relayout(target.name)) if path == "registers" else (a, b)
-    return Case(product, operands, (x @ y.T).astype(np.float32), Schedule(tile=(128, 128, 256), scales=path))
+    return Case(product, operands, (x @ y.T).astype(np.float32), Schedule(tile=(64, 64, 256), scales=path))
 
 
 def _decoded(target: Target, dtype: DType, random: Random) -> Case:

@@ -71,7 +71,7 @@ def _path_checks(target: Target, path: str, fact: str) -> Iterator[Check]:
     yield Check(fact, "fewer turns than stages", partial(_product, (70, 72, 8), 8, schedule))
     # These show whether a copy reaches all of LDS, and whether many in flight finish in order.
     stage_bytes = 2 * 128 * 64 * f16.itemsize
-    stages = max(min((target.lds_bytes - 1024) // stage_bytes, 16), 2)
+    stages = max(min(target.lds_bytes * 7 // 8 // stage_bytes, 16), 2)  # the rest is for padding and barriers
     deep = replace(schedule, tile=(128, 128, 64), stages=stages, store="registers")
     yield Check(fact, f"{stages} stages, in {stages * stage_bytes >> 10} KiB", partial(_long_loop, deep), rounds=4)
 

@@ -21,8 +21,8 @@ def checks(*, on_gpu: bool) -> Iterator[Check]:
     """Without a GPU the smaller of each pair of sizes is taken."""
     cube, deep, length, keys, rows = (4096, 8192, 2048, 8192, 8192) if on_gpu else (128, 512, 128, 512, 8)
     batch, heads = (4, 8) if on_gpu else (1, 2)
-    products = [(f16, cube, cube, cube), (bf16, cube, cube, cube), (f32, *[cube // 2] * 3), (f16, 16, deep, deep)]
-    for dtype, m, n, k in products:
+    cubes = [(dtype, size, size, size) for dtype, size in ((f16, cube), (bf16, cube), (f32, cube // 2))]
+    for dtype, m, n, k in (*cubes, (f16, 16, deep, deep)):
         case = partial(_product, dtype, m, n, k, False)
         yield Check(_FACT, f"a @ b.T, {dtype}, {m}×{n}×{k}", case, peer=Peer("matmul", product))
     case = partial(_product, f16, cube, cube, cube, True)
