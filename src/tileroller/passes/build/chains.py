@@ -17,6 +17,7 @@ from tileroller.numerics.types import DType, f32, working_type
 from tileroller.passes.build import exponentials
 from tileroller.passes.build.folds import Folds
 from tileroller.passes.build.frames import Frame, Frames
+from tileroller.passes.build.ranges import as_range
 from tileroller.plan.masks import assuming, masks_of, on_indices, parts_of, restated, terms_along
 from tileroller.plan.nest import Fold, Load, Operand, Pivot, Product, axes_of, filled, is_batch
 from tileroller.program.rewrites import contracted
@@ -118,6 +119,7 @@ class Chain:
         value, nothing = convert(value, wide), convert(nothing, wide)
         if value.op == "select" and value.args[2] is nothing:
             is_inside, value = is_inside & value.args[0], value.args[1]
+        is_inside = as_range(is_inside, self._frames.place(self.frame, self._axis))
         return convert(select(is_inside, value, nothing), term.dtype)
 
     def _without_masks(self, term: Expr) -> Expr:

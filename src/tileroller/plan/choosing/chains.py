@@ -10,7 +10,7 @@ from tileroller.numerics.types import working_type
 from tileroller.plan.choosing.chain_paths import box_rows, held_path, streamed_path
 from tileroller.plan.choosing.paths import store_path
 from tileroller.plan.masks import masks_of, restated, terms_along
-from tileroller.plan.nest import Load, axes_of
+from tileroller.plan.nest import Load, Operand, axes_of, nodes_of
 from tileroller.plan.plan import STORE_BUFFERS, Chain, Plan
 from tileroller.plan.problem import FEW_ROWS, VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
@@ -21,6 +21,7 @@ _LANE_ROOM = {1: 216, 2: 208, 3: 128, 4: 88}  # for sums and operands, by the nu
 _WAVE_ROOM = 176  # where each wave also fetches its operands
 _UTMOST_ROOM, _MOST_HELD = 200, 96  # where few smaller tiles are left; and for what is held for a tile
 _PLAIN_ROOM = 136  # without a matrix unit, operands take more
+_FOR_GATHERED_ROWS = 56  # ptxas keeps their addresses from one tile to the next
 _FOR_REPEATS = 24  # where two lanes hold each element of an operand
 _SAVED_BY_DIRECT_LOADS = 16  # addresses in LDS
 _BARRIER_BYTES = 1024
@@ -158,6 +159,8 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
         padded = columns if plan.matrix.reads_lds else 1 << (columns - 1).bit_length()  # as lanes share out a row
         needed += fetched * padded // columns
     needed += _held_registers(problem, plan)
+    if plan.uses_engine and plan.wave_count > 1 and any(_is_gathered(x.a) for x in nest.inner_products):
+        needed += _FOR_GATHERED_ROWS
     if plan.loads[1] == "direct" and plan.target.has(Capability.UNIFIED_REGISTERS):
         room += _SAVED_BY_DIRECT_LOADS
     if plan.matrix.reads_lds:
@@ -173,6 +176,10 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
             f"tile {plan.tile} on waves {plan.waves} needs {needed} registers in each lane for its products, and there "
             f"is room for {room}; use a smaller tile"
         )
+
+
+def _is_gathered(operand: Operand) -> bool:
+    return any("m" in axes_of(*load.formulas) and nodes_of(load.formulas) for load in operand.loads)
 
 
 def _held_registers(problem: Problem, plan: Plan) -> int:
