@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import tileroller as tr
-from benchmarks import attention, convolutions, projections, reductions
+from benchmarks import attention, convolutions, projections, reductions, triton_peer
 from benchmarks.case import Case
 from benchmarks.inputs import named, normal, weights
 
@@ -74,6 +74,18 @@ def unseen(rows):
     """The four layouts take turns."""
     for (i, m), (j, (n, k)) in product(enumerate(rows), enumerate(UNSEEN)):
         yield replace(dense_case((m, n, k), *FORMS[(i + j) % 4]), has_triton=False)
+
+
+def mma_sync():
+    """Ampere's code, which later NVIDIA GPUs run too."""
+    for shape, layout in () if torch.version.hip else product([*CUBES[2:], (2048, 14336, 4096)], ("NT", "NN")):
+        yield replace(
+            dense_case(shape, "bf16", layout),
+            ours=partial(tr.matmul, target="sm_80"),
+            peer=triton_peer.matmul_by_mma_sync,
+            peer_name="Triton by mma.sync",
+            has_triton=False,
+        )
 
 
 def unaligned():
@@ -242,6 +254,7 @@ class Group(NamedTuple):
 GROUPS = {
     "dense": Group("dense bf16 and f16", dense),
     "unaligned": Group("unaligned rows", unaligned),
+    "mma-sync": Group("code for sm_80", mma_sync),
     "fused": Group("fused layers", fused),
     "rows": Group("softmax, norms and cross-entropy", reductions.cases),
     "projections": Group("a norm, gather or RoPE with a product", projections.cases),

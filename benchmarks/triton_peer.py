@@ -1,23 +1,18 @@
 """A matrix product as people write it in Triton: grouped tile order, masked loads, and a few tiles to tune over."""
 
+import os
+from functools import partial
+from unittest import mock
+
 import triton
 import triton.language as tl
 
-_TILES = (  # M, N, K, warps, stages
-    (128, 256, 64, 8, 4),
-    (128, 128, 64, 4, 4),
-    (64, 64, 128, 4, 4),
-    (16, 64, 256, 4, 4),
-)
+# M, N, K, warps, stages
+_TILES = (128, 256, 64, 8, 4), (128, 128, 64, 4, 4), (64, 64, 128, 4, 4), (16, 64, 256, 4, 4)
+_MMA_SYNC_TILES = (128, 256, 64, 8, 3), (256, 128, 64, 8, 3), (128, 128, 64, 4, 3), (128, 128, 32, 4, 4)
 _GROUP = 8
 
 
-@triton.autotune(
-    [triton.Config({"TM": m, "TN": n, "TK": k}, num_warps=w, num_stages=s) for m, n, k, w, s in _TILES],
-    key=["m", "n", "k", "a_row", "b_row"],
-    do_bench=lambda call, quantiles: triton.testing.do_bench(call, 1, 5, quantiles=quantiles),
-)
-@triton.jit
 def _product(
     a, b, d, m, n, k, a_batch, a_row, a_column, b_batch, b_row, b_column,
     GROUP: tl.constexpr, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr,
@@ -41,7 +36,15 @@ def _product(
     tl.store(d, total.to(d.dtype.element_ty), (rows < m)[:, None] & (columns < n)[None, :])
 
 
-def matmul(a, b):
+def _tuned(tiles):
+    return triton.autotune(
+        [triton.Config({"TM": m, "TN": n, "TK": k}, num_warps=w, num_stages=s) for m, n, k, w, s in tiles],
+        key=["m", "n", "k", "a_row", "b_row"],
+        do_bench=lambda call, quantiles: triton.testing.do_bench(call, 1, 5, quantiles=quantiles),
+    )(triton.jit(_product))
+
+
+def _matmul(kernel, a, b):
     d = a.new_empty((*a.shape[:-1], b.shape[-1]))
     a, b = (x if x.ndim == 3 else x[None] for x in (a, b))
     (batch, m, k), n = a.shape, b.shape[-1]
@@ -49,5 +52,15 @@ def matmul(a, b):
     def grid(tile):
         return triton.cdiv(m, tile["TM"]) * triton.cdiv(n, tile["TN"]), batch
 
-    _product[grid](a, b, d, m, n, k, *a.stride(), *b.stride(), _GROUP)
+    kernel[grid](a, b, d, m, n, k, *a.stride(), *b.stride(), _GROUP)
     return d
+
+
+matmul = partial(_matmul, _tuned(_TILES))
+_without_wgmma = _tuned(_MMA_SYNC_TILES)
+
+
+def matmul_by_mma_sync(a, b):
+    """Triton then has `mma.sync` and `cp.async`, as on Ampere."""
+    with mock.patch.dict(os.environ, DISABLE_MMA_V3="1"):
+        return _matmul(_without_wgmma, a, b)

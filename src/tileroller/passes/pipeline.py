@@ -28,6 +28,7 @@ from tileroller.passes.pipelining.order_epilogue import order_epilogue
 from tileroller.passes.pipelining.overlap_products import overlap_products
 from tileroller.passes.pipelining.ping_pong import ping_pong
 from tileroller.passes.pipelining.prefetch import prefetch
+from tileroller.passes.pipelining.read_ahead import read_ahead
 from tileroller.passes.pipelining.specialise_waves import specialise_waves
 from tileroller.passes.pipelining.split_plain_turns import split_plain_turns
 from tileroller.passes.prune import prune
@@ -77,6 +78,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     promote_sums,
     narrow_sums,
     prefetch,
+    read_ahead,
     reduce_over_waves,
     exchange_lanes,
     load_tables_early,
