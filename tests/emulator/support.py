@@ -14,7 +14,7 @@ from tileroller.emulator import Memory, Program
 
 TARGETS = ("gfx942", "gfx950")
 both_targets = pytest.mark.parametrize("target", TARGETS)
-EVERY_FAMILY = ("gfx908", "gfx90a", "gfx950", "gfx1012", "gfx1030", "gfx1201", "gfx1250")
+EVERY_FAMILY = ("gfx908", "gfx90a", "gfx950", "gfx1012", "gfx1030", "gfx1100", "gfx1201", "gfx1250")
 every_target = pytest.mark.parametrize("target", [*EVERY_FAMILY, "gfx942"])
 
 _PRELUDE = """
@@ -69,6 +69,7 @@ def wrap(body, target="gfx950", *, threads=None, lds=0, pointers=0, **fields):
     defaults = {
         "next_free_vgpr": 128,
         **({"accum_offset": 64} if target.startswith(("gfx90a", "gfx94", "gfx95")) else {}),
+        **({"user_sgpr_count": 15} if target in ("gfx1100", "gfx1102") else {}),
         "next_free_sgpr": 32,
         "group_segment_fixed_size": lds,
         "kernarg_size": 8 * pointers,

@@ -135,6 +135,7 @@ KERNELS = {
 
 CDNA3, GFX12 = ("gfx942", "gfx950"), ("gfx1201", "gfx1250")
 CDNA, GFX10 = ("gfx908", "gfx90a", *CDNA3), ("gfx1012", "gfx1030")
+GFX11 = ("gfx1100", "gfx1151")
 REPLAYING = ("gfx90a:xnack+", "gfx942:sramecc-:xnack+", "gfx1012:xnack+")
 
 
@@ -143,7 +144,7 @@ REPLAYING = ("gfx90a:xnack+", "gfx942:sramecc-:xnack+", "gfx1012:xnack+")
     [
         (name, target)
         for name in KERNELS
-        for target in (*CDNA, *REPLAYING, *GFX10, *GFX12)
+        for target in (*CDNA, *REPLAYING, *GFX10, *GFX11, *GFX12)
         if target.startswith("gfx9") or name not in ("gemm", "mfma", "permuted mfma")
     ],
 )
@@ -153,15 +154,16 @@ def test_results_are_right(name, target):
 
 
 SAFEGUARDS = [
-    ("scale", "s_waitcnt lgkmcnt", "waited for", (*CDNA, *GFX10)),
+    ("scale", "s_waitcnt lgkmcnt", "waited for", (*CDNA, *GFX10, *GFX11)),
+    ("scale", "s_waitcnt_depctr", "transcendental", ["gfx1100"]),
     ("scale", "s_wait_(km|load)cnt", "waited for|may be replayed", GFX12),
     ("scale", "s_nop", "missing wait states", CDNA3),
     ("scale", "v_nop", "missing v_nop", ["gfx1250"]),
     ("scale", "s_wait_xcnt", "may be replayed", ["gfx1250"]),
-    ("lds", "s_waitcnt", "waited for|LDS race", (*CDNA, *GFX10)),
+    ("lds", "s_waitcnt", "waited for|LDS race", (*CDNA, *GFX10, *GFX11)),
     ("lds", "s_wait_dscnt", "waited for|LDS race", GFX12),
     ("lds", "s_wait_alu", "needs s_wait_alu", ["gfx1201"]),
-    ("lds", "s_barrier", "LDS race|never written|signal", (*CDNA, *GFX10, *GFX12)),
+    ("lds", "s_barrier", "LDS race|never written|signal", (*CDNA, *GFX10, *GFX11, *GFX12)),
     ("gemm", "s_barrier", "LDS race|never written", CDNA),
     ("gemm", "s_waitcnt vmcnt", "waited for", CDNA),
     ("mfma", "s_nop", "missing wait states", CDNA),
@@ -170,9 +172,9 @@ SAFEGUARDS = [
     ("permuted mfma", "s_nop", "missing wait states", CDNA),
     ("flag", "buffer_wbl2", "missing release", CDNA3),
     ("flag", "global_wb", "missing release", ["gfx1250"]),
-    ("flag", "s_wait(_store|cnt_vs)cnt", "missing release", (*GFX10, *GFX12)),
+    ("flag", "s_wait(_store|cnt_vs)cnt", "missing release", (*GFX10, *GFX11, *GFX12)),
     ("flag", "s_waitcnt vmcnt", "waited for|missing", ["gfx908", "gfx90a"]),
-    ("flag", r"(buffer|global)_\w*inv", "missing acquire", (*CDNA, *GFX10, *GFX12)),
+    ("flag", r"(buffer|global)_\w*inv", "missing acquire", (*CDNA, *GFX10, *GFX11, *GFX12)),
 ]
 
 

@@ -9,7 +9,7 @@ from tileroller.errors import EmulatorError
 
 OLD = 7
 SOME = 0x9E3779B97F4A7C15
-GFX9, LATER = ("gfx908", "gfx90a", "gfx942", "gfx950"), ("gfx1012", "gfx1030", "gfx1201", "gfx1250")
+GFX9, LATER = ("gfx908", "gfx90a", "gfx942", "gfx950"), ("gfx1012", "gfx1030", "gfx1100", "gfx1201", "gfx1250")
 
 
 def in_each_row(*columns):

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from emulator.support import evaluate, every_target, launch, run, wrap
+from emulator.support import EVERY_FAMILY, evaluate, every_target, launch, run, wrap
 
 from tileroller.emulator import Program
 from tileroller.emulator.decoders.decode import decoders
@@ -24,12 +24,14 @@ def attempt(target, *lines, **options):
     return run(body, np.zeros(8, np.uint32), target=target, lds=256, **options)
 
 
-@every_target
+@pytest.mark.parametrize("target", [*EVERY_FAMILY, "gfx942", "gfx1151"])
 def test_the_assembler_knows_every_opcode(target, tmp_path):
     pytest.importorskip("ziglang")
     names = [name for name in decoders(TARGETS[target]) if not name.startswith("v_dual")]
     (tmp_path / "k.s").write_text("\n".join([*names, "v_frobnicate\n"]))
     command = [sys.executable, "-m", "ziglang", "clang", "-target", "amdgcn-amd-amdhsa", f"-mcpu={target}", "-c", "k.s"]
+    if target.startswith("gfx12"):  # where the syntax for halves of registers is not yet the default
+        command += ["-Xclangas", "-target-feature", "-Xclangas", "+real-true16"]
     errors = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     assert re.findall(r"error: (?:invalid instruction|.*not supported).*\n(\w+)", errors) == ["v_frobnicate"]
 
@@ -44,6 +46,9 @@ READ = "v_mov_b32 v6, v16"
 ATOMIC = "global_atomic_add_u32 v1, v2, s[4:5] scope:SCOPE_DEV"
 PERMUTE = "ds_bpermute_b32 v6, v1, v16"
 NOP = "s_nop 0"
+EXP = "v_exp_f32 v16, v2"
+WMMA_11 = "v_wmma_f32_16x16x16_f16 v[16:23], v[8:15], v[8:15], v[16:23]"
+DEALLOCATE = "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)"
 TWOS = "v_mov_b32 v2, 2.0 / v_mov_b32 v3, 2.0 / v_mov_b32 v40, 2.0"
 
 # The first instruction, the second, what must come between them, and how many times.
@@ -95,7 +100,26 @@ HAZARDS = {
         ("ds_read_b32 v6, v1 / s_branch on / on:", LOAD, "s_waitcnt_vscnt null, 0", 1),
     ],
     "gfx1030": [(LOAD, "s_mov_b32 s4, 0", NOP, 0), ("ds_read_b32 v6, v1 / s_branch on / on:", LOAD, NOP, 0)],
+    "gfx1100": [
+        (EXP, READ, "s_waitcnt_depctr 0xfff", 1),
+        (EXP, READ, "v_nop", 6),
+        (EXP, READ, "v_exp_f32 v7, v2", 2),
+        (EXP, READ, LOAD, 1),
+        (EXP, "v_log_f32 v6, v16", "ds_load_b32 v5, v1", 1),
+        (EXP, "v_dual_mov_b32 v5, v1 :: v_dual_mov_b32 v6, v16", "s_waitcnt_depctr depctr_va_vdst(0)", 1),
+        (EXP, "v_mov_b32 v16, 0", NOP, 0),
+        (EXP, PERMUTE, NOP, 0),
+        ("v_exp_f16 v16.h, v2.l", "v_mov_b16 v6.l, v16.h", "v_nop", 6),
+        ("v_exp_f16 v16.h, v2.l", "v_mov_b16 v6.l, v16.l", NOP, 0),
+        ("v_cmpx_eq_u32 0, v1", "v_permlanex16_b32 v5, v2, 0, 0", "v_mov_b32 v2, v2", 1),
+        (WMMA_11, "v_wmma_f32_16x16x16_f16 v[24:31], v[8:15], v[16:23], 0", "v_nop", 1),
+        (WMMA_11, WMMA_11, NOP, 0),
+        (WMMA_11, READ, NOP, 0),
+        (STORE, DEALLOCATE, NOP, 1),
+    ],
+    "gfx1151": [(EXP, READ, NOP, 0), ("v_mov_b32 v5, s8 / s_mov_b32 s9, 0", "s_mov_b32 s10, s9", NOP, 0)],
     "gfx1201": [
+        (STORE, DEALLOCATE, NOP, 1),
         ("s_mov_b32 s9, 0", "v_mov_b32 v5, s9", NOP, 0),
         ("v_mov_b32 v5, s8 / s_mov_b32 s9, 0", "s_mov_b32 s10, s9", "s_wait_alu 0xfffe", 1),
         ("v_mov_b32 v5, s8 / v_readfirstlane_b32 s8, v1", "v_mov_b32 v5, s8", "s_wait_alu depctr_va_sdst(0)", 1),
@@ -148,6 +172,8 @@ def test_hazards(target, first, second, filler, count):
     [
         ("gfx1030", f"{LOAD} / {STORE}", "s_waitcnt vmcnt(0)", "s_waitcnt vmcnt(1)", "v_mov_b32 v6, v5"),
         ("gfx1030", LOAD, "s_waitcnt vmcnt(0)", "s_nop 0", "v_fmac_f32 v6, v1, v1 / v_fmac_f32 v7, v5, v1"),
+        ("gfx1100", f"{LOAD} / {STORE}", "s_waitcnt 0x3f7", "s_waitcnt 0x7f7", "v_mov_b32 v6, v5"),
+        ("gfx1100", "ds_load_b32 v16, v1", "s_waitcnt 0xfc07", "s_waitcnt 0xc07f", READ),
         ("gfx1201", f"{LOAD} / {STORE}", "s_wait_loadcnt 0", "s_wait_storecnt 0", "v_mov_b32 v6, v5"),
         ("gfx1201", f"{LOAD} / global_inv", "s_wait_loadcnt 1", "s_wait_loadcnt 2", LOAD),
         ("gfx1201", SCALAR, "s_wait_kmcnt 0", "s_wait_dscnt 0", "s_mov_b32 s10, s9"),
@@ -168,6 +194,11 @@ def test_a_permute_is_counted_in_order_with_the_accesses_to_lds(target, use):
     assert attempt(target, accesses, wait.format(2), use).workgroups_run == 1
     with pytest.raises(EmulatorError, match=f"was waited for; that takes {re.escape(wait.format(2))}"):
         attempt(target, accesses, wait.format(3), use)
+
+
+def test_a_wave_cannot_use_the_vgprs_that_it_gave_back():
+    with pytest.raises(EmulatorError, match="has given its VGPRs back"):
+        attempt("gfx1100", NOP, DEALLOCATE, STORE)
 
 
 WRITE, WAIT, SIGNAL, BARRIER = "ds_store_b32 v1, v0", "s_wait_dscnt 0", "s_barrier_signal -1", "s_barrier_wait -1"
@@ -209,18 +240,26 @@ end:"""
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "two_cus", "objection"),
+    ("target", "old", "new", "two_cus", "objection"),
     [
-        ("", "", 0, None),
-        ("", "", 1, "wave 1: missing acquire"),
-        ("s_barrier", "s_barrier / buffer_gl0_inv", 1, None),
-        ("s_waitcnt_vscnt null, 0", "s_waitcnt vmcnt(0)", 0, "missing release"),
-        ("gl1_inv / buffer_gl0_inv", "gl0_inv / buffer_gl1_inv", 0, "missing acquire"),
-        ("glc dlc", "glc", 0, "missing"),
+        *(
+            (target, *row)
+            for target in ("gfx1030", "gfx1151")
+            for row in [
+                ("", "", 0, None),
+                ("", "", 1, "wave 1: missing acquire"),
+                ("s_barrier", "s_barrier / buffer_gl0_inv", 1, None),
+                ("s_waitcnt_vscnt null, 0", "s_waitcnt vmcnt(0)", 0, "missing release"),
+                ("gl1_inv / buffer_gl0_inv", "gl0_inv / buffer_gl1_inv", 0, "missing acquire"),
+            ]
+        ),
+        ("gfx1030", "glc dlc", "glc", 0, "missing"),
+        ("gfx1151", "glc dlc", "glc", 0, None),
+        ("gfx1151", "glc dlc", "slc dlc", 0, "missing|deadlock"),
     ],
 )
-def test_the_two_caches_of_rdna(old, new, two_cus, objection):
-    assembly = wrap(HAND_OVER.replace(old, new), "gfx1030", threads=64, pointers=2, workgroup_processor_mode=two_cus)
+def test_the_two_caches_of_rdna(target, old, new, two_cus, objection):
+    assembly = wrap(HAND_OVER.replace(old, new), target, threads=64, pointers=2, workgroup_processor_mode=two_cus)
     data, flag = np.zeros((2, 1), np.uint32)
     if objection:
         with pytest.raises(EmulatorError, match=objection):
@@ -249,6 +288,13 @@ def test_the_two_caches_of_rdna(old, new, two_cus, objection):
         ("gfx1030", "v_writelane_b32 v1, s0, 0x1234", "no room for the literal"),
         ("gfx1030", "v_lshlrev_b64 v[1:2], s2, s[0:1]", "constant bus"),
         ("gfx1030", "global_load_dword v1, v0, s[0:1] offset:2048", "to 2047"),
+        ("gfx1100", "global_load_b32 v1, v0, s[0:1] offset:4096", "to 4095"),
+        ("gfx1100", "buffer_load_b32 v0, s[0:3], 0 offen lds", "takes 4 operands"),
+        ("gfx1100", "v_add_f32_sdwa v1, v0, v0", "gfx1100 has no"),
+        ("gfx1100", "s_add_co_u32 s0, s0, s0", "gfx1100 has no"),
+        ("gfx1100", "v_add_f32_e64_dpp v1, v0, s0 row_mirror", "VGPR as second source"),
+        ("gfx1100", "v_dual_and_b32 v1, 1, v0 :: v_dual_mov_b32 v2, 0", "only be the second half"),
+        ("gfx1100", "v_wmma_f16_16x16x16_f16 v[0:7], v[8:15], v[8:15], 0 op_sel:[1,0,0]", "its third bit"),
         ("gfx1201", "s_barrier", "gfx1201 has no"),
         ("gfx1201", "s_mov_b32 ttmp9, 0", "can only be read"),
         ("gfx1201", "buffer_load_b32 v1, v0, s[0:3], 0 offen", "must be one of"),
@@ -294,6 +340,9 @@ def test_results(target, body, expected):
     [
         ("gfx1030", (0, 24, 0x31014000), None),
         ("gfx1030", (0, 24, 0x30014000), "RESOURCE_LEVEL"),
+        ("gfx1100", (0, 24, 0x30004000), None),
+        ("gfx1100", (0, 24, 0x30040000), "data format"),
+        ("gfx1100", (0, 24, 0x10004000), "OOB_SELECT"),
         ("gfx1201", (0, 24, 0x30004000), None),
         ("gfx1201", (0, 24, 0x20000), "OOB_SELECT"),
         ("gfx1250", (24 << 25, 0, 0), None),

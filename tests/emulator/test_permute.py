@@ -124,7 +124,7 @@ def test_swizzles(target, offset):
         assert gathered(f"ds_swizzle_b32 v40, v1 offset:{offset}", target, active) == fetched(origins, active, 0)
 
 
-@pytest.mark.parametrize("target", ["gfx1012", "gfx1030", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize("target", ["gfx1012", "gfx1030", "gfx1100", "gfx1201", "gfx1250"])
 @pytest.mark.parametrize(("stem", "rows"), [("v_permlane16", (0, 16)), ("v_permlanex16", (16, 0))])
 @pytest.mark.parametrize(("op_sel", "missing"), [("0,0", UNTOUCHED), ("0,1", 0), ("1,0", None), ("1,1", None)])
 def test_permutations_of_rows(target, stem, rows, op_sel, missing):
@@ -151,7 +151,7 @@ def test_permutations_of_groups(name, places):
     assert gathered(f"v_permlane_{name}_b32 v40, v1, 3, 8", "gfx1250", active) == fetched(origins, active, 0)
 
 
-@pytest.mark.parametrize("target", ["gfx1012", "gfx1030", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize("target", ["gfx1012", "gfx1030", "gfx1100", "gfx1201", "gfx1250"])
 def test_a_permutation_after_v_cmpx(target):
     def attempt(between):
         run(f"v_cmpx_eq_u32 v0, v0 / {between} / v_permlanex16_b32 v1, v0, 0, 0", target=target)

@@ -32,6 +32,8 @@ class Trait(Enum):
     ACCUMULATOR_WRITE = auto()
     SAVES_EXEC = auto()
     ATOMIC = auto()
+    NOP = auto()
+    FREES_VGPRS = auto()
 
 
 class Pipe(Enum):
@@ -49,6 +51,14 @@ class MatrixUse:
     factors: int  # registers of A and B
     scales: int  # registers of their scales
     accumulator: int  # registers of C
+
+
+@dataclass(frozen=True)
+class HalfUse:
+    """The registers whose low halves, and those whose high halves, an instruction reads and writes."""
+
+    reads: tuple[int, int]
+    writes: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Instruction:
     wait_states: int = 1
     trait: Trait = Trait.NONE
     writes_part: bool = False  # the result goes through the destination selector
+    halves: HalfUse | None = None  # where operands name halves of registers
     dpp: bool = False
     lane_select: int = 0
     carry_in: int = 0

@@ -134,6 +134,15 @@ class Wave:
             if self._written_lanes[register] == self.all_lanes:
                 self.undefined ^= 1 << register
 
+    def written_lanes(self, register: int) -> int:
+        return self._written_lanes[register] if self.undefined >> register & 1 else self.all_lanes
+
+    def forget(self, register: int, lanes: int) -> None:
+        """These lanes of a vector register no longer hold a value."""
+        if lanes:
+            self._written_lanes[register] = self.written_lanes(register) & ~lanes
+            self.undefined |= 1 << register
+
     def signal(self) -> None:
         """Arrives at the barrier, which will order what the wave has waited for so far."""
         if self.signalled:

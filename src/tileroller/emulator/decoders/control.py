@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from tileroller.emulator.hardware.registers import EXEC, SCC, SCC_SET, VCC, scalars
-from tileroller.emulator.hardware.targets import Family, Target
+from tileroller.emulator.hardware.targets import Family, Feature, Target
 from tileroller.emulator.hardware.units import Unit
-from tileroller.emulator.instruction import Flow, Instruction
+from tileroller.emulator.instruction import Flow, Instruction, Trait
 from tileroller.emulator.objection import Objection
 from tileroller.emulator.text.statement import Decoder, Statement
 from tileroller.emulator.wave import Wave
@@ -58,16 +58,37 @@ def _timing_hint(highest: int, statement: Statement) -> Instruction:
     return statement.finish(Unit.CONTROL, _nothing)
 
 
-def _fixed_form(pattern: str, statement: Statement) -> Instruction:
-    """An instruction that changes nothing here, as long as its operands are of one form."""
+def _require_form(pattern: str, statement: Statement) -> None:
     if not re.fullmatch(pattern, statement.rest.replace(" ", "")):
         raise Objection(f"{statement.mnemonic} is not emulated with these operands")
+
+
+def _fixed_form(pattern: str, statement: Statement) -> Instruction:
+    """An instruction that changes nothing here, as long as its operands are of one form."""
+    _require_form(pattern, statement)
     return statement.finish(Unit.CONTROL, _nothing)
+
+
+def _abort(wave: Wave) -> None:
+    raise Objection("an assertion failed (the wave aborts its queue)")
+
+
+def _aborting(pattern: str, statement: Statement) -> Instruction:
+    """Where s_trap may do nothing, LLVM follows it with what the trap handler would have done."""
+    _require_form(pattern, statement)
+    return statement.finish(Unit.CONTROL, _abort, flow=Flow.END)
+
+
+def _send_message(statement: Statement) -> Instruction:
+    if "MSG_INTERRUPT" in statement.rest and statement.mode.target.has(Feature.TRAP_BUG):
+        return _aborting(r"sendmsg\(MSG_INTERRUPT\)", statement)
+    _require_form(r"sendmsg\(MSG_DEALLOC_VGPRS\)", statement)
+    return statement.finish(Unit.CONTROL, _nothing, trait=Trait.FREES_VGPRS)
 
 
 def _nop(statement: Statement) -> Instruction:
     statement.expect(1)
-    return statement.finish(Unit.CONTROL, _nothing, wait_states=statement.immediate(0, 0, 15) + 1)
+    return statement.finish(Unit.CONTROL, _nothing, trait=Trait.NOP, wait_states=statement.immediate(0, 0, 15) + 1)
 
 
 def _trap(statement: Statement) -> Instruction:
@@ -92,15 +113,21 @@ def decoders(target: Target) -> dict[str, Decoder]:
     }
     if target.generation >= 10:
         table["s_clause"] = partial(_timing_hint, 63)
-    if target.generation == 10:
+    if target.generation in (10, 11):
         table["s_inst_prefetch"] = partial(_timing_hint, 3)
+    if target.generation == 11:
+        table["s_set_inst_prefetch_distance"] = partial(_timing_hint, 3)
     if target.generation < 12:
         table["s_barrier"] = partial(_bare, Unit.CONTROL, Flow.BARRIER, Wave.signal)
     else:
         table["s_barrier_signal"] = partial(_half_barrier, Flow.NEXT, Wave.signal)
         table["s_barrier_wait"] = partial(_half_barrier, Flow.BARRIER, _require_signal)
+    if target.generation >= 11:
         table["s_delay_alu"] = partial(_fixed_form, rf"\d+|0x[0-9a-f]+|{_DELAY}(\|{_DELAY}){{0,2}}")
-        table["s_sendmsg"] = partial(_fixed_form, r"sendmsg\(MSG_DEALLOC_VGPRS\)")
+        table["s_sendmsg"] = _send_message
+    if target.has(Feature.TRAP_BUG):
+        table["s_sendmsg_rtn_b32"] = partial(_aborting, r"s\d+,sendmsg\(MSG_RTN_GET_DOORBELL\)")
+        table["s_sethalt"] = partial(_aborting, "5")
     if target.family is Family.CDNA5:
         # Only to set a mode that always holds here: replay of many groups (bit 25), or rounding to nearest.
         table["s_setreg_imm32_b32"] = partial(_fixed_form, r"hwreg\(HW_REG_WAVE_MODE,(25,1\),1|[02],2\),0)")

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 
-from tileroller.emulator.decoders import control, scalar, waits
+from tileroller.emulator.decoders import control, scalar, scalar_floats, waits
 from tileroller.emulator.decoders.access import caches, global_access, lds_access, swizzle, tensor
 from tileroller.emulator.decoders.matrix import mfma, wmma
 from tileroller.emulator.decoders.spelling import respelled
@@ -18,7 +18,7 @@ def decoders(target: Target) -> dict[str, Decoder]:
     table = lanewise.decoders(target) | dual.decoders(target, decode)
     for group in (control, waits, caches, lanes, permlane, swizzle, mfma, wmma, tensor):
         table |= group.decoders(target)
-    for group in (scalar, packed, lds_access, global_access):
+    for group in (scalar, scalar_floats, packed, lds_access, global_access):
         table |= respelled(group.decoders(target), target)
     return table
 

@@ -236,6 +236,8 @@ def _save_exec(logic: Callable[[int, int], int], statement: Statement) -> Instru
 
 def decoders(target: Target) -> dict[str, Decoder]:
     operations = _operations()
+    if target.generation >= 11:
+        operations["s_pack_hl_b32_b16"] = Operation("u32 u32 u32", lambda a, b: a >> 16 | b << 16)
     if target.generation == 12:
         for name, compute in (("add_nc", operator.add), ("sub_nc", operator.sub), ("mul", operator.mul)):
             operations[f"s_{name}_u64"] = Operation("u64 u64 u64", compute)

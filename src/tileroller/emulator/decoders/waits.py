@@ -24,6 +24,7 @@ _ALU_COUNTERS = {
     "depctr_sa_sdst": Counter.SALU_SGPR_WRITE,
     "depctr_va_vcc": Counter.VALU_VCC_WRITE,
     "depctr_va_sdst": Counter.VALU_SGPR_WRITE,
+    "depctr_va_vdst": Counter.VALU_VGPR_WRITE,
     "depctr_vm_vsrc": Counter.MEMORY_SOURCE_READ,
 }
 _SPLIT_COUNTERS = {
@@ -58,16 +59,21 @@ def _word(statement: Statement) -> int:
     return statement.immediate(0, 0, 0xFFFF)
 
 
+def _waitcnt_fields(word: int, generation: int) -> dict[str, int]:
+    if generation == 11:
+        return {"vmcnt": bit_field(word, 10, 6), "expcnt": bit_field(word, 0, 3), "lgkmcnt": bit_field(word, 4, 6)}
+    return {
+        "vmcnt": bit_field(word, 0, 4) | bit_field(word, 14, 2) << 4,
+        "expcnt": bit_field(word, 4, 3),
+        "lgkmcnt": bit_field(word, 8, 4 if generation == 9 else 6),
+    }
+
+
 def _waitcnt(statement: Statement) -> Instruction:
-    lgkm_bits = 4 if statement.mode.target.generation == 9 else 6
-    limits = {"vmcnt": 63, "lgkmcnt": (1 << lgkm_bits) - 1, "expcnt": 7}
+    generation = statement.mode.target.generation
+    limits = _waitcnt_fields(0xFFFF, generation)
     if statement.rest[:1].isdigit():
-        word = _word(statement)
-        fields = {
-            "vmcnt": bit_field(word, 0, 4) | bit_field(word, 14, 2) << 4,
-            "expcnt": bit_field(word, 4, 3),
-            "lgkmcnt": bit_field(word, 8, lgkm_bits),
-        }
+        fields = _waitcnt_fields(_word(statement), generation)
         named = {name: count for name, count in fields.items() if count < limits[name]}
     else:
         named = _named_counts(statement.rest, limits)
@@ -107,7 +113,7 @@ def _wait_for_alu(statement: Statement) -> Instruction:
 def decoders(target: Target) -> dict[str, Decoder]:
     if target.generation == 9:
         return {"s_waitcnt": _waitcnt}
-    if target.generation == 10:
+    if target.generation < 12:
         return {"s_waitcnt": _waitcnt, "s_waitcnt_vscnt": _wait_for_stores, "s_waitcnt_depctr": _wait_for_alu}
     table: dict[str, Decoder] = {
         "s_wait_alu": _wait_for_alu,

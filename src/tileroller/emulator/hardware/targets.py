@@ -33,6 +33,17 @@ class Feature(Enum):
     CONVERSIONS_16 = auto()
     STOCHASTIC_16 = auto()
     MINIMUM3 = auto()
+    XOR3 = auto()
+    FMAC_F16 = auto()  # and f16 FMAs with a literal
+    TRUE16 = auto()  # operands name halves of VGPRs, and there are moves and logic for those
+    MINMAX = auto()
+    SCALAR_FLOATS = auto()
+    DPP_SCALAR_SOURCE = auto()  # as the second one
+    # Faults that software must work around.
+    TRANS_USE_HAZARD = auto()
+    MAD_FORWARDING_BUG = auto()
+    USER_SGPR_BUG = auto()
+    TRAP_BUG = auto()
 
 
 class Family(Enum):
@@ -43,6 +54,7 @@ class Family(Enum):
     CDNA3 = 9.4  # and CDNA4
     RDNA1 = 10.1
     RDNA2 = 10.3
+    RDNA3 = 11.0  # and RDNA3.5
     RDNA4 = 12.0
     CDNA5 = 12.5
 
@@ -105,6 +117,10 @@ _SINCE_CDNA2 = _features(
 )
 _SINCE_CDNA3 = _SINCE_CDNA2 | _features("MOVE_64 FP8 FMA_LITERAL")
 _SINCE_CDNA4 = _SINCE_CDNA3 | _features("SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3")
+_SINCE_RDNA1 = _features("FMA_LITERAL XOR3 FMAC_F16")
+_SINCE_RDNA3 = _SINCE_RDNA1 | _features("PACKED_THREAD_IDS TRUE16 MINMAX")
+_SINCE_RDNA35 = _SINCE_RDNA3 | _features("SCALAR_FLOATS DPP_SCALAR_SOURCE")
+_FULL_FILE, _SMALL_FILE = RegisterFile(1536, granule=24), RegisterFile(1024, granule=16)
 
 GFX908 = Target(
     "gfx908",
@@ -130,7 +146,7 @@ GFX950 = Target(
 GFX1012 = Target(
     "gfx1012",
     Family.RDNA1,
-    _features("XNACK MAD_F32 FMA_LITERAL SCRATCH_REGISTERS"),
+    _SINCE_RDNA1 | _features("XNACK MAD_F32 SCRATCH_REGISTERS"),
     read128_groups=tuple(_quads(first, first + 4) for first in range(0, 32, 8)),
     lanes=32,
     sgprs=106,
@@ -141,22 +157,36 @@ GFX1030 = replace(
     GFX1012,
     name="gfx1030",
     family=Family.RDNA2,
-    features=_features("FMA_LITERAL SCRATCH_REGISTERS"),
-    register_file=RegisterFile(1024, granule=16),
+    features=_SINCE_RDNA1 | {Feature.SCRATCH_REGISTERS},
+    register_file=_SMALL_FILE,
 )
+_RDNA3_WITH_FAULTS = _SINCE_RDNA3 | _features("TRANS_USE_HAZARD MAD_FORWARDING_BUG TRAP_BUG")
+_GFX11 = [
+    replace(GFX1012, name=name, family=Family.RDNA3, features=features, register_file=file)
+    for name, features, file in (
+        ("gfx1100", _RDNA3_WITH_FAULTS | {Feature.USER_SGPR_BUG}, _FULL_FILE),
+        ("gfx1101", _RDNA3_WITH_FAULTS, _FULL_FILE),
+        ("gfx1102", _RDNA3_WITH_FAULTS | {Feature.USER_SGPR_BUG}, _SMALL_FILE),
+        ("gfx1103", _RDNA3_WITH_FAULTS, _SMALL_FILE),
+        ("gfx1150", _SINCE_RDNA35, _SMALL_FILE),
+        ("gfx1151", _SINCE_RDNA35, _FULL_FILE),
+        ("gfx1152", _SINCE_RDNA35, _SMALL_FILE),
+        ("gfx1153", _SINCE_RDNA35, _SMALL_FILE),
+    )
+]
 GFX1200 = replace(
     GFX1012,
     name="gfx1200",
     family=Family.RDNA4,
-    features=_features("PACKED_THREAD_IDS FMA_LITERAL FP8 MINIMUM3"),
-    register_file=RegisterFile(1536, granule=24),
+    features=_SINCE_RDNA35 | _features("FP8 MINIMUM3"),
+    register_file=_FULL_FILE,
 )
 GFX1201 = replace(GFX1200, name="gfx1201")
 GFX1250 = replace(
     GFX1200,
     name="gfx1250",
     family=Family.CDNA5,
-    features=(_SINCE_CDNA4 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
+    features=(_SINCE_CDNA4 | _SINCE_RDNA35 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
     lds_bytes=320 * 1024,
     vector_registers=1024,
     register_file=RegisterFile(1024, granule=16),
@@ -164,5 +194,6 @@ GFX1250 = replace(
 )
 
 TARGETS = {
-    target.name: target for target in (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, GFX1200, GFX1201, GFX1250)
+    target.name: target
+    for target in (GFX908, GFX90A, GFX942, GFX950, GFX1012, GFX1030, *_GFX11, GFX1200, GFX1201, GFX1250)
 }

@@ -30,4 +30,5 @@ class Counter(IntEnum):
     SALU_SGPR_WRITE = auto()
     VALU_SGPR_WRITE = auto()
     VALU_VCC_WRITE = auto()
+    VALU_VGPR_WRITE = auto()
     MEMORY_SOURCE_READ = auto()

@@ -18,7 +18,7 @@ from tileroller.emulator.hardware.registers import (
     name_of,
     scalars,
 )
-from tileroller.emulator.hardware.targets import Family, Target
+from tileroller.emulator.hardware.targets import Family, Feature, Target
 from tileroller.emulator.hardware.units import MEMORY_UNITS, VECTOR_ALUS, Counter, Unit
 from tileroller.emulator.hazards.wait_states import Recent, check_wait_states
 from tileroller.emulator.instruction import Flow, Instruction, Mode, Pipe, Step, Trait
@@ -30,17 +30,19 @@ History = tuple[Hashable, ...]
 _NUMBERED_SGPRS = scalars(0, VCC)
 _EVEN_SGPRS = sum(scalars(n) for n in range(0, VCC + 2, 2))
 _MOST_TRANSLATIONS = 63
+# gfx11.0 has a transcendental's result ready after this many vector instructions, or this many transcendentals.
+_TRANS_VALUS, _TRANS_TRANS = 6, 2
 
 
 def check_hazards(history: History, steps: Sequence[Step], mode: Mode) -> History:
     """Checks straight-line code that follows `history`, which is empty at first, and returns the history after it."""
-    checks = _checks(mode.target.family, mode.replays)
+    checks = _checks(mode.target, mode.replays)
     before = history or (None,) * len(checks)
     return tuple(check(state, steps, mode.target) for check, state in zip(checks, before, strict=True))
 
 
 @cache
-def _checks(family: Family, replays: bool) -> list[Check]:
+def _checks(target: Target, replays: bool) -> list[Check]:
     by_family: dict[Family, list[Check]] = {
         Family.RDNA1: [
             _memory_sources,
@@ -50,11 +52,16 @@ def _checks(family: Family, replays: bool) -> list[Check]:
             _permlane_after_cmpx,
         ],
         Family.RDNA2: [],
-        Family.RDNA4: [_vector_distances, _forwarded_sgprs, _permlane_after_cmpx],
-        Family.CDNA5: [_vector_distances, _translations, _permlane_after_cmpx],
+        Family.RDNA3: [_vector_distances, _permlane_after_cmpx, _freed_vgprs],
+        Family.RDNA4: [_vector_distances, _forwarded_sgprs, _permlane_after_cmpx, _freed_vgprs],
+        Family.CDNA5: [_vector_distances, _translations, _permlane_after_cmpx, _freed_vgprs],
     }
-    checks = by_family.get(family, [check_wait_states])
-    return [*checks, _clauses] if replays and family is not Family.CDNA5 else checks  # _translations covers CDNA5
+    checks = by_family.get(target.family, [check_wait_states])
+    if target.has(Feature.TRANS_USE_HAZARD):
+        checks.append(_transcendental_results)
+    if replays and target.family is not Family.CDNA5:  # where _translations covers it
+        checks.append(_clauses)
+    return checks
 
 
 def _forbid(registers: int, line: int, what: str) -> None:
@@ -149,6 +156,45 @@ def _permlane_after_cmpx(state: bool | None, steps: Sequence[Step], target: Targ
     return follows
 
 
+def _freed_vgprs(state: Trait | None, steps: Sequence[Step], target: Target) -> Hashable:
+    """Remembers whether the last instruction was s_nop, or that the wave has given its VGPRs back."""
+    for line, instruction in steps:
+        if state is Trait.FREES_VGPRS:
+            _forbid(instruction.touches & VECTOR_SET, line, "the wave has given its VGPRs back")
+            continue
+        if instruction.trait is Trait.FREES_VGPRS and state is not Trait.NOP and target.family is not Family.CDNA5:
+            raise Objection("hazard: MSG_DEALLOC_VGPRS needs s_nop 0 before it", line)
+        state = instruction.trait if instruction.trait in (Trait.NOP, Trait.FREES_VGPRS) else None
+    return state
+
+
+def _consumed(producer: Instruction, consumer: Instruction) -> int:
+    """The VGPRs in which one instruction reads a half that the other wrote."""
+    if producer.halves and consumer.halves:
+        (wrote_low, wrote_high), (reads_low, reads_high) = producer.halves.writes, consumer.halves.reads
+        return (wrote_low & reads_low | wrote_high & reads_high) & VECTOR_SET
+    return producer.writes & consumer.reads & VECTOR_SET
+
+
+def _transcendental_results(state: Recent | None, steps: Sequence[Step], target: Target) -> Hashable:
+    """gfx11.0's VALU does not wait for a transcendental's result. A vector memory or DS instruction waits for all."""
+    recent = list(state or ())
+    for line, consumer in steps:
+        if consumer.unit in (Unit.VMEM, Unit.LDS) or Counter.VALU_VGPR_WRITE in consumer.waits:
+            recent = []
+        elif consumer.unit in VECTOR_ALUS:
+            for producer_line, producer, _ in recent:
+                _forbid(
+                    _consumed(producer, consumer),
+                    line,
+                    f"the transcendental on line {producer_line} may not have finished; add s_waitcnt_depctr 0xfff",
+                )
+            recent = [(at, producer, between + 1) for at, producer, between in recent if between + 1 < _TRANS_VALUS]
+            if consumer.trait is Trait.TRANSCENDENTAL:
+                recent = [*recent, (line, consumer, 0)][-_TRANS_TRANS:]
+    return tuple(recent)
+
+
 def _whole_pairs(sgprs: int) -> int:
     even = (sgprs | sgprs >> 1) & _EVEN_SGPRS
     return even | even << 1
@@ -201,7 +247,7 @@ def _distance(producer: Instruction, consumer: Instruction, target: Target) -> t
 
 
 def _vector_distances(state: Recent | None, steps: Sequence[Step], target: Target) -> Hashable:
-    """gfx12 counts only vector ALU instructions, so its filler is v_nop."""
+    """gfx11 and gfx12 count only vector ALU instructions, so their filler is v_nop."""
     recent = list(state or ())
     for line, consumer in steps:
         if consumer.unit not in VECTOR_ALUS:

@@ -45,6 +45,7 @@ _PROTOCOLS = {
     **dict.fromkeys((Family.CDNA1, Family.CDNA2), _Protocol("glc", "buffer_wbinvl1_vol")),
     Family.CDNA3: _Protocol("sc1", "buffer_inv sc1", "sc1", "buffer_wbl2 sc1"),
     **dict.fromkeys((Family.RDNA1, Family.RDNA2), _Protocol("glc dlc", "buffer_gl1_inv and then buffer_gl0_inv")),
+    Family.RDNA3: _Protocol("glc", "buffer_gl1_inv and then buffer_gl0_inv"),
     Family.RDNA4: _Protocol("scope:SCOPE_DEV", "global_inv scope:SCOPE_DEV", "scope:SCOPE_DEV"),
     Family.CDNA5: _Protocol(
         "scope:SCOPE_DEV", "global_inv scope:SCOPE_DEV", "scope:SCOPE_DEV", "global_wb scope:SCOPE_DEV"

@@ -30,6 +30,7 @@ _USER_SGPRS = {
     "private_segment_size": 1,
 }
 _MOST_USER_SGPRS = 16
+_LEAST_INITIAL_SGPRS = 16  # on targets with the user SGPR bug
 
 # Fields that are emulated at one value only.
 _FIXED = {
@@ -63,7 +64,6 @@ _IGNORED = {
     "reserve_flat_scratch": 1,
     "forward_progress": 1,
     "round_robin_scheduling": 1,
-    "inst_pref_size": 255,
 }
 
 
@@ -78,8 +78,9 @@ def _absent_fields(target: Target) -> set[str]:
         "dx10_clamp ieee_mode": target.generation < 12,
         "wavefront_size32 memory_ordered forward_progress": target.generation > 9,
         "workgroup_processor_mode": target.generation > 9 and target.family is not Family.CDNA5,
-        "shared_vgpr_count": target.generation == 10,
-        "inst_pref_size round_robin_scheduling": target.generation == 12,
+        "shared_vgpr_count": target.generation in (10, 11),
+        "inst_pref_size": target.generation >= 11,
+        "round_robin_scheduling": target.generation == 12,
         "named_barrier_count": target.family is Family.CDNA5,
     }
     return {name for names, has in present.items() if not has for name in names.split()}
@@ -135,6 +136,7 @@ def read_descriptor(source: Source) -> Descriptor:
         fields.take(name, value, value, value)
     for name, highest in _IGNORED.items():
         fields.take(name, 0, 0, highest)
+    fields.take("inst_pref_size", 0, 0, 63 if target.generation == 11 else 255)
 
     vgprs, agprs, requested = _vector_registers(fields, target)
     registers = span(0, vgprs) | span(FIRST_AGPR, agprs) | M0_SET | EXEC_SET | SCC_SET | TTMP_SET
@@ -144,6 +146,12 @@ def read_descriptor(source: Source) -> Descriptor:
 
     kernarg_sgpr, preloaded, user_sgprs = _user_sgprs(fields)
     axes = [axis for axis, name in enumerate("xyz") if fields.flag(f"system_sgpr_workgroup_id_{name}", name == "x")]
+    if target.has(Feature.USER_SGPR_BUG) and user_sgprs + len(axes) < _LEAST_INITIAL_SGPRS:
+        raise source.error(
+            source.descriptor_line,
+            f"{target.name} initialises a wave of 32 correctly only if its user SGPRs and workgroup ids fill "
+            f"{_LEAST_INITIAL_SGPRS} registers; set .amdhsa_user_sgpr_count {_LEAST_INITIAL_SGPRS - len(axes)}",
+        )
 
     stated_bytes = _stated(source, ".kernarg_segment_size")
     two_cus = "workgroup_processor_mode" not in fields.absent and fields.flag("workgroup_processor_mode", default=True)

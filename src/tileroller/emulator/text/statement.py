@@ -30,6 +30,7 @@ from tileroller.emulator.wave import Wave
 _TOKEN = re.compile(r"(?:[^\s,\[]+|\[[^\]]*\]?)+")
 _MODIFIER = re.compile(r"(\w+):(.+)")
 _REGISTER = re.compile(r"([vas])(?:(\d+)|\[\s*(\d+)\s*(?::\s*(\d+)\s*)?\])")
+_HALF = re.compile(r"(v\d+)\.([lh])")
 _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|0b[01]+|[1-9]\d*|0)")
 _FLOAT = re.compile(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)")
 _SOURCE_MODIFIERS = {
@@ -71,6 +72,7 @@ class Operand:
     negate: bool = False
     absolute: bool = False
     sign_extend: bool = False
+    half: int | None = None  # 0 for a VGPR written with .l, and 1 with .h
 
     @property
     def modified(self) -> bool:
@@ -94,6 +96,8 @@ def parse_operand(text: str) -> Operand:
             raise Objection(f"there is no register {text}")
         first += FIRST_AGPR if file == "a" else 0
         return Operand(text, file, first, count, span(first + (FIRST_SGPR if file == "s" else 0), count))
+    if found := _HALF.fullmatch(text):
+        return replace(parse_operand(found[1]), text=text, half="lh".index(found[2]))
     if text in SPECIAL:
         return Operand(text, "s", *SPECIAL[text], scalars(*SPECIAL[text]))
     if text == "null":
@@ -207,8 +211,12 @@ class Statement:
         """The files that memory instructions load to and store from, and that matrix results can go to."""
         return "va" if self.mode.target.has(Feature.UNIFIED_REGISTERS) else "v"
 
-    def operand(self, index: int, files: str, count: int, *, modified: bool = False, aligned: bool = True) -> Operand:
+    def operand(
+        self, index: int, files: str, count: int, *, modified: bool = False, aligned: bool = True, half: bool = False
+    ) -> Operand:
         operand, target = self.operands[index], self.mode.target
+        if operand.half is not None and not (half and target.has(Feature.TRUE16)):
+            raise Objection(f"{operand.text} cannot be half of a register here")
         if operand.text == "null" and target.generation == 9:
             raise Objection(f"{target.name} has no null")
         if operand.file not in files:
@@ -225,14 +233,15 @@ class Statement:
                 raise Objection(f"the register tuple {operand.text} must start at a multiple of {alignment}")
         return operand
 
-    def source(self, index: int, files: str, count: int = 1, *, modified: bool = False) -> Operand:
-        operand = self.operand(index, files, count, modified=modified)
+    def source(self, index: int, files: str, count: int = 1, *, modified: bool = False, half: bool = False) -> Operand:
+        operand = self.operand(index, files, count, modified=modified, half=half)
         self.reads |= operand.registers
         return operand
 
-    def result(self, index: int, files: str, count: int = 1, *, aligned: bool = True) -> Operand:
-        operand = self.operand(index, files, count, aligned=aligned)
-        if operand.registers & (TTMP_SET | SCC_SET):
+    def result(self, index: int, files: str, count: int = 1, *, aligned: bool = True, half: bool = False) -> Operand:
+        operand = self.operand(index, files, count, aligned=aligned, half=half)
+        saves_m0 = operand.text == "ttmp2" and self.mode.target.has(Feature.TRAP_BUG)  # in LLVM's stand-in for a trap
+        if operand.registers & (TTMP_SET | SCC_SET) and not saves_m0:
             raise Objection(f"{operand.text} can only be read")
         self.writes |= operand.registers
         return replace(operand, first=DISCARDED) if operand.text == "null" else operand

@@ -14,7 +14,7 @@ from tileroller.emulator.text.statement import Statement
 from tileroller.emulator.wave import Wave
 
 # Fields of a buffer descriptor's last word.
-_DATA_FORMAT = {9: 0xF << 15, 10: 0x7F << 12, 12: 0x3F << 12}  # by generation
+_DATA_FORMAT = {9: 0xF << 15, 10: 0x7F << 12, 11: 0x3F << 12, 12: 0x3F << 12}  # by generation
 _RESOURCE_LEVEL = 1 << 24
 _RAW_RANGE_CHECK = 3 << 28
 _ADD_THREAD_ID_AND_TYPE = 1 << 23 | 3 << 30

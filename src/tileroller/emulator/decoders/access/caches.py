@@ -33,7 +33,7 @@ def _take_hints(statement: Statement, access: str) -> set[str]:
     if target.generation == 12:
         hints = {f"TH_{access}_{hint}": hint for hint in _TEMPORAL_HINTS[access]}
         return {statement.choice("th", hints, f"TH_{access}_RT")}
-    if target.generation == 10:
+    if target.generation > 9:
         return {name for name in ("glc", "slc", "dlc") if statement.flag(name)}
     names = ("sc0", "nt") if target.family is Family.CDNA3 else ("glc", "slc")
     return {name for name in names if statement.flag(name)}
@@ -42,6 +42,7 @@ def _take_hints(statement: Statement, access: str) -> set[str]:
 def load_path(statement: Statement) -> Path:
     """A load is coherent if it passes by every cache that is not shared by the whole device."""
     hints, scope = _take_hints(statement, "LOAD"), _take_scope(statement)
+    # From gfx11 dlc concerns only the cache behind L2, and glc passes by both L0 and L1.
     bypassing = {"glc", "dlc"} if statement.mode.target.generation == 10 else {"glc"}
     return Path.COHERENT if scope >= _DEVICE or hints >= bypassing else Path.VECTOR
 
@@ -99,7 +100,7 @@ def decoders(target: Target) -> dict[str, Decoder]:
     outer, inner = Port.invalidate_outer, Port.invalidate_inner
     if target.generation == 12:
         return {"global_wb": _write_back, "global_inv": _invalidate_scope}
-    if target.generation == 10:
+    if target.generation > 9:
         return {"buffer_gl1_inv": partial(_invalidate, [outer]), "buffer_gl0_inv": partial(_invalidate, [inner])}
     if target.family is Family.CDNA3:
         return {"buffer_wbl2": _write_back, "buffer_inv": _invalidate_scope}

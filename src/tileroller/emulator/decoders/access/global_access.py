@@ -91,7 +91,7 @@ def _expect_operands(statement: Statement, buffer: bool, *, result: bool, data: 
 
 def _locator(statement: Statement, buffer: bool, address_at: int, size: int) -> tuple[Locator, int]:
     """Also returns the instruction's offset."""
-    limit = {9: 4096, 10: 4096 if buffer else 2048, 12: 1 << 23}[statement.mode.target.generation]
+    limit = {9: 4096, 10: 4096 if buffer else 2048, 11: 4096, 12: 1 << 23}[statement.mode.target.generation]
     offset = statement.number("offset", 0 if buffer else -limit, limit - 1)
     if buffer:
         return buffer_locator(statement, address_at, size, offset), offset
@@ -107,7 +107,7 @@ def _fetch(wave: Wave, locate: Locator, path: Path) -> tuple[Array, Finish | Non
 def _load(buffer: bool, transfer: Transfer, statement: Statement) -> Instruction:
     target = statement.mode.target
     # CDNA3 has global_load_lds_* in place of the flag.
-    has_lds_flag = target.generation < 12 and (buffer or target.family is not Family.CDNA3)
+    has_lds_flag = target.generation < 11 and (buffer or target.family is not Family.CDNA3)
     if has_lds_flag and statement.flag("lds"):
         return _load_to_lds(buffer, transfer, statement)
     _, address_at = _expect_operands(statement, buffer, result=True, data=False)

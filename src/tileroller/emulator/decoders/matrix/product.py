@@ -20,17 +20,18 @@ from tileroller.emulator.wave import Wave
 FORMAT_CODES = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")  # of the f8f6f4 instructions
 SCALE_BLOCK = 32
 _WIDTHS = {"f64": 64, "f32": 32, "i32": 32, "xf32": 32, "f16": 16, "bf16": 16, "e2m3": 6, "e3m2": 6, "e2m1": 4}
+_NIBBLES = {"u4": np.arange(16.0), "i4": np.roll(np.arange(-8.0, 8), 8)}  # the value of each code
 
 
 def width_of(element: str) -> int:
-    return _WIDTHS.get(element, 8)
+    return 4 if element in _NIBBLES else _WIDTHS.get(element, 8)
 
 
 class Fragment(NamedTuple):
     """A matrix of `size` by `depth` elements in the registers of a wave.
 
     Index i, which is A's row or the column of B, C or D, picks a lane within a group of `size` lanes.
-    The other index, k, is dealt to the groups in runs.
+    The other index, k, is dealt to the groups in runs. If `lanes` is half of the wave, the other half repeats them.
     """
 
     element: str
@@ -60,6 +61,11 @@ class Product:
     pipe: Pipe
     passes: int
     flushes: bool = False  # takes denormals in A, B and C as zero and leaves none in D, in every mode
+    half: int | None = None  # the half of each register that C and D take, where 16-bit elements are not packed
+
+    @property
+    def result_registers(self) -> int:
+        return self.d.registers * (1 if self.half is None else 2)
 
 
 @cache
@@ -88,7 +94,7 @@ def _unpacker(fragment: Fragment) -> Callable[[Array], Array]:
             return lambda rows: (rows.take(word) & kept).view(np.float32).astype(np.float64)
         case "i8" | "u8":
             return lambda rows: rows.view(f"{element[0]}1").take(byte).astype(np.float64)
-    values = values_of(element)
+    values = _NIBBLES[element] if element in _NIBBLES else values_of(element)
     if width >= 8:
         index, code = byte // (width // 8), np.dtype(f"u{width // 8}")
         return lambda rows: values.take(rows.view(code).take(index))
@@ -102,9 +108,24 @@ def _unpacker(fragment: Fragment) -> Callable[[Array], Array]:
     return unpack
 
 
+def _repeated(wave: Wave, operand: Operand, lanes: int) -> Array:
+    """The first `lanes` lanes of a factor that the rest of the wave must repeat."""
+    registers = wave.v[operand.first : operand.first + operand.count]
+    first, second = registers[:, :lanes], registers[:, lanes:]
+    if first.tobytes() != second.tobytes():
+        register, lane = np.argwhere(first != second)[0]
+        raise Objection(
+            f"lanes {lanes} to {2 * lanes - 1} of A and B must repeat lanes 0 to {lanes - 1}, "
+            f"but v{operand.first + register} differs between lanes {lane} and {lane + lanes}"
+        )
+    return first
+
+
 def _factor(statement: Statement, index: int, fragment: Fragment, scale_bytes: Array | None) -> Reader:
     operand = statement.source(index, "va", fragment.registers)
     rows, unpack = slice(operand.first, operand.first + operand.count), _remembering_unpacker(fragment)
+    if fragment.lanes < statement.mode.target.lanes:
+        return lambda wave: unpack(_repeated(wave, operand, fragment.lanes).tobytes())
     if scale_bytes is not None:
         row, values = statement.source(index + 3, "v").first, values_of("e8m0")
         return lambda wave: unpack(wave.v[rows].tobytes()) * values.take(wave.v[row].view(np.uint8)).take(scale_bytes)
@@ -119,7 +140,7 @@ def _without_denormals(read: Reader, element: str) -> Reader:
     return reading_through(read, lambda values: np.where(np.abs(values) < least, 0.0, values))
 
 
-def _accumulator(operand: Operand, kind: str) -> Reader:
+def _accumulator(operand: Operand, kind: str, half: int | None) -> Reader:
     """Reads C at [slot, lane]."""
     if operand.file == "c":
         if kind == "bf16" and operand.value != 0:
@@ -131,6 +152,8 @@ def _accumulator(operand: Operand, kind: str) -> Reader:
     rows = slice(operand.first, operand.first + operand.count)
     if kind == "f64":
         return lambda wave: wave.v[rows].T.copy().view(np.float64).T
+    if half is not None:
+        return lambda wave: values_of(kind).take(wave.v[rows].view(np.uint16)[:, half::2])
     if width_of(kind) == 16:
         return lambda wave: values_of(kind).take(wave.v[rows].T.copy().view(np.uint16).T)
     return lambda wave: wave.views[kind][rows].astype(np.float64)
@@ -152,7 +175,7 @@ def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, A
     `scale_bytes` say which byte of that register, counted across the lanes, scales element [i, k].
     """
     statement.expect(6 if scale_bytes else 4)
-    kind, count, order = product.d.element, product.d.registers, _result_order(product.d)
+    kind, count, order = product.d.element, product.result_registers, _result_order(product.d)
     only_agprs = statement.mode.target.family is Family.CDNA1  # for C and D: no VGPRs, and no constant
     result = statement.result(0, "a" if only_agprs else statement.data_files, count)
     for_a, for_b = scale_bytes or (None, None)
@@ -160,7 +183,7 @@ def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, A
     accumulator = statement.source(3, "a" if only_agprs else f"{result.file}c", count)
     if count > 4 and accumulator.registers & result.registers and accumulator.first != result.first:
         raise Objection("C must be the same registers as the result, or apart from it")
-    c, rows = _accumulator(accumulator, kind), slice(result.first, result.first + count)
+    c, rows = _accumulator(accumulator, kind, product.half), slice(result.first, result.first + count)
     if product.flushes:
         a, b = _without_denormals(a, product.a.element), _without_denormals(b, product.b.element)
         c = _without_denormals(c, kind)
@@ -172,6 +195,8 @@ def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, A
             wave.views[kind][rows] = flush(total.astype(np.float32)) if product.flushes else total
         elif kind == "i32":
             wave.v[rows] = total.astype(np.int64)
+        elif product.half is not None:
+            wave.v[rows].view(np.uint16)[:, product.half :: 2] = encode(kind, total)
         else:
             wave.v[rows] = (total if kind == "f64" else encode(kind, total)).T.copy().view(np.uint32).T
 

@@ -1,4 +1,4 @@
-"""The dense 16 × 16 WMMA instructions of gfx12, in waves of 32 lanes."""
+"""The dense 16 × 16 WMMA instructions of gfx11 and gfx12, in waves of 32 lanes."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -28,8 +28,21 @@ def _product(result: str, depth: int, a: str, b: str, passes: int = 8) -> Produc
     return Product(_factor(a, depth), _factor(b, depth), Fragment(result, _SIZE, _SIZE, _LANES, 8), pipe, passes)
 
 
-def _products(target: Target) -> dict[str, Product]:
-    """The instructions whose name gives their types."""
+def _gfx11_product(result: str, element: str) -> Product:
+    """A lane holds a whole row of A or column of B. The rows of D alternate between the halves of the wave."""
+    factor = Fragment(element, _SIZE, _SIZE, lanes=_SIZE, run=_SIZE)
+    half = 0 if width_of(result) == 16 else None
+    return Product(factor, factor, Fragment(result, _SIZE, _SIZE, _LANES, run=1), Pipe.XDL, passes=8, half=half)
+
+
+def _gfx11_products() -> list[tuple[str, Product]]:
+    named = [(f"i{element}", _gfx11_product("i32", element)) for element in ("u8", "u4")]
+    for element in ("f16", "bf16"):
+        named += [(element, _gfx11_product(result, element)) for result in ("f32", element)]
+    return named
+
+
+def _gfx12_products(target: Target) -> list[tuple[str, Product]]:
     cdna5 = target.family is Family.CDNA5
     named = [("iu8", _product("i32", 64 if cdna5 else 16, "u8", "u8", passes=16))]
     for element in ("f16", "bf16"):
@@ -39,6 +52,12 @@ def _products(target: Target) -> dict[str, Product]:
         named += [(f"{a}_{b}", _product(result, depth, formats[a], formats[b])) for a in formats for b in formats]
     if cdna5:
         named.append(("f32", _product("f32", 4, "f32", "f32")))
+    return named
+
+
+def _products(target: Target) -> dict[str, Product]:
+    """The instructions whose name gives their types."""
+    named = _gfx11_products() if target.generation == 11 else _gfx12_products(target)
     return {f"v_wmma_{product.d.element}_16x16x{product.a.depth}_{name}": product for name, product in named}
 
 
@@ -50,9 +69,14 @@ def _multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, 
 
 
 def _decode(product: Product, statement: Statement) -> Instruction:
-    if product.a.element == "u8":  # iu8, where neg_lo says which of A and B are signed
-        a, b = ("i8" if signed else "u8" for signed in statement.bits("neg_lo", 2))
+    if product.d.element == "i32":  # neg_lo says which of A and B are signed
+        a, b = (f"{'i' if signed else 'u'}{width_of(product.a.element)}" for signed in statement.bits("neg_lo", 2))
         product = replace(product, a=product.a._replace(element=a), b=product.b._replace(element=b))
+    if product.half is not None:
+        *of_factors, half = statement.bits("op_sel", 3)
+        if any(of_factors):
+            raise Objection("op_sel can select only the half of C and D, with its third bit")
+        product = replace(product, half=half)
     return _multiply(statement, product)
 
 
@@ -75,7 +99,7 @@ def _decode_mixed_formats(scaled: bool, statement: Statement) -> Instruction:
 
 
 def decoders(target: Target) -> dict[str, Decoder]:
-    if target.generation != 12:
+    if target.generation < 11:
         return {}
     table: dict[str, Decoder] = {name: partial(_decode, product) for name, product in _products(target).items()}
     if target.has(Feature.SCALED_MATRIX):

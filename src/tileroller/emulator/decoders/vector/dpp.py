@@ -81,11 +81,11 @@ def _controls(target: Target) -> dict[str, Control]:
 
 
 def takes_dpp(name: str, operation: Operation, target: Target) -> bool:
-    """Before gfx12, only the 32-bit encoding can be extended by DPP."""
+    """Before gfx11, only the 32-bit encoding can be extended by DPP."""
     wide = any(kind.endswith("64") for kind in operation.results + operation.sources)
     if wide or operation.literal_at is not None:
         return False
-    if target.generation == 12:
+    if target.generation >= 11:
         return not re.match(r"v_mul_(lo|hi)_[ui]32$|v_div_", name)
     return operation.short and not name.startswith("v_cmp")
 

@@ -1,4 +1,4 @@
-"""gfx12's pairs of vector instructions on one line."""
+"""VOPD: pairs of vector instructions on one line, from gfx11."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +13,13 @@ from tileroller.emulator.wave import Wave
 
 Decode = Callable[[str, Mode], Instruction]
 
-_SHARED_HALVES = (
-    "fmac_f32 fmaak_f32 fmamk_f32 mul_f32 add_f32 sub_f32 subrev_f32 mov_b32 cndmask_b32 max_num_f32 min_num_f32 "
-    "add_nc_u32 lshlrev_b32"
-)
+_SHARED_HALVES = "fmac_f32 fmaak_f32 fmamk_f32 mul_f32 add_f32 sub_f32 subrev_f32 mov_b32 cndmask_b32"
+_INTEGER_HALVES = "add_nc_u32 lshlrev_b32 and_b32"  # on RDNA these can only come second
 _HALVES = {
-    Family.RDNA4: f"{_SHARED_HALVES} and_b32",
-    Family.CDNA5: f"{_SHARED_HALVES} bitop2_b32 fma_f32 sub_nc_u32 lshrrev_b32 ashrrev_i32 max_i32 min_i32 "
-    "fma_f64 add_f64 mul_f64 max_num_f64 min_num_f64",
+    Family.RDNA3: f"{_SHARED_HALVES} max_f32 min_f32 {_INTEGER_HALVES}",
+    Family.RDNA4: f"{_SHARED_HALVES} max_num_f32 min_num_f32 {_INTEGER_HALVES}",
+    Family.CDNA5: f"{_SHARED_HALVES} max_num_f32 min_num_f32 add_nc_u32 lshlrev_b32 bitop2_b32 fma_f32 sub_nc_u32 "
+    "lshrrev_b32 ashrrev_i32 max_i32 min_i32 fma_f64 add_f64 mul_f64 max_num_f64 min_num_f64",
 }
 
 
@@ -44,6 +43,9 @@ def _pair(decode: Decode, statement: Statement) -> Instruction:
     texts = f"{statement.mnemonic} {statement.rest}".split("::")
     if len(texts) != 2:
         raise Objection("a v_dual instruction is two halves joined by ::")
+    only_second = statement.mnemonic.removeprefix("v_dual_") in _INTEGER_HALVES.split()
+    if only_second and statement.mode.target.family is not Family.CDNA5:
+        raise Objection(f"{statement.mnemonic} can only be the second half of a pair")
     x, y = (_half(decode, text, statement.mode) for text in texts)
     if x.dpp or y.dpp:
         raise Objection("half of a pair cannot use DPP")

@@ -42,6 +42,12 @@ _SERIES: dict[str, Function] = {
     "sin": lambda turns: np.sin(2 * np.pi * np.fmod(turns, 1)),
     "cos": lambda turns: np.cos(2 * np.pi * np.fmod(turns, 1)),
 }
+# What a target needs for the FMA that accumulates, and for those with a literal.
+_SHORT_FMAS = {
+    "f16": (Feature.FMAC_F16, Feature.FMAC_F16),
+    "f32": (None, Feature.FMA_LITERAL),
+    "f64": (Feature.FMAC_F64, Feature.WIDE_VOP2),
+}
 
 
 def _negated(test: Function, a: Array, b: Array) -> Any:
@@ -113,7 +119,9 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
         "ldexp": Operation(f"{kind} = {kind} {exponent}", np.ldexp, short=half),
         f"frexp_exp_{exponent}": Operation(f"{exponent} = {kind}", _exponent, short=True),
         "div_fixup": Operation(ternary, floats.division_fixup, selects_halves=half),
-        "cmp_class": Operation(f"mask = {kind} u32", floats.classify, short=True, exact_bits=True),
+        "cmp_class": Operation(
+            f"mask = {kind} {'u16' if half else 'u32'}", floats.classify, short=True, exact_bits=True
+        ),
     }
     table |= {name: Operation(unary, function, short=True) for name, function in _ROUNDINGS.items()}
     for name, function in (_ROOTS if double else _ROOTS | _SERIES).items():
@@ -129,13 +137,17 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
             "min3": Operation(ternary, lambda a, b, c: minimum(minimum(a, b), c), selects_halves=half),
             "max3": Operation(ternary, lambda a, b, c: maximum(maximum(a, b), c), selects_halves=half),
             "med3": Operation(ternary, _median, selects_halves=half),
+            "minmax": Operation(ternary, lambda a, b, c: maximum(minimum(a, b), c), feature=Feature.MINMAX),
+            "maxmin": Operation(ternary, lambda a, b, c: minimum(maximum(a, b), c), feature=Feature.MINMAX),
         }
+    fmac, with_literal = _SHORT_FMAS[kind]
+    table |= {
+        "fmamk": Operation(ternary, fma, short=True, literal_at=1, feature=with_literal),
+        "fmaak": Operation(ternary, fma, short=True, literal_at=2, feature=with_literal),
+        "fmac": Operation(ternary, fma, short=True, accumulates=True, trait=fused, feature=fmac),
+    }
     if not half:
-        fmac, with_literal = (Feature.FMAC_F64, Feature.WIDE_VOP2) if double else (None, Feature.FMA_LITERAL)
         table |= {
-            "fmamk": Operation(ternary, fma, short=True, literal_at=1, feature=with_literal),
-            "fmaak": Operation(ternary, fma, short=True, literal_at=2, feature=with_literal),
-            "fmac": Operation(ternary, fma, short=True, accumulates=True, trait=fused, feature=fmac),
             "div_scale": Operation(f"{kind} mask = {kind} {kind} {kind}", floats.division_scale),
             "div_fmas": Operation(f"{ternary} mask", floats.division_fma, trait=Trait.DIV_FMAS),
         }
@@ -151,7 +163,7 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
             "maximum3": Operation(ternary, partial(_propagating, maximum), feature=Feature.MINIMUM3),
         }
     if target.generation == 12:
-        for name in table.keys() & {"min", "max", "min3", "max3", "med3"}:
+        for name in table.keys() & {"min", "max", "min3", "max3", "med3", "minmax", "maxmin"}:
             table[name] = replace(table[name], compute=partial(floats.ignoring_signals, table[name].compute))
     return {f"v_{name}_{kind}": operation for name, operation in table.items()}
 

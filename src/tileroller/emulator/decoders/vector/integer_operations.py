@@ -12,6 +12,7 @@ from tileroller.emulator.hardware.registers import LANE, WORD, Array
 from tileroller.emulator.hardware.targets import Feature
 
 _UNARY, _BINARY, _TERNARY = (same_kind("u32", count) for count in (1, 2, 3))
+_FUNNEL = "u32 = u32 u32 u16"  # the amount may be half of a register
 _LANES_BELOW = np.array([(1 << lane) - 1 for lane in LANE.tolist()], np.uint64)
 _LOW_BELOW, _HIGH_BELOW = _LANES_BELOW.astype(np.uint32), (_LANES_BELOW >> 32).astype(np.uint32)
 _BIT = np.arange(32, dtype=np.uint32)
@@ -48,6 +49,10 @@ def _with_carry(compute: Callable[..., Any], a: Array, *others: Array) -> Any:
     """The low 32 bits of a sum or a difference, and whether it carries or borrows."""
     exact = compute(a.astype(np.int64), *others)
     return exact.astype(np.uint32), exact >> 32 != 0
+
+
+def _widening_mad(a: Array, b: Array, c: Array) -> Any:
+    return a.astype(c.dtype) * b + c
 
 
 def _mad_u64(a: Array, b: Array, c: Array) -> Any:
@@ -116,9 +121,11 @@ def _arithmetic() -> dict[str, Operation]:
         "v_mul_lo_u16": Operation(same_kind("u16", 2), np.multiply, short=True),
         "v_mad_u16": Operation(same_kind("u16", 3), lambda a, b, c: a * b + c, selects_halves=True),
         "v_mad_legacy_u16": Operation(same_kind("u16", 3), lambda a, b, c: a * b + c),
-        "v_mad_u32_u16": Operation("u32 = u16 u16 u32", lambda a, b, c: a.astype(np.uint32) * b + c),
-        "v_mad_u64_u32": Operation("u64 mask = u32 u32 u64", _mad_u64),
-        "v_mad_i64_i32": Operation("i64 mask = i32 i32 i64", _mad_i64),
+        "v_mad_u32_u16": Operation("u32 = u16 u16 u32", _widening_mad, selects_halves=True),
+        "v_mad_i32_i16": Operation("i32 = i16 i16 i32", _widening_mad, selects_halves=True),
+        "v_mad_i16": Operation(same_kind("i16", 3), lambda a, b, c: a * b + c, selects_halves=True),
+        "v_mad_u64_u32": Operation("u64 mask = u32 u32 u64", _mad_u64, wide_addend=True),
+        "v_mad_i64_i32": Operation("i64 mask = i32 i32 i64", _mad_i64, wide_addend=True),
         "v_add3_u32": Operation(_TERNARY, lambda a, b, c: a + b + c),
         "v_lshl_add_u32": Operation(_TERNARY, lambda a, amount, c: (a << (amount & 31)) + c),
         "v_add_lshl_u32": Operation(_TERNARY, lambda a, b, amount: a + b << (amount & 31)),
@@ -149,6 +156,9 @@ def _arithmetic() -> dict[str, Operation]:
             ),
             f"v_mad_{narrow}": Operation(same_kind(kind, 3), lambda a, b, c: _low24(a) * _low24(b) + c),
         }
+        minmax = partial(Operation, same_kind(kind, 3), feature=Feature.MINMAX)
+        table[f"v_minmax_{kind}"] = minmax(lambda a, b, c: np.maximum(np.minimum(a, b), c))
+        table[f"v_maxmin_{kind}"] = minmax(lambda a, b, c: np.minimum(np.maximum(a, b), c))
     for kind in ("u32", "i32", "u16", "i16"):
         ternary = partial(Operation, same_kind(kind, 3), selects_halves=kind[1:] == "16")
         table |= {
@@ -171,6 +181,7 @@ def _bitwise() -> dict[str, Operation]:
         "v_xor_b32": Operation(_BINARY, np.bitwise_xor, short=True),
         "v_xnor_b32": Operation(_BINARY, lambda a, b: ~(a ^ b), short=True),
         "v_or3_b32": Operation(_TERNARY, lambda a, b, c: a | b | c),
+        "v_xor3_b32": Operation(_TERNARY, lambda a, b, c: a ^ b ^ c, feature=Feature.XOR3),
         "v_and_or_b32": Operation(_TERNARY, lambda a, b, c: a & b | c),
         "v_lshl_or_b32": Operation(_TERNARY, lambda a, amount, c: a << (amount & 31) | c),
         "v_bfi_b32": Operation(_TERNARY, lambda mask, a, b: mask & a | ~mask & b),
@@ -178,8 +189,8 @@ def _bitwise() -> dict[str, Operation]:
         "v_bfe_u32": Operation(_TERNARY, _extract),
         "v_bfe_i32": Operation("i32 = i32 u32 u32", _extract),
         "v_perm_b32": Operation(_TERNARY, _permute_bytes),
-        "v_alignbit_b32": Operation(_TERNARY, lambda a, b, n: ((_wide(a) << 32 | b) >> (n & 31)).astype(a.dtype)),
-        "v_alignbyte_b32": Operation(_TERNARY, lambda a, b, n: ((_wide(a) << 32 | b) >> 8 * (n & 3)).astype(a.dtype)),
+        "v_alignbit_b32": Operation(_FUNNEL, lambda a, b, n: ((_wide(a) << 32 | b) >> (n & 31)).astype(a.dtype)),
+        "v_alignbyte_b32": Operation(_FUNNEL, lambda a, b, n: ((_wide(a) << 32 | b) >> 8 * (n & 3)).astype(a.dtype)),
         "v_bfrev_b32": Operation(
             _UNARY, lambda a: np.bitwise_or.reduce((a[:, None] >> _BIT & 1) << 31 - _BIT, axis=1), short=True
         ),
@@ -199,10 +210,23 @@ def _bitwise() -> dict[str, Operation]:
     return table
 
 
+def _on_halves() -> dict[str, Operation]:
+    operation = partial(Operation, feature=Feature.TRUE16)
+    return {
+        "v_mov_b16": operation("u16 = u16", lambda a: a, short=True),
+        "v_not_b16": operation("u16 = u16", np.invert, short=True),
+        "v_and_b16": operation(same_kind("u16", 2), np.bitwise_and),
+        "v_or_b16": operation(same_kind("u16", 2), np.bitwise_or),
+        "v_xor_b16": operation(same_kind("u16", 2), np.bitwise_xor),
+        "v_cvt_u32_u16": operation("u32 = u16", lambda a: a.astype(np.uint32), short=True),
+        "v_cvt_i32_i16": operation("i32 = i16", lambda a: a.astype(np.int32), short=True),
+    }
+
+
 def integer_operations() -> dict[str, Operation]:
     comparisons = {
         f"v_cmp_{name}_{kind}": Operation(f"mask = {kind} {kind}", compare, short=True)
         for name, compare in _COMPARISONS.items()
         for kind in ("u16", "i16", "u32", "i32", "u64", "i64")
     }
-    return _arithmetic() | _bitwise() | comparisons
+    return _arithmetic() | _bitwise() | _on_halves() | comparisons

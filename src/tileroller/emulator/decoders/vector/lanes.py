@@ -5,7 +5,16 @@ from functools import partial
 import numpy as np
 
 from tileroller.emulator.decoders.scalar import scalar_reader
-from tileroller.emulator.decoders.vector.operands import check_long_encoding, check_scalar_sources, reader, writer
+from tileroller.emulator.decoders.vector.halves import half_use, within_short_reach
+from tileroller.emulator.decoders.vector.operands import (
+    Field,
+    check_long_encoding,
+    check_scalar_sources,
+    field_reader,
+    field_writer,
+    reader,
+    writer,
+)
 from tileroller.emulator.hardware.registers import LANE, M0, VECTOR_SET, lowest
 from tileroller.emulator.hardware.targets import Feature, Target
 from tileroller.emulator.hardware.units import Unit
@@ -89,6 +98,23 @@ def _swap_registers(statement: Statement) -> Instruction:
     return statement.finish(Unit.VALU, run)
 
 
+def _swap_halves(statement: Statement) -> Instruction:
+    statement.expect(2)
+    operands = [statement.result(index, "v", half=True) for index in range(2)]
+    statement.reads = statement.writes
+    fields = [Field(16 * operand.half, 16) for operand in operands if operand.half is not None]
+    if len(fields) != 2 or not within_short_reach(operands, ["u16", "u16"]):
+        raise Objection("v_swap_b16 takes two halves of v0 to v127")
+    readers = [field_reader(operand, "u16", field) for operand, field in zip(operands, fields, strict=True)]
+    writers = [field_writer(operand, "u16", field, keep=True) for operand, field in zip(operands, fields, strict=True)]
+
+    def run(wave: Wave) -> None:
+        for write, values in zip(writers, [read(wave) for read in reversed(readers)], strict=True):
+            write(wave, values)
+
+    return statement.finish(Unit.VALU, run, halves=half_use(operands, operands))
+
+
 def decoders(target: Target) -> dict[str, Decoder]:
     table: dict[str, Decoder] = {
         "v_readfirstlane_b32": partial(_read_lane, False),
@@ -96,6 +122,8 @@ def decoders(target: Target) -> dict[str, Decoder]:
         "v_writelane_b32": _write_lane,
         "v_swap_b32": _swap_registers,
     }
+    if target.has(Feature.TRUE16):
+        table["v_swap_b16"] = _swap_halves
     unified = target.has(Feature.UNIFIED_REGISTERS)
     if unified:
         table["v_accvgpr_mov_b32"] = partial(_accumulator_move, "a", "a", Trait.NONE)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tileroller.emulator.decoders.spelling import respelled
+from tileroller.emulator.decoders.vector import halves
 from tileroller.emulator.decoders.vector.dpp import CONTROLS, in_written_lanes, read_dpp, takes_dpp
 from tileroller.emulator.decoders.vector.float_operations import float_operations
 from tileroller.emulator.decoders.vector.integer_operations import bitop3, integer_operations
@@ -29,6 +30,7 @@ from tileroller.emulator.decoders.vector.operands import (
     writer,
 )
 from tileroller.emulator.decoders.vector.operation import Operation, same_kind
+from tileroller.emulator.decoders.vector.wide_mad import tracking_high_word
 from tileroller.emulator.hardware.floats import fma
 from tileroller.emulator.hardware.registers import EXEC, EXEC_SET, VCC, VECTOR_SET, Array
 from tileroller.emulator.hardware.targets import Feature, Target
@@ -45,9 +47,11 @@ _FIELDS = {
 }
 _UNUSED = {"UNUSED_PAD": {}, "UNUSED_SEXT": {"extend": True}, "UNUSED_PRESERVE": {"keep": True}}
 _SDWA_MODIFIERS = frozenset({"dst_sel", "dst_unused", "src0_sel", "src1_sel"})
+_LONG_SINCE_GFX10 = r"v_(?!cmp|cvt|frexp|mov|not)\w+_[uib]16|v_(add|sub|subrev)_co_u32"
 
 # Its sources are f32 so that they may take neg and abs.
 _SELECT = Operation("f32 = f32 f32 mask", lambda a, b, mask: np.where(mask, b, a), short=True, exact_bits=True)
+_SELECT_HALF = replace(_SELECT, signature="f16 = f16 f16 mask", short=False, feature=Feature.TRUE16)
 
 
 class _Access(NamedTuple):
@@ -71,20 +75,28 @@ def _operands(operation: Operation, statement: Statement) -> tuple[list[Operand]
     if reads_vcc:
         statement.operands.append(parse_operand("vcc" if statement.width("mask") == 2 else "vcc_lo"))
     results = [
-        statement.result(index, "s" if kind == "mask" else "v", statement.width(kind))
+        statement.result(index, "s" if kind == "mask" else "v", statement.width(kind), half=BITS[kind] == 16)
         for index, kind in enumerate(operation.results)
     ]
     sources = [
-        statement.source(index, "s" if kind == "mask" else "vsc", statement.width(kind), modified=True)
+        statement.source(
+            index, "s" if kind == "mask" else "vsc", statement.width(kind), modified=True, half=BITS[kind] == 16
+        )
         for index, kind in enumerate(operation.sources, len(results))
     ]
+    halves.check_all_or_none(statement.operands, operation.kinds)
     return results, sources
+
+
+def _within_short_reach(operation: Operation, statement: Statement) -> bool:
+    has_halves = statement.mode.target.has(Feature.TRUE16)
+    return not has_halves or halves.within_short_reach(statement.operands, operation.kinds)
 
 
 def _masks_implied(operation: Operation, statement: Statement) -> bool:
     """The e32 encoding, and SDWA and DPP which extend it, have no field for a mask."""
     implied_mask = EXEC if operation.writes_exec and statement.mode.target.generation > 9 else VCC
-    operands = zip(statement.operands, operation.results + operation.sources, strict=True)
+    operands = zip(statement.operands, operation.kinds, strict=True)
     return all(operand.first == implied_mask for operand, kind in operands if kind == "mask")
 
 
@@ -95,16 +107,18 @@ def _encoding(operation: Operation, suffix: str, statement: Statement) -> str:
     if not _SDWA_MODIFIERS.isdisjoint(statement.modifiers) and _has_sdwa(operation, statement.mode.target):
         return "_sdwa"
     if not CONTROLS.isdisjoint(statement.modifiers) and operation.takes_dpp:
-        return "_e64_dpp" if statement.mode.target.generation == 12 else "_dpp"
+        return "_e64_dpp" if statement.mode.target.generation >= 11 else "_dpp"
     return ""
 
 
 def _check_dpp_encoding(operation: Operation, suffix: str, statement: Statement, sources: list[Operand]) -> None:
     if sources[0].file != "v":
         raise Objection("DPP needs a VGPR as first source")
-    if "op_sel" in statement.modifiers:
+    if "op_sel" in statement.modifiers and not (suffix == "_e64_dpp" and halves.names_halves(statement.operands)):
         raise Objection("DPP is not emulated with op_sel")
     if suffix == "_e64_dpp":
+        if len(sources) > 1 and sources[1].file != "v" and not statement.mode.target.has(Feature.DPP_SCALAR_SOURCE):
+            raise Objection(f"on {statement.mode.target.name} DPP needs a VGPR as second source too")
         return
     vgprs = all(operand.file == "v" or kind == "mask" for operand, kind in zip(sources, operation.sources, strict=True))
     if not vgprs or not _masks_implied(operation, statement) or "clamp" in statement.modifiers:
@@ -118,8 +132,12 @@ def _check_encoding(operation: Operation, suffix: str, statement: Statement, sou
     if suffix.endswith("_dpp"):
         _check_dpp_encoding(operation, suffix, statement, sources)
     typed_sources = list(zip(sources, operation.sources, strict=True))
+    within_reach = _within_short_reach(operation, statement)
+    if not within_reach and (suffix in ("_e32", "_dpp") or operation.literal_at is not None):
+        raise Objection("the 32-bit encoding reaches 16-bit operands only in v0 to v127")
     fits_e32 = (
         operation.short
+        and within_reach
         and masks_implied
         and not statement.modifiers
         and not any(operand.modified and operand.file != "c" for operand in sources)
@@ -183,15 +201,16 @@ def _op_sel_access(operation: Operation, statement: Statement, result: Operand, 
     result_bits = {16: 1, 8: 2}.get(BITS[kind], 0)
     select = statement.bits("op_sel", count + result_bits)
     readers = []
-    for operand, source_kind, high in zip(sources, operation.sources, select, strict=False):
+    for operand, source_kind, bit in zip(sources, operation.sources, select, strict=False):
+        high = halves.selected(operand, bit)
         if high and BITS[source_kind] != 16:
             raise Objection(f"op_sel cannot select half of the 32-bit source {operand.text}")
         readers.append(field_reader(operand, source_kind, Field(16, 16)) if high else reader(operand, source_kind))
     if not result_bits:
         return _Access(readers, writer(result, kind))
-    if operation.sources[0] == "f32":  # only the narrowing conversions count as reading their result in LLVM
+    if operation.sources[0] == "f32" and result.half is None:  # LLVM has only these conversions read their result
         statement.merges = result.registers
-    place = sum(bit << n for n, bit in enumerate(select[count:]))
+    place = halves.selected(result, sum(bit << n for n, bit in enumerate(select[count:])))
     field = Field(place * BITS[kind], BITS[kind])
     return _Access(readers, field_writer(result, kind, field, keep=True), writes_part=place != 0)
 
@@ -201,7 +220,7 @@ def _access(
 ) -> _Access:
     if suffix == "_sdwa":
         return _sdwa_access(operation, statement, result, sources)
-    if not operation.selects_halves:
+    if not (operation.selects_halves or halves.names_halves(statement.operands)):
         return _plain_access(operation, statement, result, sources)
     if statement.mode.target.generation == 12 and "u8" in (operation.results[0], operation.sources[0]):
         return _byte_sel_access(operation, statement, result, sources)
@@ -249,7 +268,7 @@ def _checking_chosen(run: Callable[[Wave], None], sources: list[Operand]) -> Cal
 def _has_sdwa(operation: Operation, target: Target) -> bool:
     narrow = all(BITS[kind] <= 32 or kind == "mask" for kind in operation.sources)
     plain = not operation.accumulates and operation.literal_at is None
-    return target.generation < 12 and operation.short and plain and narrow and operation.results[0] != "f64"
+    return target.generation < 11 and operation.short and plain and narrow and operation.results[0] != "f64"
 
 
 def _carry_in(operation: Operation, sources: list[Operand]) -> int:
@@ -296,11 +315,14 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
         run = in_written_lanes(run, gather, results, sources, selects=selects)
     elif selects:
         run = _checking_chosen(run, sources)
+    elif operation.wide_addend:
+        run = tracking_high_word(run, results, sources, mode.target)
     return statement.finish(
         Unit.VALU,
         run,
-        run_requires=VECTOR_SET if selects or gather else 0,
-        run_defines=VECTOR_SET if gather else 0,
+        run_requires=VECTOR_SET if selects or gather or operation.wide_addend else 0,
+        run_defines=VECTOR_SET if gather or operation.wide_addend else 0,
+        halves=halves.half_use(results, sources),
         dpp=gather is not None,
         trait=operation.trait,
         writes_part=writes_part,
@@ -317,7 +339,7 @@ def _bitop3(kind: str, statement: Statement) -> Instruction:
 
 def _has_e32(name: str, operation: Operation, target: Target) -> bool:
     """The tables say which of gfx9's instructions have a 32-bit encoding. Later generations took some and gave some."""
-    if target.generation > 9 and re.fullmatch(r"v_(?!cmp|cvt|frexp)\w+_[uib]16|v_(add|sub|subrev)_co_u32", name):
+    if target.generation > 9 and re.fullmatch(_LONG_SINCE_GFX10, name):
         return False
     if target.generation == 12 and re.fullmatch(r"v_(add|mul|min|max)_f64|v_lshlrev_b64", name):
         return True
@@ -325,7 +347,11 @@ def _has_e32(name: str, operation: Operation, target: Target) -> bool:
 
 
 def decoders(target: Target) -> dict[str, Decoder]:
-    operations = integer_operations() | float_operations(target) | {"v_cndmask_b32": _SELECT}
+    operations = (
+        integer_operations() | float_operations(target) | {"v_cndmask_b32": _SELECT, "v_cndmask_b16": _SELECT_HALF}
+    )
+    if target.generation > 9:
+        operations |= {name: replace(operations[name], selects_halves=True) for name in ("v_add_u16", "v_sub_u16")}
     operations |= {
         name.replace("v_cmp_", "v_cmpx_"): replace(operation, writes_exec=True)
         for name, operation in operations.items()
@@ -349,7 +375,7 @@ def decoders(target: Target) -> dict[str, Decoder]:
             "_e64": operation.literal_at is None,
             "_sdwa": _has_sdwa(operation, target),
             "_dpp": operation.takes_dpp and operation.short,
-            "_e64_dpp": operation.takes_dpp and target.generation == 12,
+            "_e64_dpp": operation.takes_dpp and target.generation >= 11,
         }
         table |= {name + suffix: partial(_decode, operation, suffix) for suffix, exists in encodings.items() if exists}
     return table

@@ -22,6 +22,7 @@ class Operation:
     selects_halves: bool = False  # takes op_sel, and a narrow result keeps the rest of its register
     exact_bits: bool = False  # ignores the denormal mode
     flushes: bool = False  # flushes denormals in every mode
+    wide_addend: bool = False  # a 64-bit multiply-add, whose low word does not depend on the addend's high one
     narrow_bus: bool = False  # reads one scalar even where others read two
     takes_dpp: bool = False
     writes_exec: bool = False
@@ -35,6 +36,10 @@ class Operation:
     @cached_property
     def sources(self) -> list[str]:
         return self.signature.split("=")[1].split()
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return self.results + self.sources
 
 
 def same_kind(kind: str, sources: int) -> str:

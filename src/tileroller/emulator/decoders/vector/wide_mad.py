@@ -1,0 +1,38 @@
+"""What sets v_mad_u64_u32 and v_mad_i64_i32 apart from the other lane-by-lane instructions."""
+
+from collections.abc import Callable
+
+from tileroller.emulator.hardware.registers import VECTOR_SET
+from tileroller.emulator.hardware.targets import Feature, Target
+from tileroller.emulator.objection import Objection
+from tileroller.emulator.text.statement import Operand
+from tileroller.emulator.wave import Wave
+
+
+def tracking_high_word(
+    run: Callable[[Wave], None], results: list[Operand], sources: list[Operand], target: Target
+) -> Callable[[Wave], None]:
+    """LLVM uses these for a 32-bit multiply-add, and then leaves anything in the addend's high word.
+
+    So that word need not hold a value. Where it has none, neither has the high word of the result.
+    """
+    (result, carry), (a, b, addend) = results, sources
+    high = addend.first + 1 if addend.file == "v" else None
+    needed = (a.registers | b.registers | addend.registers & -addend.registers) & VECTOR_SET
+    has_bug = target.has(Feature.MAD_FORWARDING_BUG)
+    if has_bug and result.registers & needed:
+        raise Objection(f"hazard: on {target.name} the result of a 64-bit multiply-add cannot overlap its sources")
+    spoils_high_word = has_bug and result.first == high
+    if carry.registers:
+        needed |= addend.registers & VECTOR_SET
+        if spoils_high_word:
+            raise Objection(f"hazard: on {target.name} the result of a 64-bit multiply-add cannot overlap its addend")
+
+    def tracked(wave: Wave) -> None:
+        wave.require(needed, wave.exec)
+        sound = wave.all_lanes if high is None else 0 if spoils_high_word else wave.written_lanes(high)
+        run(wave)
+        wave.define(result.registers, wave.exec)
+        wave.forget(result.first + 1, wave.exec & ~sound)
+
+    return tracked
