@@ -72,8 +72,10 @@ def carry_load(graph: KernelGraph, load: Tag) -> Tag:
 
 
 def _goes_only_to(graph: KernelGraph, load: Tag, stores: list[Tag]) -> bool:
-    """No address depends on it."""
-    readers = graph.readers(graph.mapper.one(load, "dest"))
+    """No address depends on it, and its elements fit words."""
+    readers = graph.readers(tile := graph.mapper.one(load, "dest"))
+    if graph.coordinates.get(tile, MacroTile).dtype.bits > 32:
+        return False
     return any(tag in stores for tag in readers) and not any(
         isinstance(graph.control[x], ops.LoadTile) for x in readers
     )

@@ -66,9 +66,13 @@ def _large_shapes(
     """Where waves fetch for themselves, eight share that work, and long turns share what is done once for a row."""
     nest, size = problem.nest, max(x.shape[1] for x in instructions)
     is_long = min(sizes[x.depth] for x in nest.products) >= _WORTH_SPLITTING
+    matrices = prod(sizes[axis] for axis in nest.axes[:-2])
+    if target.reads_fragments(instructions[0].inputs[0].bits) and not instructions[0].reads_lds:
+        fills_chip = matrices * (sizes["m"] // 128) >= 2 * target.compute_units
+        return [((128, 4), 64)] * (fills_chip and not instructions[0].is_outer_product)  # each read serves two blocks
     if not (target.has(Capability.UNIFIED_REGISTERS) and is_long and sizes["m"] > 64):
         return []
-    tiles = prod(sizes[axis] for axis in nest.axes[:-2]) * (sizes["m"] // (8 * size))
+    tiles = matrices * (sizes["m"] // (8 * size))
     fills_eight = tiles >= target.compute_units and -sizes["m"] % (8 * size) <= 0.06 * sizes["m"]
     return [((8 * size, 8), 128), ((8 * size, 8), 64)] * fills_eight + [((4 * size, 4), 128)]
 

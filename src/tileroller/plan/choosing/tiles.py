@@ -12,7 +12,7 @@ from tileroller.numerics.types import e8m0
 from tileroller.plan.choosing.candidates import Array
 from tileroller.plan.choosing.menu import menu, ranking
 from tileroller.plan.choosing.operands import can_stream, families, takes_one_tile_at_a_time
-from tileroller.plan.plan import LEAST_SHARE, PANEL_BYTES
+from tileroller.plan.plan import LEAST_SHARE, PANEL_BYTES, fan_in
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import MatrixInstruction, Target
@@ -22,9 +22,9 @@ _LEAST_SIDE = 64  # below which too few waves have work
 _MOST_WAVES, _SUMS_IN_A_LANE = 8, 128
 _ODD_LOSS = 1.04  # such rows are fetched in shorter runs
 _WORTH_SPLITTING = 1024  # a K
-# Times, in that of one multiply-add. No timings of an AMD GPU stand behind them.
+# Rough times, in that of one multiply-add. No timings of an AMD GPU stand behind them.
 _EDGE_COST = 96  # loading an element
-_MERGE_COST, _MERGE_LATENCY = 500, 4e6  # a level of Stream-K's tree: for each element, and once
+_MERGE_COST, _MERGE_LATENCY = 1600, 4e6  # a level of Stream-K's tree: for each element, and once
 
 
 def product_schedules(
@@ -47,6 +47,7 @@ def product_schedules(
     options = list(product(faces, (False, True) if may_stream and k >= _WORTH_SPLITTING else (False,)))
     rows, columns, is_split = np.array([(*face, is_split) for face, is_split in options]).T[:, :, None]
     is_odd = np.isin(rows, _ODD_SIDES) | np.isin(columns, _ODD_SIDES)
+    fan_ins = np.vectorize(fan_in)(rows * columns // (4 * instruction.lanes))
 
     def cost(ms: Array) -> Array:
         in_a_row = 1 if takes_one_tile_at_a_time(problem.nest) else np.ceil(n / columns)
@@ -54,7 +55,8 @@ def product_schedules(
         rounds = np.ceil(tiles / in_a_row / target.compute_units) * in_a_row
         pieces = np.where(is_split, np.clip(target.compute_units // tiles, 1, max(k // LEAST_SHARE, 1)), 1)
         loop = rounds * k / pieces * (rows * columns + _EDGE_COST * (rows + columns))
-        merges = is_split * np.maximum(np.log2(pieces) / 2, 1) * (_MERGE_LATENCY + _MERGE_COST * rows * columns)
+        levels = np.maximum(np.ceil(np.log2(pieces) / np.log2(fan_ins)), 1)
+        merges = is_split * levels * (_MERGE_LATENCY + _MERGE_COST * rows * columns)
         is_small = (rows < np.minimum(ms, _LEAST_SIDE)) | (columns < min(n, _LEAST_SIDE))
         return np.asarray((loop + merges) * np.where(is_small, 8, np.where(is_odd, _ODD_LOSS, 1)))
 
