@@ -5,6 +5,20 @@ os.environ["TILEROLLER_CACHE"] = "off"  # the user's own is neither read nor fil
 os.environ.pop("TILEROLLER_TUNED", None)  # so tuning results go where the cache does
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu-as", metavar="TARGET", help="treat the GPU as an earlier one, such as sm_80"
+    )
+
+
+def pytest_configure(config):
+    if name := config.getoption("--gpu-as"):
+        from tileroller.runtime.gpu import Gpu
+        from tileroller.targets import find_target
+
+        Gpu.default_target = find_target(name)
+
+
 def pytest_sessionfinish():
     """pytest collects garbage twice as it exits, which takes seconds with all the kernels that the caches hold.
 

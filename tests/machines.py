@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tileroller as tr
+from tileroller.targets import TARGETS, find_target, runs_on
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
 POISON = 0xFF  # NaN in every float type
@@ -33,7 +34,12 @@ def has_gpu():
 
 
 def on_amd_gpu():
-    return gpu_target() not in (None, "sm_90a")
+    return has_gpu() and gpu_target().startswith("gfx")
+
+
+def is_local(target):
+    """Whether the GPU runs its code, as Hopper does that for sm_80."""
+    return has_gpu() and target is not None and runs_on(find_target(target), gpu_target())
 
 
 GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="needs a GPU and PyTorch")]
@@ -41,15 +47,17 @@ HOPPER_MARKS = [pytest.mark.gpu, pytest.mark.skipif(gpu_target() != "sm_90a", re
 
 
 def on_targets(*emulated, needs_code=False):
-    """These, Hopper, and the local GPU's target. `run` runs that one there, and the others without a GPU.
+    """These, Hopper, and the local GPU's target. `run` uses the GPU for those that it can run.
 
     A test that `needs_code`, such as one of a saved kernel, cannot use the interpreter in Hopper's place.
     """
     names = dict.fromkeys([*emulated, "sm_90a", gpu_target() or "sm_90a"])
-    marks = {gpu_target(): GPU_MARKS} | ({"sm_90a": HOPPER_MARKS} if needs_code else {})
+    marks = dict.fromkeys(filter(is_local, names), GPU_MARKS) | ({"sm_90a": HOPPER_MARKS} if needs_code else {})
     return pytest.mark.parametrize("target", [pytest.param(name, marks=marks.get(name, ())) for name in names])
 
 
+EVERY_AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
+AMD_DIALECTS = sorted({TARGETS[name].dialect: name for name in reversed(EVERY_AMD)}.values())  # without siblings
 AMD = ("gfx942", "gfx950")
 everywhere = on_targets(*AMD)
 on_both_vendors = on_targets("gfx950")
@@ -100,15 +108,15 @@ def spread(values, pitch):
 
 
 def run(function, target, *arguments, emulated=False, **options):
-    """Calls `function` on NumPy or `Padded` arrays, on the GPU if `target` is its own. Returns NumPy arrays."""
+    """Calls `function` on NumPy or `Padded` arrays, on the GPU if that runs `target`. Returns NumPy arrays."""
     copies = []
 
     def placed(x):
         if isinstance(x, tuple):
             return tuple(map(placed, x))
-        if isinstance(x, tr.Quantized) and isinstance(x.data, np.ndarray) and target == gpu_target() and not emulated:
+        if isinstance(x, tr.Quantized) and isinstance(x.data, np.ndarray) and is_local(target) and not emulated:
             return tr.Quantized(placed(x.data), placed(x.scales), x.format, axis=x.axis, layout=x.layout)
-        if emulated or target != gpu_target() or not isinstance(x, Padded | np.ndarray):
+        if emulated or not is_local(target) or not isinstance(x, Padded | np.ndarray):
             return x.view if isinstance(x, Padded) else x
         x = x if isinstance(x, Padded) else Padded(x.copy().reshape(-1).view(np.uint8), x.copy())
         buffer, view = to_gpu(x)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import pytest
-from machines import F16, GPU_MARKS, exact, gpu_target, run
+from machines import F16, GPU_MARKS, exact, gpu_target, is_local, run
 
 import tileroller as tr
 
@@ -118,8 +118,8 @@ def check(target, arrays, *, return_lse=False, schedule=None, **options):
     return result
 
 
-def in_turns(names, targets=("sm_90a", "gfx942", "sm_90a", "gfx950", "sm_90a", "gfx1201")):
+def in_turns(names, targets=("sm_90a", "gfx942", "sm_80", "gfx950", "sm_90a", "gfx1201", "gfx1100")):
     """Each case on the local GPU. Without one, compiling takes most of the time, so each has just one target."""
-    params = [pytest.param(*pair) for pair in zip(names, cycle(targets), strict=False) if pair[1] != gpu_target()]
+    params = [pytest.param(*pair) for pair in zip(names, cycle(targets), strict=False) if not is_local(pair[1])]
     params += [pytest.param(name, gpu_target(), marks=GPU_MARKS, id=f"{name}-gpu") for name in names]
     return pytest.mark.parametrize(("name", "target"), params)

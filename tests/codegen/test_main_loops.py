@@ -1,11 +1,14 @@
 """What can be counted in the main loops of the large default kernels."""
 
+import re
+
 import numpy as np
 import pytest
 from machines import assert_same, exact, integers
 
 import tileroller as tr
 from tileroller.emulator import Program
+from tileroller.targets import find_target
 
 product = tr.kernel(lambda a, b: a @ b.T)
 
@@ -65,3 +68,23 @@ def test_transposed_operands_have_no_conflicts(target, dtype, tile, orders, runs
     )
     assert_same(product(a, b, target=target, schedule=tr.Schedule(tile=tile)), exact(a) @ exact(b).T)
     assert runs[0].lds_bank_conflicts == 0
+
+
+def test_a_tile_of_256_by_224_fills_all_of_gfx942():
+    a = tr.Tensor((4096, 4096), tr.f16)
+    assert product.compile(a, a, target="gfx942").report.schedule.tile[:2] == (256, 224)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100"])
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 1024, 8192), (4096, 16, 14336), (1, 4096, 4096)])
+def test_a_skinny_product_fills_the_chip_and_keeps_loads_in_flight(target, m, n, k, monkeypatch):
+    grids = []
+    monkeypatch.setattr(Program, "run", lambda _, grid, *args, **options: grids.append(grid[0]))
+    a, b = np.empty((m, k), np.float16), np.empty((n, k), np.float16)
+    kernel = product.compile(a, b, target=target)
+    kernel(a, b)
+    assert grids[0] >= find_target(target).compute_units
+
+    loop = next(part for part in kernel.assembly.split("\n.L") if re.search("v_(mfma|wmma)", part))
+    after_the_last_load = loop.rpartition("buffer_load")[2].partition("s_cbranch")[0]
+    assert "s_barrier" in after_the_last_load and "vmcnt(0)" not in after_the_last_load

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from machines import BF16, F16, F32, Padded, assert_same, exact, integers
+from machines import AMD_DIALECTS, BF16, EVERY_AMD, F16, F32, Padded, assert_same, exact, integers
 from narrow import Operand, multiply, values
 
 import tileroller as tr
@@ -11,13 +11,12 @@ from tileroller.cli import main
 from tileroller.targets import TARGETS
 
 rng = np.random.default_rng(13)
-AMD = [name for name in TARGETS if name.startswith("gfx")]
-every_target = pytest.mark.parametrize("target", AMD)
+every_target = pytest.mark.parametrize("target", AMD_DIALECTS)
 product = tr.kernel(lambda a, b: a @ b)
 
 ROWS = {
     (row.name, TARGETS[name].dialect): (name, row)
-    for name in AMD
+    for name in AMD_DIALECTS
     for row in TARGETS[name].instructions
     if not row.scaled_name
 }
@@ -43,7 +42,7 @@ def layer(x, w, bias, residual, seed):
     return tr.dropout(tr.relu(x @ w.T + bias), 0.5, seed) / residual
 
 
-@pytest.mark.parametrize("target", [*AMD, "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"])
+@pytest.mark.parametrize("target", [*AMD_DIALECTS, "gfx1151", "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"])
 @pytest.mark.parametrize("fields", [{}, {"stream_k": "two_tile", "workgroups": 3}], ids=str)
 def test_fusion_and_stream_k(target, fields):
     x, w, bias, residual = (integers(rng, shape, BF16) for shape in ((70, 200), (72, 200), (72,), (70, 72)))
@@ -77,6 +76,23 @@ def test_block_scales(target, left, right):
     assert_same(call(*([part.view for part in parts] for parts in arrays)), values(a) @ values(b).T)
 
 
+@pytest.mark.parametrize("target", sorted({*EVERY_AMD} - {*AMD_DIALECTS}))
+def test_a_sibling_has_room_for_its_largest_default(target):
+    large, a = tr.Tensor((4096, 4096), tr.f16), integers(rng, (20, 64), F16)
+    assert_same(product.compile(large, large.T, target=target)(a, a.T), exact(a) @ exact(a).T)
+
+
+@pytest.mark.parametrize(("target", "needs_it"), [("gfx1100", True), ("gfx1103", True), ("gfx1151", False)])
+def test_a_wave_halts_itself_where_a_trap_may_be_ignored(target, needs_it):
+    x, rows = np.ones((4, 8), F32), np.array([1, 4], np.int32)
+    k = tr.kernel(lambda x, rows: x[rows]).compile(x, rows, target=target)
+    assert ("s_sethalt" in k.assembly) == needs_it
+    with pytest.raises(tr.Error, match="outside"):
+        k(x, rows)
+    pytest.importorskip("ziglang")
+    assert k.binary.startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("stages", [2, 3])
 @pytest.mark.parametrize("k", [8, 72, 264])
 def test_the_tensor_data_mover(stages, k):
@@ -107,4 +123,4 @@ def test_wrong_settings_are_refused(name):
 def test_the_list_of_targets():
     listed = CliRunner().invoke(main, ["targets"]).output
     assert all(f"{name}\n" in listed for name in TARGETS)
-    assert listed.count("never run on a GPU") == len(AMD)
+    assert listed.count("never run on a GPU") == len(EVERY_AMD)

@@ -11,9 +11,8 @@ from tileroller.api import building
 from tileroller.codegen import amdgpu
 from tileroller.errors import Unfit
 from tileroller.numerics import mx
-from tileroller.targets import TARGETS, find_target
+from tileroller.targets import find_target
 
-AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
 THOROUGH = bool(os.environ.get("ORACLE_THOROUGH"))
 _SCHEDULERS = ("sequential", "round_robin", "random", "cooperative", "priority")
 _FAR = 2**28  # a stride that puts a tile's rows beyond a buffer's reach

@@ -51,10 +51,10 @@ def _multiplies(target):
     """Each row of the target's table, with and without scales. Compiling a kernel for each would take too long."""
     for matrix in target.instructions:
         if matrix.opcode.startswith("v_"):
-            (m, n, k), (opcode, *modifiers) = matrix.shape, matrix.name.split()
+            (m, n, _), (opcode, *modifiers) = matrix.shape, matrix.name.split()
             file = "a" if target.has(Capability.ACCUMULATOR_FILE) else "v"
             sums = Register.fresh(file, m * n * matrix.accumulator.bits // 32 // matrix.lanes)
-            a, b = (Register.fresh("v", m * k * dtype.bits // 32 // matrix.lanes) for dtype in matrix.inputs)
+            a, b = (Register.fresh("v", matrix.lhs.per_thread * dtype.bits // 32) for dtype in matrix.inputs)
             plain = Instruction(Unit.MATRIX, opcode, (sums,), (a, b, sums), " ".join(modifiers), matrix=matrix)
             yield plain
             if matrix.scaled_name:

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 import yaml
-from oracle import corpus, mir
+from machines import EVERY_AMD
+from oracle import mir
 
 import tileroller as tr
 
@@ -112,7 +113,7 @@ def _with_intended_differences(theirs, ours):
 @pytest.mark.parametrize(
     ("target", "make"),
     [
-        *product(corpus.AMD, [_gemm]),
+        *product(EVERY_AMD, [_gemm]),
         *product(["gfx90a:xnack-", "gfx942:sramecc+:xnack+", "gfx1012:xnack+", "gfx1250"], [_quotient]),
     ],
 )

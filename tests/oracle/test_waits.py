@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+from machines import AMD_DIALECTS
 from oracle import corpus, mir, programs
 from oracle.passes import demands
 
@@ -16,7 +17,7 @@ from tileroller.codegen.amdgpu.text import line_of
 from tileroller.targets import find_target
 
 pytestmark = mir.needs_llvm
-on_each_target = pytest.mark.parametrize("target", corpus.AMD)
+on_each_target = pytest.mark.parametrize("target", AMD_DIALECTS)
 _KIND = re.compile(r"[sv]_nop|vmcnt|lgkmcnt|depctr|s_wait_(?:load|ds|km|x)cnt")
 
 
@@ -62,7 +63,7 @@ def test_each_pair_of_classes(target):
         assert_no_demands(listings[start : start + 5000], target)
 
 
-@pytest.mark.parametrize("target", [*corpus.AMD, "gfx90a:xnack-", "gfx942:xnack+", "gfx1012:xnack+"])
+@pytest.mark.parametrize("target", [*AMD_DIALECTS, "gfx90a:xnack-", "gfx942:xnack+", "gfx1012:xnack+"])
 def test_random_programs(target):
     """Some hazards take three instructions, or a branch."""
     assert_no_demands(tangles(target), target)

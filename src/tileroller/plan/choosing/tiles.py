@@ -66,6 +66,8 @@ def product_schedules(
         own = each
         if is_light and instruction.repeats_operands and prod(face) > _LEAST_SIDE**2:  # they crowd the registers
             own = max(min(each, depth // 2), least_depth)
+        elif is_light and target.reads_fragments(bits) and 3 * sum(face) * PANEL_BYTES > target.lds_bytes:
+            own = max(min(each, depth // 2), least_depth)  # short turns in four stages beat long ones in two
         elif is_light and target.direct_bytes == VECTOR_BYTES and min(face) < _LEAST_SIDE and sum(face) < 128:
             own = 2 * each  # so that each lane has a vector of the thin operand
         schedules.append(replace(given, tile=(*face, own), stream_k="split" if is_streamed else given.stream_k))
