@@ -6,9 +6,7 @@ os.environ.pop("TILEROLLER_TUNED", None)  # so tuning results go where the cache
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--gpu-as", metavar="TARGET", help="treat the GPU as an earlier one, such as sm_80"
-    )
+    parser.addoption("--gpu-as", metavar="TARGET", help="treat the GPU as an earlier one, such as sm_80")
 
 
 def pytest_configure(config):

@@ -42,7 +42,9 @@ def layer(x, w, bias, residual, seed):
     return tr.dropout(tr.relu(x @ w.T + bias), 0.5, seed) / residual
 
 
-@pytest.mark.parametrize("target", [*AMD_DIALECTS, "gfx1151", "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"])
+@pytest.mark.parametrize(
+    "target", [*AMD_DIALECTS, "gfx1151", "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"]
+)
 @pytest.mark.parametrize("fields", [{}, {"stream_k": "two_tile", "workgroups": 3}], ids=str)
 def test_fusion_and_stream_k(target, fields):
     x, w, bias, residual = (integers(rng, shape, BF16) for shape in ((70, 200), (72, 200), (72,), (70, 72)))

@@ -10,7 +10,7 @@ parser = argparse.ArgumentParser(description="Check random programs against NumP
 parser.add_argument("kind", choices=["elementwise", "structured", "chains"])
 parser.add_argument("first", type=int, help="seed")
 parser.add_argument("count", type=int)
-parser.add_argument("--target", help="by default four take turns; the local GPU's own runs on it")
+parser.add_argument("--target", help="by default six take turns; the local GPU's own runs on it")
 options = parser.parse_args()
 
 fault = import_module(f"random_programs.{options.kind}").fault

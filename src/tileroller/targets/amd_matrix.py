@@ -47,11 +47,17 @@ def _wmma(suffix: str, depth: int, lhs: DType, rhs: DType) -> MatrixInstruction:
 def _repeating_wmma(suffix: str, dtype: DType) -> MatrixInstruction:
     """RDNA3's: both halves of a wave hold the whole of each operand, and they get the even and the odd rows.
 
-    We give it our row r as its row 2·(r % 8) + r // 8, so that a lane gets eight neighbours, as on RDNA4.
+    We give it the rows in another order, so that a lane gets runs of four, and eight lanes still read neighbours.
     """
-    halves, depth = Digit(None, 2), (Digit("k", 16),)
-    lhs, rhs = Layout((halves, Digit("row", 8), Digit("row", 2, 8)), depth), Layout((halves, Digit("col", 16)), depth)
-    return replace(_wmma(suffix, 16, dtype, dtype), lhs=lhs, rhs=rhs, passes=8)
+    halves, depth, pairs = Digit(None, 2), (Digit("k", 16),), Digit("row", 2, 4)
+    runs = Digit("row", 2, 8), Digit("row", 4)
+    return replace(
+        _wmma(suffix, 16, dtype, dtype),
+        lhs=Layout((halves, *runs, pairs), depth),
+        rhs=Layout((halves, Digit("col", 16)), depth),
+        result=Layout((pairs, Digit("col", 16)), runs),
+        passes=8,
+    )
 
 
 def _fp8_pairs(types: Iterable[DType]) -> list[tuple[str, DType, DType]]:

@@ -19,7 +19,15 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.layout import Layout
 from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import e8m0
-from tileroller.passes.layout.layouts import VECTOR_BITS, as_inner, blocked, operand_layout, over_waves, result_layout
+from tileroller.passes.layout.layouts import (
+    VECTOR_BITS,
+    as_inner,
+    blocked,
+    in_whole_chunks,
+    operand_layout,
+    over_waves,
+    result_layout,
+)
 from tileroller.passes.layout.limits import check_turns
 from tileroller.passes.queries import (
     contiguous_axis,
@@ -242,4 +250,7 @@ def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag, waves: int) -> L
         runs[depth], least[depth] = BLOCK * runs.get(depth, 1), BLOCK
     if plan.producer_has_lanes:  # copies are whole vectors
         least |= runs
-    return blocked({axis: plan.extent(axis) for axis in order}, runs, least, waves * plan.lanes)
+    layout = blocked({axis: plan.extent(axis) for axis in order}, runs, least, waves * plan.lanes)
+    transposes = contiguous_axis(graph, graph.mapper.one(store, "dest")) == order[0]
+    is_narrow = layout.registers[-2].size * c.get(tile, MacroTile).dtype.bits < VECTOR_BITS
+    return in_whole_chunks(layout) if transposes and is_narrow and not plan.matrix.reads_lds else layout

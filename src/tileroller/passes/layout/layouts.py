@@ -12,6 +12,7 @@ from tileroller.numerics.types import DType
 from tileroller.plan.plan import Plan
 
 VECTOR_BITS = 128
+_CHUNKS_AT_A_TIME = 8
 
 
 def blocked(extents: Mapping[str, int], runs: Mapping[str, int], least: Mapping[str, int], threads: int) -> Layout:
@@ -38,6 +39,18 @@ def blocked(extents: Mapping[str, int], runs: Mapping[str, int], least: Mapping[
             Digit(fast, run[fast]),
         ),
     )
+
+
+def in_whole_chunks(layout: Layout) -> Layout:
+    """For a `blocked` one whose lanes transpose, in less than a vector each.
+
+    LDS serves eight chunks at a time, and only those can be swizzled. So after eight lanes, the next fill the same.
+    """
+    idle, down, across = layout.threads
+    if across.size <= _CHUNKS_AT_A_TIME or across.size % _CHUNKS_AT_A_TIME:
+        return layout
+    further = Digit(across.axis, across.size // _CHUNKS_AT_A_TIME, across.stride * _CHUNKS_AT_A_TIME)
+    return replace(layout, threads=(idle, further, down, replace(across, size=_CHUNKS_AT_A_TIME)))
 
 
 def over_waves(plan: Plan, layout: Layout, axes: tuple[str, ...] = ("m", "n")) -> Layout:

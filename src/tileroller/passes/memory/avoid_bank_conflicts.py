@@ -23,7 +23,6 @@ from tileroller.passes.memory.bank_conflicts import (
 from tileroller.passes.memory.swizzle_lds import CHUNK_BITS
 from tileroller.passes.queries import contiguous_axis
 from tileroller.plan.plan import Plan
-from tileroller.targets import Capability
 
 _SLOTS, _NARROW_SLOTS = LINE_BITS // CHUNK_BITS, LINE_BITS // NARROW_BITS
 # The mildest first: the fewer the lines that differ, the fewer the addresses that a reader must keep.
@@ -127,7 +126,7 @@ def _narrow_panels(graph: KernelGraph, view: Tag, apart: int) -> None:
 
 def _has_registers_to_spare(plan: Plan) -> bool:
     """A second swizzle takes about ten for addresses. Without them, the loop would have to work those out."""
-    if plan.chain or not plan.target.has(Capability.ACCUMULATOR_FILE):
+    if plan.chain or plan.matrix.is_outer_product:
         return False
     threads = plan.wave_count * plan.lanes
     available = min(plan.target.most_registers(threads), plan.target.lane_registers)
