@@ -10,7 +10,7 @@ from tileroller.numerics.types import working_type
 from tileroller.plan.choosing.chain_paths import box_rows, held_path, streamed_path
 from tileroller.plan.choosing.paths import store_path
 from tileroller.plan.masks import masks_of, restated, terms_along
-from tileroller.plan.nest import Load, axes_of
+from tileroller.plan.nest import Load, Operand, axes_of, nodes_of
 from tileroller.plan.plan import STORE_BUFFERS, Chain, Plan
 from tileroller.plan.problem import FEW_ROWS, VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
@@ -21,6 +21,7 @@ _LANE_ROOM = {1: 216, 2: 208, 3: 128, 4: 88}  # for sums and operands, by the nu
 _WAVE_ROOM = 176  # where each wave also fetches its operands
 _UTMOST_ROOM, _MOST_HELD = 200, 96  # where few smaller tiles are left; and for what is held for a tile
 _PLAIN_ROOM = 136  # without a matrix unit, operands take more
+_FOR_GATHERED_ROWS = 56  # ptxas keeps their addresses from one tile to the next
 _FOR_REPEATS = 24  # where two lanes hold each element of an operand
 _SAVED_BY_DIRECT_LOADS = 16  # addresses in LDS
 _BARRIER_BYTES = 1024
@@ -65,9 +66,13 @@ def _large_shapes(
     """Where waves fetch for themselves, eight share that work, and long turns share what is done once for a row."""
     nest, size = problem.nest, max(x.shape[1] for x in instructions)
     is_long = min(sizes[x.depth] for x in nest.products) >= _WORTH_SPLITTING
+    matrices = prod(sizes[axis] for axis in nest.axes[:-2])
+    if target.reads_fragments(instructions[0].inputs[0].bits) and not instructions[0].reads_lds:
+        fills_chip = matrices * (sizes["m"] // 128) >= 2 * target.compute_units
+        return [((128, 4), 64)] * (fills_chip and not instructions[0].is_outer_product)  # each read serves two blocks
     if not (target.has(Capability.UNIFIED_REGISTERS) and is_long and sizes["m"] > 64):
         return []
-    tiles = prod(sizes[axis] for axis in nest.axes[:-2]) * (sizes["m"] // (8 * size))
+    tiles = matrices * (sizes["m"] // (8 * size))
     fills_eight = tiles >= target.compute_units and -sizes["m"] % (8 * size) <= 0.06 * sizes["m"]
     return [((8 * size, 8), 128), ((8 * size, 8), 64)] * fills_eight + [((4 * size, 4), 128)]
 
@@ -158,6 +163,8 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
         padded = columns if plan.matrix.reads_lds else 1 << (columns - 1).bit_length()  # as lanes share out a row
         needed += fetched * padded // columns
     needed += _held_registers(problem, plan)
+    if plan.uses_engine and plan.wave_count > 1 and any(_is_gathered(x.a) for x in nest.inner_products):
+        needed += _FOR_GATHERED_ROWS
     if plan.loads[1] == "direct" and plan.target.has(Capability.UNIFIED_REGISTERS):
         room += _SAVED_BY_DIRECT_LOADS
     if plan.matrix.reads_lds:
@@ -173,6 +180,10 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
             f"tile {plan.tile} on waves {plan.waves} needs {needed} registers in each lane for its products, and there "
             f"is room for {room}; use a smaller tile"
         )
+
+
+def _is_gathered(operand: Operand) -> bool:
+    return any("m" in axes_of(*load.formulas) and nodes_of(load.formulas) for load in operand.loads)
 
 
 def _held_registers(problem: Problem, plan: Plan) -> int:
