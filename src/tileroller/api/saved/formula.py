@@ -64,15 +64,16 @@ def read_formula(data: Json, name: str) -> Formula:
     if not isinstance(data, dict) or data.get("version") != schema.VERSION:
         raise Error("its formula is not of a version that this release reads; check it with the one that saved it")
     record, made, sizes = checked(data, schema.Formula), list[Any](), Sizes()
-    arrays = {key: ArrayLayout(array.shape, array.strides, array.offset) for key, array in record.arrays.items()}
     try:
         for entry in record.nodes:
             made.append(_term(entry, made) if isinstance(entry, schema.Term) else _array(entry, made))
-        sizes.example = symbol_values(arrays)
         sizes.equalities = {made[symbol]: made[x] for symbol, x in record.equalities}
         sizes.guards = dict.fromkeys(_all(record.guards, made))
         stores = tuple(Store(made[memory], made[update]) for memory, update in record.stores)
         program = Program(name, _all(record.arguments, made), stores, sizes, lines=defaultdict(str))
+        names = (memory.name for memory in (*program.arguments, *(store.memory for store in stores)))
+        arrays = {key: ArrayLayout(*msgspec.structs.astuple(record.arrays[key])) for key in names}
+        sizes.example = symbol_values(arrays)
         numbers = {key: np.float64(x) if isinstance(x, str) else np.int64(x) for key, x in record.numbers.items()}
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise Error("its formula is damaged") from None

@@ -85,4 +85,5 @@ def _source(launch: schema.Code, text: str, binary: bytes) -> Source:
     try:
         return Source(text, assemble(text, target.name, starting_registers)[0])
     except Unfit as error:  # whose first line, if there are more, is advice on schedules
-        raise Error("it does not assemble:\n" + str(error).split("\n", 1)[-1]) from None
+        messages = re.sub(r"ptxas \S*/kernel\.ptx, ", "", str(error).split("\n", 1)[-1])
+        raise Error(f"it does not assemble:\n{messages}") from None

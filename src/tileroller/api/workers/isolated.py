@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import select
 import signal
 import subprocess
@@ -99,6 +100,7 @@ def _status(code: int | None) -> str:
 def serve() -> None:
     """The first request makes the object, and each later one is applied to it."""
     requests, held = SimpleQueue[bytes](), list[object]()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ROCm aborts at each fault, and a core takes gigabytes
     Thread(target=_listen, args=[requests], daemon=True).start()
     with open(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # drivers print too

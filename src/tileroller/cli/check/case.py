@@ -18,12 +18,12 @@ Comparison = Callable[[Table, Table], str | None]  # of a result and what is wan
 
 
 def within(tolerance: Table | float) -> Comparison:
+    @np.errstate(invalid="ignore")
     def mismatch(got: Table, wanted: Table) -> str | None:
         got, wanted = (x if x.dtype.kind in "iub" else x.astype(np.float64) for x in (got, wanted))
         is_wrong = (got != wanted) & ((got == got) | (wanted == wanted))
         if np.any(tolerance):
-            with np.errstate(invalid="ignore"):
-                is_wrong &= ~(abs(got - wanted) <= tolerance)
+            is_wrong &= ~(abs(got - wanted) <= tolerance)
         if not is_wrong.any():
             return None
         first = (f"{at.tolist()} is {got[*at]:.9g}, not {wanted[*at]:.9g}" for at in np.argwhere(is_wrong)[:3])
