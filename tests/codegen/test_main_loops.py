@@ -59,7 +59,13 @@ def test_few_other_instructions_and_no_conflicts(target, dtype, tile, instructio
 @pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
 @pytest.mark.parametrize(
     ("target", "dtype", "tile"),
-    [("gfx942", tr.f16, (256, 256, 64)), ("gfx950", tr.f16, (256, 256, 64)), ("gfx942", tr.f32, (128, 128, 32))],
+    [
+        ("gfx942", tr.f16, (256, 256, 64)),
+        ("gfx950", tr.f16, (256, 256, 64)),
+        ("gfx942", tr.f32, (128, 128, 32)),
+        ("gfx942", tr.f16, (128, 256, 64)),
+        ("gfx1100", tr.f16, (128, 128, 32)),
+    ],
 )
 def test_transposed_operands_have_no_conflicts(target, dtype, tile, orders, runs):
     rng = np.random.default_rng(1)

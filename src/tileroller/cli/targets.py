@@ -5,7 +5,7 @@ import click
 from tileroller.targets import TARGETS, Capability, Target
 
 _VERIFIED = {
-    "ptx": "on an H100",
+    "ptx": "on an H100, which runs the code of earlier targets too",
     "amdgpu": "emulated; assembled and linked; waits and hazards checked by LLVM; never run on a GPU",
 }
 
