@@ -84,8 +84,7 @@ class Signature:
     def __init__(self, name: str, run: Callable[..., object], arguments: Mapping[str, Any], out: Sequence[Any]) -> None:
         given: dict[str, Any] = {}
         for parameter, argument in arguments.items():
-            parts = argument.parts if isinstance(argument, Composite) else [argument]
-            given |= dict(zip(_names(parameter), parts, strict=False))
+            given |= {_name(parameter, role): part for role, part in _parts(argument).items()}
         given |= {f"out{i}": array for i, array in enumerate(out)}
         kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
         self.parameters, self.names = list(arguments), list(given)
@@ -101,14 +100,15 @@ class Signature:
             return Given(name, tuple(given[name].shape), self.tensors[name])
 
         def traced(parameter: str, argument: Any) -> object:
-            parts = [part(name) for name in _names(parameter) if name in self.tensors]
-            if parts:
-                array = tracer.array(parts, is_quantized=isinstance(argument, Composite))
-                return array.T if isinstance(argument, Composite) and argument.is_transposed else array
+            if isinstance(argument, Composite):
+                array = tracer.quantized({role: part(_name(parameter, role)) for role in _parts(argument)})
+                return array.T if argument.is_transposed else array
+            if _name(parameter) in self.tensors:
+                return tracer.array(part(_name(parameter)))
             if (value := _other(argument)[1]) is None:
                 return argument
             is_huge = isinstance(argument, Integral) and int(argument) >= 2**63
-            return tracer.number(_names(parameter)[0], as_dtype(value.dtype), scalar_type(argument), is_huge=is_huge)
+            return tracer.number(_name(parameter), as_dtype(value.dtype), scalar_type(argument), is_huge=is_huge)
 
         with recording():
             tracer = Tracer()
@@ -169,9 +169,12 @@ class Layout(NamedTuple):
     can_be_in_place: Callable[[str, str], bool]  # of a result and an argument
 
 
-def _names(parameter: str) -> tuple[str, str]:
-    """Of an argument and its scales."""
-    return value_name(parameter), f"{value_name(parameter)}.scales"
+def _parts(argument: Any) -> dict[str, Any]:
+    return {part.role: part for part in argument.parts} if isinstance(argument, Composite) else {"": argument}
+
+
+def _name(parameter: str, role: str = "") -> str:
+    return f"{value_name(parameter)}.{role}" if role else value_name(parameter)
 
 
 def check_writable(out: Sequence[Any]) -> None:

@@ -197,6 +197,8 @@ class Lowering:
                 return self(FORMULAS[op](*args))
             case "scaled", (a, scale):
                 return self(convert(a, f32) * convert(scale, f32))
+            case "scaled", (a, scale, zero):
+                return self((convert(a, f32) - convert(zero, f32)) * convert(scale, f32))
             case "convert" | "bitcast" | "pack", (a, *_) if min(x.dtype.bits, a.dtype.bits) < 32:
                 return narrow.lower(x, self, self.target)
             case "convert", (a,) if a.dtype.is_float and x.dtype is i64:

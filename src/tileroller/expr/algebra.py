@@ -117,9 +117,9 @@ def bitcast(x: Expr, dtype: DType) -> Expr:
     return node("bitcast", (x,), dtype) if folded.op == "const" and folded.value != folded.value else folded
 
 
-def apply_scale(x: Expr, scale: Expr) -> Expr:
-    """A narrow float times its E8M0 scale, as an f32."""
-    return node("scaled", (x, scale), f32)
+def apply_scale(code: Expr, scale: Expr, *zero: Expr) -> Expr:
+    """What a quantized array's code stands for, as an f32: (code - zero) · scale."""
+    return node("scaled", (code, scale, *zero), f32)
 
 
 def equal(a: Operand, b: Operand) -> Expr:

@@ -62,7 +62,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "exp2": np.exp2,
     # What the compiler needs for its own work.
-    "scaled": lambda x, scale: x.astype(np.float32) * scale.astype(np.float32),
+    "scaled": lambda x, scale, zero=0: (np.float32(x) - np.float32(zero)) * np.float32(scale),
     "tf32": rounded_to_tf32,
     "prng": lfsr_step,
     "magic": lambda divisor: _magic(int(divisor)),
@@ -111,5 +111,5 @@ def typed(value: Any, dtype: DType) -> Any:
     if dtype is index:
         return int(value)
     if dtype.is_integer and isinstance(value, int):
-        return np.array(value % 2**dtype.bits, f"u{dtype.bits // 8}").view(dtype.numpy)[()]
+        return np.array(value % 2**dtype.bits, f"u{dtype.itemsize}").view(dtype.numpy)[()]
     return converted(value, dtype)

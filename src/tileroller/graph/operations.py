@@ -210,7 +210,7 @@ class Contract(Operation):
 class Multiply(Operation):
     """Adds `lhs` times `rhs` to `dest`. An operand that stays in LDS has a `lhs_view` or `rhs_view`.
 
-    Either is first multiplied by its `lhs_scale` or `rhs_scale`, if it has one, as in a Contract.
+    Either is first multiplied by its `lhs_scale` or `rhs_scale`, as in a Contract. A second tile there has its zeros.
     An asynchronous one is a group in the multiply queue.
     """
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.numerics.types import DType
+from tileroller.numerics.types import DType, i4
 
 
 def converted(values: Any, dtype: DType) -> Any:
     """Rounded once, to nearest even. Floats saturate in integer types and in floats of 8 bits or fewer."""
     x = np.asarray(values)
-    if dtype.is_integer and x.dtype.kind not in "iubO":
+    if dtype.is_integer and x.dtype.kind not in "iubO" and x.dtype != i4.numpy:
         return _truncated(x.astype(np.float64), dtype)[()]
     if dtype.is_float and dtype.bits < 32:
         x = _odd_f32(x)

@@ -56,7 +56,7 @@ class DType:
 
     @cached_property
     def _limits(self) -> Any:
-        limits: Any = ml_dtypes.finfo if self.is_float else np.iinfo
+        limits: Any = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
         return limits(self.numpy)
 
     @property
@@ -89,6 +89,7 @@ e2m3 = DType("e2m3", 6, "f", np.dtype(ml_dtypes.float6_e2m3fn))
 e3m2 = DType("e3m2", 6, "f", np.dtype(ml_dtypes.float6_e3m2fn))
 e2m1 = DType("e2m1", 4, "f", np.dtype(ml_dtypes.float4_e2m1fn))
 e8m0 = DType("e8m0", 8, "f", np.dtype(ml_dtypes.float8_e8m0fnu), 0xFF)
+i4 = DType("i4", 4, "i", np.dtype(ml_dtypes.int4))  # only for the codes of quantized arrays
 i8 = DType("i8", 8, "i", np.dtype(np.int8))
 u8 = DType("u8", 8, "u", np.dtype(np.uint8))
 i32 = DType("i32", 32, "i", np.dtype(np.int32))
@@ -110,6 +111,7 @@ ELEMENT_TYPES = (
     e3m2,
     e2m1,
     e8m0,
+    i4,
     i8,
     u8,
     i32,

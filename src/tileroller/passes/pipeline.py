@@ -35,6 +35,7 @@ from tileroller.passes.prune import prune
 from tileroller.passes.reduction.narrow_sums import narrow_sums
 from tileroller.passes.reduction.promote_sums import promote_sums
 from tileroller.passes.reduction.reduce_over_waves import reduce_over_waves
+from tileroller.passes.reduction.scale_sums import scale_sums
 from tileroller.passes.reduction.sum_over_waves import sum_over_waves
 from tileroller.passes.tiling.bound_loops import bound_loops
 from tileroller.passes.tiling.connect_workgroups import connect_workgroups
@@ -62,6 +63,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     connect_workgroups,
     # Where the data lives
     decode_operands,
+    scale_sums,
     add_lds,
     decode_fragments,
     guard_copies,

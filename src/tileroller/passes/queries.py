@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import gcd
 
-from tileroller.expr import TRUE, ZERO
+from tileroller.expr import TRUE, ZERO, subexpressions
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Tensor
 from tileroller.graph.hypergraph import Tag
@@ -101,7 +101,9 @@ def origin(graph: KernelGraph, tile: Tag) -> Tag | None:
     if isinstance(graph.control[writer], ops.LoadTile | ops.CopyTile):
         return graph.mapper.one(writer, "source")
     sources = [x for x in graph.reads(writer) if isinstance(graph.control[writer], ops.Assign) and c.shape(x)]
-    sources.sort(key=lambda source: (-len(c.shape(source)), c.get(source, MacroTile).dtype is e8m0))
+    values = [operation.value] if isinstance(operation := graph.control[writer], ops.Assign) else []
+    coding = {part.value for x in subexpressions(values) if x.op == "scaled" for part in x.args[1:]}
+    sources.sort(key=lambda source: (-len(c.shape(source)), source in coding))
     return origin(graph, sources[0]) if sources else None
 
 

@@ -147,11 +147,11 @@ class Load(Node):
 
 
 def is_zero_past_the_end(value: Expr, axis: str) -> bool:
-    """Of an axis that is summed along, where loads give zeros."""
+    """Of an axis that is summed along, where loads give zeros. But one of blocks gives its last block's element."""
     loads = [var for var in value.variables if isinstance(var.value, Load) and axis in var.value.axes]
     if len(loads) < len(value.variables) or any(x.op in ("asserted", "stochastic") for x in subexpressions([value])):
         return False
-    return bool(evaluate(value, {var.value: np.zeros((), var.dtype.numpy) for var in loads}) == 0)
+    return bool(evaluate(value, {x.value: np.array(x.value.access.block(axis) > 1, x.dtype.numpy) for x in loads}) == 0)
 
 
 @dataclass(frozen=True)
@@ -177,8 +177,8 @@ class Operand:
             return isinstance(self.value.value, Load) and self.depth in self.load.axes
         if not all(isinstance(part.value, Load) and part.value.is_regular for part in self.value.args):
             return False
-        scale = self.loads[1].access
-        return self.depth in self.load.axes and (not scale.axes or scale.block(self.depth) > 1)
+        coding = (load.access for load in self.loads[1:])
+        return self.depth in self.load.axes and all(self.depth not in x.axes or x.block(self.depth) > 1 for x in coding)
 
     @property
     def name(self) -> str:
@@ -190,8 +190,13 @@ class Operand:
         return max(self.loads, key=lambda load: len(load.axes))
 
     @property
+    def coding(self) -> list[Load]:
+        """Its scales, and then any zeros."""
+        return self.loads[1:] if self.value.op == "scaled" and self.is_as_stored else []
+
+    @property
     def scale(self) -> Load | None:
-        return self.loads[1] if self.value.op == "scaled" and self.is_as_stored else None
+        return next(iter(self.coding), None)
 
 
 @dataclass(frozen=True)

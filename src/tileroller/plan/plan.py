@@ -39,7 +39,8 @@ class Plan:
     stages: int = 1
     loads: tuple[str, str] = ("registers", "registers")  # along m and along n
     scales: str | None = None  # how they reach the lanes, if the multiplies get any
-    promotes: bool = False
+    promotes: bool = False  # each tile of K is summed by itself, and then added
+    scales_sums: bool = False  # and multiplied by its scales on the way
     store: str = "registers"
     grouped_axis: str | None = None
     chiplets: int = 1

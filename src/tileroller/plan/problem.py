@@ -7,7 +7,7 @@ which the compiler proves that a vector access is aligned or that an offset fits
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd
+from math import gcd, lcm
 
 from tileroller.errors import Error
 from tileroller.expr import TRUE, ZERO, Expr, Stage, const, substitute, variable
@@ -118,7 +118,7 @@ def classify(nest: Nest, sizes: Mapping[str, int], tensors: Mapping[str, Strided
         contiguous, bits = _contiguous_axis(access, placements[access.tensor]), access.dtype.bits
         for axis in filter(None, {*access.axes, contiguous}):
             run = 8 * VECTOR_BYTES // (bits & -bits) if axis == contiguous else 1
-            wanted[axis] = max(wanted[axis], run * access.block(axis))
+            wanted[axis] = lcm(wanted[axis], run * access.block(axis))
     guarded: list[Load | Fold] = [*nest.all(Load), *nest.all(Fold)]
     formulas = [*(x.guard for x in guarded), *(output.guard for output in nest.outputs)]
     for x in (*formulas, *(x for access in nest.accesses for x in access.formulas)):

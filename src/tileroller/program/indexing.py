@@ -19,9 +19,13 @@ class Part(NamedTuple):
 Indexing = tuple[tuple[Part, ...], ...]
 
 ALONG_ROWS: Indexing = ((Part(-1, BLOCK),),)
-ALONG_COLUMNS: Indexing = ((Part(-2, BLOCK),), (Part(-1),))
 # Element 8j + 2t + i of a block is stored at 8t + 4i + j: a word for each Hopper lane, with pairs 16 bits apart.
 LANE_WORDS: Indexing = ((Part(-1, BLOCK, None, BLOCK), Part(-1, 2, 4, 8), Part(-1, 1, 2, 4), Part(-1, 8, 4)),)
+
+
+def in_blocks(rows: int, columns: int) -> Indexing:
+    """One element for each such block."""
+    return ((Part(-2, rows),),) * (rows > 1) + ((Part(-1, columns),),) * (rows * columns > 1)
 
 
 def scale_tiles(block: int) -> Indexing:

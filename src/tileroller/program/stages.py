@@ -152,7 +152,10 @@ class Reduce(Computed):
 
 @dataclass(frozen=True, repr=False)
 class Contract(Computed):
-    """The sum over `DEPTH` of `element` times `other`, on the matrix unit. Both are exact in the type `common`."""
+    """The sum over `DEPTH` of `element` times `other`, on the matrix unit. Both are exact in the type `common`.
+
+    But a code with a scale that is no power of two may be rounded to it.
+    """
 
     other: Expr
     length: Expr

@@ -86,6 +86,7 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
         if torch.compiler.is_dynamo_compiling():  # it cannot trace the checks, so the operator makes them
             q = object.__new__(Quantized)
             q.data, q.scales, q.format, q.axis = self.weight_data, self.weight_scales, self.format, -1
+            q.zeros, q.outer_scale, q.order, q.block = None, None, None, None
             q.layout, q.parts, q.is_transposed = self._layout, (), True
             return q
         kept, data, scales = self._kept, self._buffers["weight_data"], self._buffers["weight_scales"]

@@ -19,6 +19,7 @@ class Weight(Quantized):
     def __init__(self, q: Quantized, dtype: Any, layer_name: str | None) -> None:
         self._quantized, self._layer_name = q, layer_name
         self.scales, self.format, self.axis, self.layout = q.scales, q.format, q.axis, q.layout
+        self.zeros, self.outer_scale, self.order, self.block = q.zeros, q.outer_scale, q.order, q.block
         self.parts, self.is_transposed = q.parts, q.is_transposed
         self.device, self.dtype = q.data.device, dtype
 

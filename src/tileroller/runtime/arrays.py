@@ -37,10 +37,11 @@ class Stored(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     indexing: Indexing
+    role: str = ""  # in a `Composite`, of all but the codes
 
 
 class Composite:
-    """An argument that is made of codes and, if there is a second part, their scales."""
+    """An argument that is made of codes, and of any "scales", "zeros", "outer_scale" and "order" that go with them."""
 
     parts: tuple[Stored, ...]
     is_transposed: bool

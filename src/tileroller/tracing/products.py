@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import product as product_of
 from operator import mul
 from string import ascii_letters
 
-from tileroller.expr import Expr, apply, convert, select
+from tileroller.expr import Expr, apply, convert, select, subexpressions
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import DType, bf16, boolean, f16, f32, i8, i32, wider, working_type
+from tileroller.numerics.types import DType, bf16, boolean, e8m0, f16, f32, i4, i8, i32, wider, working_type
 from tileroller.program.sizes import count
 from tileroller.program.stages import DEPTH, Contract, Map, Reduce, Shape, at, positions, unflattened
+from tileroller.tracing.decoding import in_stored_order, without_scales_of_rows
 from tileroller.tracing.promotion import Strength, in_type
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.value import Value, broadcast, broadcast_index, computed, named, result_type
@@ -39,16 +41,46 @@ def _indices(value: Value, places: Sequence[Expr], shape: Sequence[Expr]) -> lis
 
 def _contracted(shape: Shape, length: Expr, *sides: tuple[Value, Sequence[Expr]]) -> Value:
     (a, left), (b, right) = sides
-    dtype = _common_type(a.dtype, b.dtype)
-    common, pairs = dtype, [(_operand(a), _operand(b))]
-    if dtype is f16 and "scaled" in (x.op for x in pairs[0]):
-        common, pairs = bf16, [(x, y) for x in _in_bf16(a, pairs[0][0]) for y in _in_bf16(b, pairs[0][1])]
-    sums = [named(Contract(shape, at(x, left), at(y, right), length, common)) for x, y in pairs]
+    dtype = common = _common_type(a.dtype, b.dtype)
+    if dtype is i8 and (a.is_quantized or b.is_quantized):
+        dtype = common = bf16
+    if dtype is f16 and any(x.element.op == "scaled" and x.element.args[1].dtype is e8m0 for x in (a, b)):
+        common = bf16
+    # Past the end of the sum a code is 0, so one operand at least must then be 0 too.
+    has_two_zeros = all(any(len(x.args) == 3 and x.op == "scaled" for x in subexpressions([y.element])) for y in (a, b))
+    a = computed(a.sizes, common, a.element) if has_two_zeros else a
+    sums = []
+    for first, second in product_of(_operands(a, common), _operands(b, common)):
+        operands = _in_stored_order(
+            [at(first, left), at(second, right)], length, [(first, a, left), (second, b, right)]
+        )
+        (x, own), (y, other) = map(without_scales_of_rows, operands)
+        x, y = (convert(z, common) if z.op == "mul" else z for z in (x, y))  # an outer scale that varies along the sum
+        total = named(Contract(shape, x, y, length, i8 if x.dtype is y.dtype is i8 else common))
+        sums.append(reduce(mul, own + other, convert(total, f32) if own + other and total.dtype is i32 else total))
     return computed(shape, i32 if dtype is i8 else dtype, sum(sums[1:], sums[0]))
 
 
+def _in_stored_order(
+    operands: list[Expr], length: Expr, sources: Sequence[tuple[Expr, Value, Sequence[Expr]]]
+) -> list[Expr]:
+    """A sum may be taken in any order, so the other operand is reordered in place of a quantized one."""
+    for number in (1, 0):
+        if found := in_stored_order(operands[number], length):
+            (stored, depth), (element, value, indices) = found, sources[1 - number]
+            other = at(operands[1 - number], (), depth)
+            along = [d for d, x in enumerate(indices, -len(indices)) if DEPTH in x.variables]
+            is_shared = all(var is DEPTH or sizes().knows(var) for var in depth.variables)
+            if is_shared and element.op == READ and len(along) == 1 and indices[along[0]] is DEPTH:
+                places = list(positions(value.sizes))  # as a stage of its own, it can be gathered once for all tiles
+                places[along[0]] = at(depth, (), places[along[0]])
+                other = at(named(Map(value.sizes, at(element, places))), indices)
+            return [other, stored] if number else [stored, other]
+    return operands
+
+
 def _can_multiply(a: DType, b: DType) -> bool:
-    return a is b is i8 or ((a.is_float or b.is_float) and all(t.is_float or t.bits <= 8 for t in (a, b)))
+    return all(t.is_float or t.bits <= 8 for t in (a, b)) and (a.is_float or b.is_float or {a, b} <= {i4, i8})
 
 
 def _common_type(a: DType, b: DType) -> DType:
@@ -58,17 +90,13 @@ def _common_type(a: DType, b: DType) -> DType:
     return i8 if a is b is i8 else wider(a, b) if max(a.bits, b.bits) > 8 else bf16
 
 
-def _operand(value: Value) -> Expr:
-    """Rounded to its own type."""
-    if value.element.op == "scaled":
-        return value.element
+def _operands(value: Value, common: DType) -> list[Expr]:
+    """Rounded to its own type. E8M0 scales need the range of bf16, and an f16 needs two of those to keep its bits."""
+    if value.is_quantized and value.element.op in ("scaled", "mul"):
+        return [value.element]
     rounded = in_type(value.element, value.dtype, value.dtype)
-    return rounded if rounded.op == READ else named(Map(value.sizes, rounded))
-
-
-def _in_bf16(value: Value, operand: Expr) -> list[Expr]:
-    """Scales need the range of bf16, and an f16 needs two of those to keep all its bits."""
-    if operand.dtype is not f16:
+    operand = rounded if rounded.op == READ else named(Map(value.sizes, rounded))
+    if operand.dtype is not f16 or common is not bf16:
         return [operand]
     whole = convert(operand, f32)
     high = convert(whole, bf16)

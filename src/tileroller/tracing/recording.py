@@ -13,6 +13,7 @@ from types import FrameType
 from typing import NoReturn
 
 from tileroller.errors import Error
+from tileroller.expr import Expr
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import Computed
 
@@ -25,6 +26,7 @@ class Recording:
     sizes: Sizes = field(default_factory=Sizes)
     uses: Counter[Hashable] = field(default_factory=Counter)
     lines: dict[Computed, str] = field(default_factory=dict)
+    inverses: dict[Computed, Expr] = field(default_factory=dict)  # of permutations along the last dimension
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)

@@ -1,17 +1,18 @@
 """Running a user's function on traced arrays, to learn its program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tileroller.errors import Error
-from tileroller.expr import FALSE, Expr, Stage, apply_scale, const, convert, equal, subexpressions, variable
+from tileroller.expr import FALSE, ONE, Expr, Stage, const, convert, equal, subexpressions, variable
 from tileroller.numerics.types import DType, working_type
 from tileroller.program.program import Program, Store, label, stages_of
 from tileroller.program.sizes import LIMIT
 from tileroller.program.stages import Memory, Shape, Update, asserted, fails, positions, read_whole
 from tileroller.program.tensor import Strided, swap_last_two
 from tileroller.tracing.array import Array, QuantizedArray, array
+from tileroller.tracing.decoding import decoded
 from tileroller.tracing.limits import MOST_RESULTS, check_rank, count_argument
 from tileroller.tracing.promotion import Strength, in_type
 from tileroller.tracing.recording import current, sizes
@@ -44,20 +45,27 @@ class Tracer:
     def __init__(self) -> None:
         self._arguments: list[Memory] = []
 
-    def array(self, parts: Sequence[Given], *, is_quantized: bool) -> Array:
-        """An array; or the codes of a quantized one, and any scales."""
-        first = parts[0]
-        if max(first.shape, default=0) > LIMIT:
-            raise Error(f"a dimension of {label(first.name)} has {max(first.shape)} elements; the limit is 2^40")
-        check_rank(len(first.shape))
-        shape = tuple(sizes().symbol(f"{first.name}.size{d}", size) for d, size in enumerate(first.shape))
-        memories = [_memory(part, shape if part.shape else ()) for part in parts]
-        for memory in memories:
-            count_argument()
-            self._arguments.append(memory)
-        data, *scales = map(read_whole, memories)
-        element = apply_scale(data, scales[0]) if scales else convert(data, working_type(data.dtype))
-        return Array(shape, data.dtype, element, Strength.ARRAY if shape else Strength.SCALAR, is_quantized)
+    def array(self, given: Given) -> Array:
+        shape = _shape(given)
+        element = convert(self._read(given, shape), working_type(given.tensor.dtype))
+        return Array(shape, given.tensor.dtype, element, Strength.ARRAY if shape else Strength.SCALAR)
+
+    def quantized(self, parts: Mapping[str, Given]) -> Array:
+        """By their roles. Each has the shape of the codes, whose role is "", or broadcasts to that."""
+        codes = parts[""]
+        shape = _shape(codes)
+
+        def own_shape(part: Given) -> Shape:
+            dimensions = range(-len(part.shape), 0)
+            return tuple(shape[d] if part.shape[d] == codes.shape[d] else ONE for d in dimensions)
+
+        elements = {role: self._read(part, own_shape(part)) for role, part in parts.items()}
+        return Array(shape, codes.tensor.dtype, decoded(shape, elements), Strength.ARRAY, is_quantized=True)
+
+    def _read(self, given: Given, shape: Shape) -> Expr:
+        count_argument()
+        self._arguments.append(memory := _memory(given, shape))
+        return read_whole(memory)
 
     def number(self, name: str, passed_as: DType, dtype: DType | None, *, is_huge: bool) -> Array:
         """`dtype` is that of one of NumPy's scalars. An integer from 2^63 up `is_huge`, and arrives wrapped around."""
@@ -91,6 +99,13 @@ class Tracer:
         program = Program(name, tuple(self._arguments), tuple(stores), sizes(), current().lines)
         assemblers = tuple(thing.assemble if isinstance(thing, QuantizedArray) else None for thing in things)
         return Trace(program, tuple(memories), isinstance(returned, tuple | list), assemblers)
+
+
+def _shape(given: Given) -> Shape:
+    if max(given.shape, default=0) > LIMIT:
+        raise Error(f"a dimension of {label(given.name)} has {max(given.shape)} elements; the limit is 2^40")
+    check_rank(len(given.shape))
+    return tuple(sizes().symbol(f"{given.name}.size{d}", size) for d, size in enumerate(given.shape))
 
 
 def _memory(given: Given, shape: Shape) -> Memory:

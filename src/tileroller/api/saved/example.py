@@ -136,7 +136,9 @@ def _without_memory(argument: Any) -> Any:
     if not (kind := array_kind(type(argument))):  # type: ignore[arg-type]
         return argument
     tensor, shape = kind.describe(argument), tuple(argument.shape)
-    return Stored(Tensor((1,) * len(shape), tensor.dtype), tensor.dtype, shape, tensor.indexing)
+    return Stored(
+        Tensor((1,) * len(shape), tensor.dtype), tensor.dtype, shape, tensor.indexing, getattr(argument, "role", "")
+    )
 
 
 def _parameter(name: str, argument: Any, is_positional: bool, arrays: Mapping[str, Array]) -> Parameter:

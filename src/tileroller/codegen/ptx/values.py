@@ -16,7 +16,7 @@ from tileroller.targets import Target
 LDS = variable("lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 LDS_IN_WORKGROUP = variable("own lds", stage=Stage.UNIFORM, hi=2**16, multiple=1024)
 _SPECIAL = {THREAD.value: "%tid.x", WORKGROUP.value: "%ctaid.x", LDS.value: "lds"}
-_NEGATIVE_ZEROS = const(0x80008000, u32)  # as two bf16
+_NEGATIVE_ZEROS = const(0x80008000, u32)  # of 16 bits
 _CLASSES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
 _BITWISE = {"and", "or", "xor", "not", "shl"}
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul.lo", "mulhi": "mul.hi", "min": "min", "max": "max", "shr": "shr"}
@@ -114,9 +114,9 @@ class Values(Selector[str, tuple[str, int | None]]):
                     dtype, "cvt.u32.u64", self.result(i64, "shr.u64", self.value(join(low, high)), self.value(count))
                 )
             case "mul_pair", (a, b) if self._is_before_hopper:
-                return self.value(node("fma_pair", (a, b, _NEGATIVE_ZEROS), u32))
+                return self.value(node("fma_pair", (a, b, _NEGATIVE_ZEROS), u32, x.value))
             case "mul_pair" | "fma_pair", _:
-                return self.result(dtype, f"{x.op[:3]}.rn.bf16x2", *map(self.value, x.args))
+                return self.result(dtype, f"{x.op[:3]}.rn.{x.value}x2", *map(self.value, x.args))
             case "widen", (a,) if x.value.bits == 8:
                 self.line("cvt.u16.u32", half := self.fresh(f16), self.value(a))
                 return self.result(dtype, "cvt.f32.f16", self.result(u32, f"cvt.rn.f16x2.{x.value}x2", half))

@@ -167,6 +167,11 @@ class Product:
         if self._operation.instruction in self._placed.machine.tf32_instructions:
             values = (values.view(np.uint32) & _TF32_BITS).view(np.float32)  # even if that makes a NaN infinite
         values = values.astype(np.float64)
-        for scale in self._scales[side]:
-            values *= branch.registers.array(scale)[offsets].astype(np.float64)
-        return values
+        coding = [self._coding(tile, self._tiles[side], offsets, branch) for tile in self._scales[side]]
+        return (values - sum(coding[1:])) * coding[0] if coding else values
+
+    @staticmethod
+    def _coding(tile: Tag, operand: Tag, offsets: NDArray[np.int64], branch: Branch) -> NDArray[np.float64]:
+        """Scales or zeros. They may have just one for all of the depth."""
+        sharing = prod(branch.registers.shape(operand)) // prod(branch.registers.shape(tile))
+        return np.asarray(branch.registers.array(tile)[offsets // sharing], np.float64)

@@ -84,7 +84,7 @@ def distribute(graph: KernelGraph, plan: Plan) -> None:
         _give_instructions(graph, plan, loop)
     for loop in () if plan.chain else product_loops(graph):
         multiplies = list(graph.control.descendants(loop, ops.Multiply))
-        roles = ("lhs_scale", "rhs_scale", "lhs", "rhs")
+        roles = ("lhs", "rhs") if plan.scales_sums else ("lhs_scale", "rhs_scale", "lhs", "rhs")
         operands = {tile: role for tag in multiplies for role in roles for tile in graph.mapper.all(tag, role)}
         for tile, role in operands.items():
             lay_out(tile, operand_layout(plan, role, str(c.axis(graph.mapper.one(loop, "counter")))))

@@ -13,7 +13,7 @@ from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer, Kind, MacroTile, Space
 from tileroller.graph.edges import Formula, PassThrough
 from tileroller.graph.hypergraph import Tag
-from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.kernel_graph import Connection, KernelGraph
 from tileroller.numerics.mx import BLOCK
 from tileroller.passes.queries import contiguous_axis, frame_tiles, is_inner, origin, product_loops
 from tileroller.plan.plan import Plan
@@ -22,7 +22,7 @@ from tileroller.plan.plan import Plan
 def add_lds(graph: KernelGraph, plan: Plan) -> None:
     for loop in product_loops(graph):
         multiplies = list(graph.control.descendants(loop, ops.Multiply))
-        staged: dict[Tag, dict[str, Tag]] = {}
+        staged: dict[Tag, dict[str, Connection]] = {}
         for tag in multiplies:
             for role in ("lhs", "rhs"):
                 tile = graph.mapper.one(tag, role)
@@ -33,7 +33,7 @@ def add_lds(graph: KernelGraph, plan: Plan) -> None:
                 graph.connect(tag, **{role + suffix: new for suffix, new in staged[tile].items()})
 
 
-def _chain_operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str) -> dict[str, Tag]:
+def _chain_operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str) -> dict[str, Connection]:
     """Terms stay in registers. So may what is held for a whole tile, which the lanes then load as they multiply it."""
     assert plan.chain is not None
     along = graph.coordinates.along(tile := graph.mapper.one(multiply, role))
@@ -50,7 +50,7 @@ def _chain_operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str) -> 
     return staged
 
 
-def _operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str, first_multiply: Tag) -> dict[str, Tag]:
+def _operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str, first_multiply: Tag) -> dict[str, Connection]:
     """What takes the place of an operand, by the ending of its role."""
     c, tile = graph.coordinates, graph.mapper.one(multiply, role)
     if role == "lhs" and plan.matrix.decodes_late and c.get(tile, MacroTile).dtype.bits == 16:
@@ -72,9 +72,8 @@ def _operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str, first_mul
     if not in_registers:
         return {"": twin, "_view": read}
     graph.control.insert_before(first_multiply, graph.add(ops.LoadTile(), source=read, dest=twin))
-    if scales := graph.mapper.all(multiply, f"{role}_scale"):
-        return {"": twin, "_scale": _scale(graph, plan, scales[0], twin, first_multiply)}
-    return {"": twin}
+    scales = () if plan.scales_sums else graph.mapper.all(multiply, f"{role}_scale")
+    return {"": twin} | ({"_scale": [_scale(graph, plan, x, twin, first_multiply) for x in scales]} if scales else {})
 
 
 def _stage_its_matrix(graph: KernelGraph, plan: Plan, operand: Tag, first_multiply: Tag) -> None:

@@ -32,10 +32,10 @@ def _decode(graph: KernelGraph, plan: Plan, role: str) -> None:
     decoded: dict[tuple[Tag, ...], Tag] = {}
     for tag in list(graph.control.descendants(graph.kernel, ops.Multiply)):
         tile, scales = graph.mapper.one(tag, role), graph.mapper.all(tag, f"{role}_scale")
-        if c.get(tile, MacroTile).dtype is wanted and (plan.matrix.scaled_name or not scales) and not needs_tf32:
+        if c.get(tile, MacroTile).dtype is wanted and not needs_tf32:
             continue
         if (tile, *scales) not in decoded:
-            value = apply_scale(c.value(tile), c.value(scales[0])) if scales else c.value(tile)
+            value = apply_scale(*map(c.value, (tile, *scales))) if scales else c.value(tile)
             decoded[tile, *scales] = c.tile(MacroTile(c[tile].name, wanted), c.shape(tile))
             value = convert(value, wanted)
             decode = graph.add(ops.Assign(_for_tf32(value, plan) if needs_tf32 else value), dest=decoded[tile, *scales])

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 
 from tileroller.expr import subexpressions
 from tileroller.expr.functions import spelled_out
-from tileroller.plan.choosing.operands import can_stream, exchanges_results, families, sides, takes_one_tile_at_a_time
+from tileroller.plan.choosing.operands import (
+    can_stream,
+    exchanges_results,
+    families,
+    scales_of_sums,
+    sides,
+    takes_one_tile_at_a_time,
+)
 from tileroller.plan.choosing.paths import engine_obstacle
 from tileroller.plan.nest import Fold, axes_of
 from tileroller.plan.plan import PANEL_BYTES, Plan
@@ -83,7 +90,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         sum(not x.dtype.is_float for x in nodes) / 4,
         exchanges_results(nest),
         len(nest.all(Fold)) > len(nest.folds_of_results) or any(map(nest.repacks, nest.outputs)),
-        (problem.least_columns, nest.block),
+        (problem.least_columns, max(nest.block, ROWS if scales_of_sums(problem, probe) else 1)),
         not takes_one_tile_at_a_time(nest),
         (not m.staged.is_regular, not n.staged.is_regular),
         any(output.is_piece for output in nest.outputs),

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tileroller.errors import Unfit
-from tileroller.numerics.types import DType, working_type
+from tileroller.numerics.mx import BLOCK
+from tileroller.numerics.types import DType, e8m0, working_type
 from tileroller.plan.nest import Fold, Load, Nest, Operand, Product, Shifted, is_depth, nodes_of, tile_axis
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
 from tileroller.targets import MatrixInstruction, Target
+
+_LONG_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,18 @@ class Side:
         """One that the multiply gets."""
         return self.is_as_stored and self.operand.scale is not None
 
+    def suits_scales_of(self, instruction: MatrixInstruction) -> bool:
+        """Whether that can apply this operand's scales itself."""
+        (scale, *zeros), depth = self.operand.coding, self.operand.depth
+        has_blocks = scale.access.block(depth) == BLOCK or not scale.access.axes
+        return bool(instruction.scaled_name) and scale.dtype is e8m0 and has_blocks and not zeros
+
+    @property
+    def can_scale_sums(self) -> bool:
+        """Whether its blocks are long enough for their scales to wait until each has been summed."""
+        (scale, *zeros), depth = self.operand.coding, self.operand.depth
+        return self.dtype.is_float and not zeros and scale.access.block(depth) % _LONG_BLOCK == 0
+
     @property
     def dtype(self) -> DType:
         """That the multiply gets."""
@@ -69,10 +84,9 @@ class Side:
 
     def is_copied(self, plan: Plan) -> bool:
         """Whether LDS gets the very bits that are in memory."""
-        fits = self.dtype is self.wanted(plan) and (not self.has_scale or bool(plan.matrix.scaled_name))
         if self.is_decoded_late(plan):
             return self.is_as_stored or self.can_be_computed_late
-        return self.is_as_stored and fits and not self.is_reduced
+        return self.is_as_stored and self.dtype is self.wanted(plan) and not self.is_reduced
 
     def bits_in_lds(self, plan: Plan) -> int:
         if self.is_decoded_late(plan):
@@ -84,6 +98,12 @@ def sides(problem: Problem) -> list[Side]:
     nest, reduced = problem.nest, {fold.axis for fold in problem.nest.all(Fold)}
     found = {x: Side(p, x, x is p.a and p.depth in reduced) for p in nest.all(Product) for x in (p.a, p.b)}
     return list(found.values())
+
+
+def scales_of_sums(problem: Problem, plan: Plan) -> list[Side]:
+    """The operands whose codes are multiplied as they are, by an instruction that knows nothing of their scales."""
+    own = (side for side in sides(problem) if side.has_scale and side.dtype is side.wanted(plan))
+    return [] if plan.matrix.scaled_name else list(own)
 
 
 def exchanges_results(nest: Nest) -> bool:
@@ -114,7 +134,7 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
     if not opt_in and not any(i.inputs == (common, common) for i in instructions):
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
-    is_scaled = any(side.has_scale for side in everything)
+    scaled = [side for side in everything if side.has_scale]
     # Where a lane holds runs of an instruction's rows, those had better be what is contiguous in the result.
     rows_along_n = problem.contiguous_axis(problem.nest.outputs[0].access) == "n"
     # The lanes of one wave hold a whole row of a wide instruction's result, but not a whole column.
@@ -122,7 +142,8 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
 
     def as_they_are(i: MatrixInstruction, rows: str, columns: str) -> bool:
         fit = types[rows] == {i.inputs[0]} and types[columns] == {i.inputs[1]}
-        return fit and not i.decodes_late and (bool(i.scaled_name) or not is_scaled)
+        can_scale = all(side.suits_scales_of(i) if i.scaled_name else side.can_scale_sums for side in scaled)
+        return fit and not i.decodes_late and can_scale
 
     def decoding_late(i: MatrixInstruction, rows: str, columns: str) -> bool:
         is_narrow = all(dtype.bits <= 8 for dtype in types[rows])

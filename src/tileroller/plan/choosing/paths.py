@@ -69,7 +69,7 @@ def store_path(problem: Problem, plan: Plan, given: str | None) -> str:
 
 def _scales(plan: Plan, operands: Sequence[Side], given: str | None) -> str | None:
     scales = [side.operand.scale.access for side in operands if side.operand.scale]
-    are_used = any(side.has_scale and (plan.matrix.scaled_name or side.is_decoded_late(plan)) for side in operands)
+    are_used = any(side.has_scale and side.is_copied(plan) for side in operands)
     if given and not scales:
         raise Unfit(f"scales={given!r} needs a block-scaled operand")
     if given == "lds" and not (are_used and plan.matrix.scaled_name):

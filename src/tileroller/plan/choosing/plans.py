@@ -12,7 +12,7 @@ from tileroller.expr.functions import spelled_out
 from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import f32
 from tileroller.plan.choosing.chains import chain_plan
-from tileroller.plan.choosing.operands import can_stream, families, sides, takes_one_tile_at_a_time
+from tileroller.plan.choosing.operands import can_stream, families, scales_of_sums, sides, takes_one_tile_at_a_time
 from tileroller.plan.choosing.paths import has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
@@ -149,6 +149,7 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
                 raise Unfit(f"this product is summed in {plan.matrix.accumulator}; leave accumulation out")
             promotes = plan.matrix.sums_narrowly and schedule.accumulation != "fast"
             plan = replace(plan, promotes=promotes, teams=2 if schedule.ping_pong else 1)
+            plan = _with_scaled_sums(problem, plan, schedule)
             has_two_stages = (schedule.stages or _default_stages(problem, plan)) > 1
             plan = with_paths(problem, plan, schedule, has_two_stages=has_two_stages)
             _check_waves(plan, plan.uses_engine)
@@ -158,6 +159,17 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
         else:
             return replace(plan, stages=schedule.stages or _default_stages(problem, plan))
     raise Unfit(faults[0])
+
+
+def _with_scaled_sums(problem: Problem, plan: Plan, schedule: Schedule) -> Plan:
+    blocks = [side.operand.coding[0].access.block(side.operand.depth) for side in scales_of_sums(problem, plan)]
+    if not blocks:
+        return plan
+    if schedule.accumulation not in (None, "f32") or plan.waves_along("k") > 1:
+        raise Unfit("each block's sum is scaled in f32, by one wave; leave out accumulation, and waves along K")
+    if any(block % plan.extent("k") for block in blocks):
+        raise Unfit(f"the depth of tile {plan.tile} must divide the blocks of scales, which are {min(blocks)} long")
+    return replace(plan, promotes=True, scales_sums=True)
 
 
 def _arrangements(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Iterator[Plan]:

@@ -8,7 +8,6 @@ from math import prod
 import numpy as np
 
 from tileroller.numerics.mx import BLOCK
-from tileroller.numerics.types import e8m0
 from tileroller.plan.choosing.candidates import Array
 from tileroller.plan.choosing.menu import menu, ranking
 from tileroller.plan.choosing.operands import can_stream, families, takes_one_tile_at_a_time
@@ -35,7 +34,7 @@ def product_schedules(
     bits = max(8 if dtype.bits == 6 else dtype.bits for dtype in instruction.inputs)
     # Narrow loads take a register for each element, and wide operands take many anyway.
     is_light = bits < 32 and all(problem.vector_bytes(load.access, load.guard) == VECTOR_BYTES for load in loads)
-    is_scaled = any(load.dtype is e8m0 for operand in problem.nest.operands for load in operand.loads)
+    is_scaled = any(operand.value.op == "scaled" for operand in problem.nest.operands)
     least_depth = BLOCK if is_scaled or any(load.dtype.bits < 8 for load in loads) else 1
     depth = max(8 * PANEL_BYTES // bits // (2 - is_light), instruction.shape[2] * (2 if bits == 64 else 1), least_depth)
     depths = dict.fromkeys((depth, depth // 2, min(max(instruction.shape[2], least_depth, 4), depth // 2)))

@@ -153,12 +153,22 @@ class Tensors:
         return max(len(memory.indexing), -(self._packed(memory) or 0))
 
     def _keeps_layout(self, memory: Memory, indices: Sequence[Expr]) -> bool:
-        first = len(indices) - self._laid_out(memory)
+        first, (indices, _) = len(indices) - self._laid_out(memory), self._from_a_block(memory, indices)
         if (d := self._packed(memory)) and (
             indices[d] is ZERO or is_batch(axis_of(indices[d]) or "")
         ):  # a lane loads whole bytes
             return False
         return _is_regular(indices[first:]) and not any(axis_of(x) and x in indices[:first] for x in indices[first:])
+
+    def _from_a_block(self, memory: Memory, indices: Sequence[Expr]) -> tuple[Sequence[Expr], Expr]:
+        """Where rows come in blocks, a view may start at any of those. Gives its own indices, and its offset."""
+        if len(memory.indexing) < 2:
+            return indices, ZERO
+        row, start = partition(indices[-2], lambda atom: not self._sizes.knows(atom))
+        rows = memory.indexing[0][0].divisor
+        if start is ZERO or not axis_of(row) or not self._sizes.holds(equal(start % rows, 0)):
+            return indices, ZERO
+        return [*indices[:-2], row, indices[-1]], start // rows * memory.strides[-2]
 
     def _splits_bytes(self, memory: Memory, indices: Sequence[Expr]) -> bool:
         if not (d := self._packed(memory)):
@@ -170,6 +180,7 @@ class Tensors:
     def _as_view(self, memory: Memory, indices: Sequence[Expr]) -> tuple[View, list[Expr]] | None:
         kept = len(indices) - self._laid_out(memory)
         steps: dict[Expr, Expr] = defaultdict(lambda: ZERO)
+        indices, steps[ONE] = self._from_a_block(memory, indices)
         for x, stride in zip(indices[:kept], memory.strides, strict=False):
             for atom, coefficient in linear(x, self._sizes).items():
                 steps[atom] += coefficient * stride
@@ -179,7 +190,10 @@ class Tensors:
         for step in others:  # the dimensions that it mixes lie end to end
             self._sizes.holds(equal(step, 0))
         axes = [axis for axis in self._extents if along(axis) in steps]
-        shape = (*(self._extents[axis] for axis in axes), *memory.shape[kept:])
+        laid_out = list(memory.shape[kept:])
+        if len(memory.indexing) > 1 and (row := axis_of(indices[-2])):
+            laid_out[-2] = self._extents[row]
+        shape = (*(self._extents[axis] for axis in axes), *laid_out)
         strides = (*(steps[along(axis)] for axis in axes), *memory.strides[kept:])
         return View(replace(memory, shape=shape, strides=strides), offset // 8), [*map(along, axes), *indices[kept:]]
 

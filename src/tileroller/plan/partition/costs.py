@@ -48,6 +48,8 @@ def _for_product(node: Product, stage: Contract, size: dict[str, int], batches: 
     for operand, other, number in zip((node.a, node.b), (node.b, node.a), fuser.operand_numbers[node], strict=True):
         if _work(operand) > _CHEAP_STEPS and any(load.dtype.bits < 8 for load in operand.loads):
             yield Request(stage, "its operand takes many steps from packed elements, which come 32 to a lane", number)
+        if weights >= _WEIGHTS_IN_A_WORKGROUP // 4 and _is_gathered_along_rows(operand):
+            yield Request(stage, "each of its tiles would gather the operand's elements again, one by one", number)
         if batches * size["m"] * weights < _LARGE_PRODUCT or size[operand.axis] <= 32 or size[other.axis] <= 256:
             continue
         is_computed = not operand.is_as_stored and size[other.axis] > _WIDEST_FOR_A_COMPUTED_OPERAND and _work(operand)
@@ -59,6 +61,11 @@ def _for_chain(node: Product, stage: Computed, size: dict[str, int], batches: in
     is_large = batches * size["m"] * size[node.b.axis] * size[node.depth] >= _LARGE_PRODUCT
     if is_large and size["m"] > 256 and not isinstance(node.b.value.value, Load):
         yield Request(stage, "each of its tiles would compute the operand again", fuser.operand_numbers[node][1])
+
+
+def _is_gathered_along_rows(operand: Operand) -> bool:
+    last = (index for x in operand.loads for d, index in x.access.indices if d == len(x.access.axes) - 1)
+    return any(operand.depth in node.axes for node in nodes_of(last))
 
 
 def _work(operand: Operand) -> int:
