@@ -215,7 +215,7 @@ def rearranger(x: Array) -> Array:
     return x
 
 
-def checked_block(block: object, format: Format) -> int | tuple[int, int] | None:
+def checked_block(block: Any, format: Format) -> int | tuple[int, int] | None:
     lengths = [*block] if isinstance(block, tuple | list) and len(block) == 2 else [block]
     if block is None:
         return format.block

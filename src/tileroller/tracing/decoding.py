@@ -31,10 +31,11 @@ def in_stored_order(operand: Expr, length: Expr) -> tuple[Expr, Expr] | None:
     """If a sum goes through reordered columns: the operand in the order that it has them, and the depth of each."""
     for x in reads([operand]):
         is_whole = x.value in current().inverses and sizes().resolve(x.value.length) is sizes().resolve(length)
-        if is_whole and x.args[0] is TRUE and x.args[-1] is DEPTH:
-            if DEPTH not in rewrite(operand, lambda same: same, {convert(x, index): ONE}).variables:
-                stored = rewrite(operand, lambda same: same, {convert(x, index): DEPTH})
-                return stored, at(current().inverses[x.value], x.args[1:])
+        if not is_whole or x.args[0] is not TRUE or x.args[-1] is not DEPTH:
+            continue
+        without, stored = (rewrite(operand, lambda same: same, {convert(x, index): place}) for place in (ONE, DEPTH))
+        if DEPTH not in without.variables:
+            return stored, at(current().inverses[x.value], x.args[1:])
     return None
 
 
