@@ -6,6 +6,7 @@ from tileroller.api.kernel import kernel
 from tileroller.api.tuner import tune
 from tileroller.errors import Error
 from tileroller.library.attention import attention
+from tileroller.library.experts import grouped_matmul, moe
 from tileroller.library.loading import load
 from tileroller.library.matmul import matmul
 from tileroller.library.quantized import Quantized, quantize
@@ -125,6 +126,7 @@ __all__ = [
     "f64",
     "floor",
     "gelu",
+    "grouped_matmul",
     "i8",
     "i32",
     "i64",
@@ -142,6 +144,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "moe",
     "pad",
     "quantize",
     "random",

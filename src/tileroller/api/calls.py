@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cache, partial
 from itertools import compress, starmap
 from numbers import Integral, Real
+from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,7 +25,7 @@ from tileroller.tracing.trace import Given, Tracer
 from tileroller.tracing.value import scalar_type
 
 _MOST_CALLS = 4096  # that a kernel remembers
-_CONSTANTS = (type(None), bool, np.bool_, str, DType, np.dtype, type)  # the function sees these as they are
+_CONSTANTS = (type(None), bool, np.bool_, str, DType, np.dtype, type, FunctionType)  # the function sees these as is
 
 
 def as_list(out: Any) -> Sequence[Any]:

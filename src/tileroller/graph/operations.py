@@ -44,6 +44,7 @@ class Kernel(Operation):
     `tiles` say which tile of the result is being computed along each axis, and `tile` which in the order of work.
     The `result` has the positions and the layout in which results are computed.
     A `cluster` of several workgroups runs each point together, and their `rank` tells them apart.
+    If rows come in groups, `group` has the tiles with its first row and its end, until `row_tiles` counts their tiles.
     """
 
     roles: ClassVar[Roles] = {
@@ -54,6 +55,8 @@ class Kernel(Operation):
         "tiles": Role.NAMED | Role.OPTIONAL,
         "tile": Role.NAMED | Role.OPTIONAL,
         "result": Role.NAMED | Role.OPTIONAL,
+        "group": Role.NAMED | Role.OPTIONAL,
+        "row_tiles": Role.NAMED | Role.OPTIONAL,
     }
 
     waves: int = 1

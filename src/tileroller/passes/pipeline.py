@@ -39,6 +39,7 @@ from tileroller.passes.reduction.scale_sums import scale_sums
 from tileroller.passes.reduction.sum_over_waves import sum_over_waves
 from tileroller.passes.tiling.bound_loops import bound_loops
 from tileroller.passes.tiling.connect_workgroups import connect_workgroups
+from tileroller.passes.tiling.cut_at_groups import cut_at_groups
 from tileroller.passes.tiling.form_clusters import form_clusters
 from tileroller.passes.tiling.loop_over_tiles import loop_over_tiles
 from tileroller.passes.tiling.lower_contraction import lower_contraction
@@ -56,6 +57,7 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     lower_contraction,
     tile_outputs,
     bound_loops,
+    cut_at_groups,
     reuse_cached_rows,
     form_clusters,
     remap_output_tiles,

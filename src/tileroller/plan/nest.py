@@ -373,6 +373,14 @@ def nodes_of(values: Iterable[Expr], *, into: type | UnionType = Node) -> list[N
 
 
 @dataclass(frozen=True)
+class Groups:
+    """Each place along a batch `axis` stores only its own group of rows. `program.stages.RowGroup` has the table."""
+
+    axis: str
+    table: Access
+
+
+@dataclass(frozen=True)
 class Nest:
     name: str
     axes: tuple[str, ...]  # of the results
@@ -380,6 +388,7 @@ class Nest:
     checks: tuple[tuple[Expr, str], ...] = ()  # on numbers, and on arrays of one element
     resident: tuple[str, ...] = ()  # axes that one tile covers. Other reduced ones are loops
     loops_along_n: bool = False  # or else workgroups share it out
+    groups: Groups | None = None
 
     @cached_property
     def _roots(self) -> list[Expr]:
@@ -421,7 +430,8 @@ class Nest:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        return [*(load.access for load in self.all(Load)), *(output.access for output in self.outputs)]
+        own = [*(load.access for load in self.all(Load)), *(output.access for output in self.outputs)]
+        return [*own, self.groups.table] if self.groups else own
 
     @cached_property
     def values(self) -> list[Expr]:
@@ -464,6 +474,7 @@ class Nest:
 
     def __str__(self) -> str:
         roles = [f"{axis} is resident" for axis in self.resident] + ["n is a loop"] * self.loops_along_n
+        roles += [f"{self.groups.axis} has a group of m, by {self.groups.table.tensor}"] if self.groups else []
         lines = [f"over {', '.join(self.axes)}{''.join(f'; {role}' for role in roles)}"]
         for node in self.nodes:
             match node:

@@ -45,6 +45,7 @@ class Plan:
     grouped_axis: str | None = None
     chiplets: int = 1
     persistent: bool = False
+    has_groups: bool = False  # of rows
     fixed_grid: bool = False
     least_turns: int = 0  # for each workgroup of a fixed grid, which may be smaller for that
     stream_k: str = "none"
@@ -77,8 +78,8 @@ class Plan:
 
     @property
     def cluster_axis(self) -> str:
-        """A cluster's tiles lie side by side along it, and so share the larger operand."""
-        return "m" if self.extent("n") >= self.extent("m") else "n"
+        """A cluster's tiles lie side by side along it, and so share the larger operand, unless groups may part them."""
+        return "m" if self.extent("n") >= self.extent("m") and not self.has_groups else "n"
 
     @property
     def has_scales(self) -> bool:

@@ -76,7 +76,7 @@ class Problem:
         """The widest access that is always aligned, and all inside the tensor or all outside."""
         axis, bits, placement = self.contiguous_axis(access), access.dtype.bits, self.placement(access)
         element = -(-bits // 8)
-        if axis is None:
+        if axis is None or (axis == "m" and self.nest.groups):  # a group may start at any row
             return element
         size = gcd(placement.address.multiple, max(self.size(axis).multiple // access.block(axis) * bits // 8, 1))
         offset = sum((index * placement.strides[d] for d, index in access.indices), ZERO)

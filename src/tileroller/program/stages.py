@@ -151,6 +151,20 @@ class Reduce(Computed):
 
 
 @dataclass(frozen=True, repr=False)
+class RowGroup(Reduce):
+    """The group that each row is in: how many groups end at or before it.
+
+    It reads the ends from row 0 of a table, after a zero. Row r has the same in tiles of `r * HEIGHT_STEP` rows, where
+    each group starts a new tile. Rows after the last end may be anything in whatever is picked by this.
+    """
+
+    use: int = 0  # tells apart those of several products
+
+
+HEIGHT_STEP, TALLEST_TILE = 8, 256
+
+
+@dataclass(frozen=True, repr=False)
 class Contract(Computed):
     """The sum over `DEPTH` of `element` times `other`, on the matrix unit. Both are exact in the type `common`.
 
@@ -185,6 +199,7 @@ class Update:
     indices: tuple[Expr, ...]
     value: Expr
     guard: Expr = TRUE
+    groups: tuple["Memory", int] | None = None  # a table: the guard gives each first position one group of these rows
 
     @staticmethod
     def whole(shape: Shape, value: Expr) -> "Update":
@@ -200,6 +215,7 @@ class Scatter(Computed):
     """`element`, with some places replaced."""
 
     update: Update
+    replaces_all: bool = False
 
     @property
     def formulas(self) -> tuple[Expr, ...]:

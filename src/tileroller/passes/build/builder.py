@@ -4,11 +4,11 @@ will do."""
 from collections.abc import Iterable
 from contextlib import nullcontext
 
-from tileroller.expr import Expr, Stage, bitcast, convert, rewrite, select, subexpressions, substitute
+from tileroller.expr import TRUE, Expr, Stage, bitcast, convert, rewrite, select, subexpressions, substitute
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Space, referenced
 from tileroller.graph.hypergraph import Tag
-from tileroller.numerics.types import DType, u8, u32, working_type
+from tileroller.numerics.types import DType, i32, u8, u32, working_type
 from tileroller.passes.build.chains import Chain
 from tileroller.passes.build.folds import Folds
 from tileroller.passes.build.frames import Frame, Frames
@@ -85,7 +85,7 @@ class Builder:
         frames, main = self._frames, self._frames.main
         values = [self.value(output.value, main) for output in outputs]
         homes = [frames.frame(self._nest.axes) if self._nest.repacks(output) else main for output in outputs]
-        guards = [self.value(output.guard, frame) for output, frame in zip(outputs, homes, strict=True)]
+        guards = [self.value(x.guard, frame) & self._in_group(frame) for x, frame in zip(outputs, homes, strict=True)]
         views = [self._views.to_store(output.access, frame) for output, frame in zip(outputs, homes, strict=True)]
         for output, frame, value, guard, view in zip(outputs, homes, values, guards, views, strict=True):
             if frame is not main:
@@ -93,6 +93,20 @@ class Builder:
                 value = bitcast(self.moved(codes, frame, self._nest.axes), value.dtype)
             tile = self.assigned(output.access.tensor, value, frame, self._nest.axes, scope)
             frames.emit(scope, ops.StoreTile(guard), source=tile, dest=view)
+
+    def _in_group(self, frame: Frame) -> Expr:
+        if not (groups := self._nest.groups):
+            return TRUE
+        frames, c = self._frames, self._coordinates
+        if not self.graph.mapper.all(frames.kernel, "group"):
+            ends = [frames.tile(name, i32, frames.main, [groups.axis]) for name in ("first row", "end of rows")]
+            for step, tile in enumerate(ends):
+                view = self._views.to_table(groups.table, frames.place(frames.main, groups.axis) + step)
+                frames.emit((), ops.LoadTile(), source=view, dest=tile)
+            self.graph.connect(frames.kernel, group=ends)
+        first, end = map(c.value, self.graph.mapper.all(frames.kernel, "group"))
+        row = convert(frames.place(frame, "m"), i32)
+        return (first <= row) & (row < end)
 
     # Values
 

@@ -33,7 +33,7 @@ class Frames:
         self.coordinates = c = self.graph.coordinates
         self._loops: dict[str, Tag] = {}  # those that are open
         self._numbers: dict[str, Tag] = {}
-        self._kernel = self.graph.add(ops.Kernel())
+        self.kernel = self._kernel = self.graph.add(ops.Kernel())
         in_main = {node.axis for node in nest.folds_of_results} | {x.b.axis for x in nest.products} | {*nest.resident}
         columns = ["n", *sorted(axis for axis in in_main if axis.startswith("r"))]
         self._columns = reduce(maximum, map(problem.size, columns))

@@ -8,7 +8,7 @@ from tileroller.graph.edges import MakeOutput, PassThrough
 from tileroller.graph.hypergraph import Tag
 from tileroller.passes.build.frames import Frame, Frames
 from tileroller.plan.nest import Access, Fold, is_batch, is_depth
-from tileroller.plan.problem import VECTOR_BYTES
+from tileroller.plan.problem import LARGE_SIZE, VECTOR_BYTES
 from tileroller.program.indexing import stored_indices, stored_shape
 
 
@@ -35,13 +35,26 @@ class Views:
         bounds = {axis: self._problem.size(axis) if axis in access.all_axes else ONE for axis in axes}
         return self._view(access, frame, MakeOutput(), {axis: x for axis, x in bounds.items() if not is_batch(axis)})
 
+    def to_table(self, access: Access, column: Expr) -> Tag:
+        """An element of the first row, which is known to be inside."""
+        c, placement = self._coordinates, self._problem.placement(access)
+        dimensions = [c.dimension(Kind.INDEX, LARGE_SIZE, name) for name in ("row of table", "column of table")]
+        for dimension, index in zip(dimensions, (ZERO, column), strict=True):
+            c.define_as(dimension, index)
+        return c.view(self._tensor(access), dimensions, placement.strides)
+
+    def _tensor(self, access: Access) -> Tag:
+        if access.tensor not in self._tensors:
+            placement = self._problem.placement(access)
+            tensor = Tensor(placement.address.value, access.dtype, placement.address, placement.scratch_bytes)
+            self._tensors[access.tensor] = self._coordinates.add(tensor)
+        return self._tensors[access.tensor]
+
     def _view(self, access: Access, frame: Frame, edge: PassThrough, bounds: dict[str, Expr]) -> Tag:
         """Along the axes of `bounds` it ends there, even if its address does not move."""
         c, problem = self._coordinates, self._problem
         strides, placement = problem.strides(access), problem.placement(access)
-        if access.tensor not in self._tensors:
-            tensor = Tensor(placement.address.value, access.dtype, placement.address, placement.scratch_bytes)
-            self._tensors[access.tensor] = c.add(tensor)
+        tensor = self._tensor(access)
         strides |= {axis: strides.get(axis, ZERO) for axis in bounds}
         own = {}
         for axis in dict.fromkeys([*filter(None, access.axes if access.indexing else ()), *strides]):
@@ -58,7 +71,7 @@ class Views:
             size = problem.classified(access.lengths[number]) if access.lengths else size
             c.define_as(tag := c.dimension(Kind.INDEX, size, f"{access.tensor}.{d}", name), self._value(index, frame))
             dimensions[tag] = placement.strides[d]
-        return c.view(self._tensors[access.tensor], dimensions, dimensions.values())
+        return c.view(tensor, dimensions, dimensions.values())
 
     def _store_elsewhere(self, access: Access, own: dict[str, Tag]) -> None:
         """Put the stored dimensions, which alone are tested against their sizes, in place of the tensor's own."""

@@ -12,7 +12,7 @@ from tileroller.plan.plan import LARGEST_NEIGHBOURLY_AREA, SHORT_K, Plan
 
 def keep_neighbours(graph: KernelGraph, plan: Plan) -> None:
     is_large = plan.extent("m") * plan.extent("n") > LARGEST_NEIGHBOURLY_AREA
-    if not plan.uses_engine or plan.cluster > 1 or plan.chain or is_large:
+    if not plan.uses_engine or plan.cluster > 1 or plan.chain or plan.has_groups or is_large:
         return
     c = graph.coordinates
     *_, m_tiles, n_tiles = map(c.size, graph.mapper.all(graph.kernel, "tiles"))

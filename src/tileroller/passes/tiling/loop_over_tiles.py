@@ -9,6 +9,7 @@ from tileroller.graph.coordinates import Kind
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.queries import product_loops
+from tileroller.passes.tiling.cut_at_groups import at_most
 from tileroller.plan.plan import Plan
 
 # The schedule's number of workgroups or, failing that, as many as the device holds at once.
@@ -21,8 +22,9 @@ def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
     c, tile = graph.coordinates, graph.mapper.one(graph.kernel, "grid")
     most = maximum(WORKGROUPS // plan.cluster, 1)
     count = most if plan.fixed_grid else _balanced(c.size(tile), most)
-    if plan.chain and plan.chain.is_uneven and not plan.fixed_grid:  # `balance` counts on all of them
-        count = minimum(maximum(c.size(tile), 1), most)
+    is_uneven = plan.has_groups or (plan.chain and plan.chain.is_uneven)
+    if is_uneven and not plan.fixed_grid:  # `balance` counts on all of them, and groups may need them
+        count = minimum(maximum(at_most(graph, c.size(tile)), 1), most)
     if plan.least_turns:
         turns = c.size(graph.mapper.one(product_loops(graph)[0], "counter"))
         wanted = minimum(c.size(tile), most) * minimum(maximum(turns // plan.least_turns, 1), most)
@@ -33,8 +35,10 @@ def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
 
 
 def work(graph: KernelGraph) -> list[Tag]:
-    """The kernel's body, apart from the assertions that the host checks."""
-    operations = ((tag, graph.control[tag]) for tag in graph.body())
+    """The kernel's body, apart from the assertions that the host checks, and from any counting of its tiles."""
+    writers = (tag for count in graph.mapper.all(graph.kernel, "row_tiles") for tag in graph.writers(count))
+    counting = {graph.control.ancestors(tag)[0] for tag in writers}
+    operations = ((tag, graph.control[tag]) for tag in graph.body() if tag not in counting)
     return [tag for tag, op in operations if not (isinstance(op, ops.Assert) and op.condition.stage <= Stage.LAUNCH)]
 
 

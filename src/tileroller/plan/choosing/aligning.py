@@ -37,7 +37,8 @@ def _wanted_inner_axis(problem: Problem, side: Side) -> str | None:
     if access.indexing or set(axes) - set(access.axes):
         return None
     inner = problem.contiguous_axis(access)
-    if inner == side.product.depth or (inner == side.operand.axis and access.dtype.bits == _TRANSPOSABLE_BITS):
+    can_transpose = access.dtype.bits == _TRANSPOSABLE_BITS and not (inner == "m" and problem.nest.groups)
+    if inner == side.product.depth or (inner == side.operand.axis and can_transpose):
         return inner if tensor_obstacle(problem, access, axes) else None
     return side.product.depth
 

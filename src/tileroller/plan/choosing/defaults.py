@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from math import prod
+from math import expm1, log2, prod
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
+_UNEVEN = 0.3, 0.6, 0.8, 0.95, 1.1, 1.3, 1.9  # groups, beside their mean
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
 
@@ -86,12 +87,21 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
     else:
         batch, main = max(prod(sizes[axis] for axis in nest.axes[:-2]), 1), nest.products[0]
         m, n, k = (max(sizes[axis], 1) for axis in ("m", main.b.axis, main.depth))
+        if nest.groups:  # a batch of those that have rows
+            count, groups = sizes[nest.groups.axis], _filled_groups(m, sizes[nest.groups.axis])
+            m, batch = -(-m // groups), batch // max(count, 1) * groups
         if traits := traits_of(problem, target, given):
             options, on_menu = _menu(traits, target, given, n, k, batch)
             if options:
-                order = ranking(estimate(traits, target, options, Sizes(np.array([m]), n, k, batch))[:, 0], on_menu)
+                ms = np.ceil(m * np.array(_UNEVEN if nest.groups else [1])).astype(int)
+                order = ranking(estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1), on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
         yield from product_schedules(problem, target, given, m, n, k, batch)
+
+
+def _filled_groups(rows: int, groups: int) -> int:
+    """If rows fall into them at random. It is rounded to a power of two, so that it calls for few kernels."""
+    return min(1 << round(log2(groups * -expm1(-rows / groups)) + 0.1), groups) if min(rows, groups) > 1 else 1
 
 
 def sums_alike_in_any_tile(problem: Problem, target: Target, given: Schedule) -> bool:

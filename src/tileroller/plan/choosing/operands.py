@@ -122,7 +122,7 @@ def can_stream(problem: Problem) -> bool:
     is_reduced = nest.folds_of_results or any(is_depth(fold.axis) for fold in nest.all(Fold))
     is_reduced = is_reduced and not nest.inner_products  # a chain says how its folds merge
     is_alone = takes_one_tile_at_a_time(nest) and not (is_reduced or any(map(nest.repacks, nest.outputs)))
-    return len({product.depth for product in nest.products}) == 1 and is_alone
+    return len({product.depth for product in nest.products}) == 1 and is_alone and not nest.groups
 
 
 @lru_cache(maxsize=64)

@@ -207,6 +207,7 @@ def _staging_obstacle(problem: Problem, plan: Plan, *, by_engine: bool = False) 
 
 def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
     obstacles = [no_engine(plan), _staging_obstacle(problem, plan, by_engine=True)]
+    obstacles += ["the engine cannot stop at the end of a group"] if problem.nest.groups else []
     for access in (output.access for output in _staged(problem)):
         obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
@@ -224,6 +225,8 @@ def tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> st
     strides = problem.strides(access)
     if not set(axes) <= strides.keys() or problem.contiguous_axis(access) not in axes:
         return f"{label(access.tensor)} has no contiguous rows or columns"
+    if problem.nest.groups and problem.contiguous_axis(access) == "m":
+        return f"a group may start at any element of {label(access.tensor)}"
     if problem.placement(access).address.multiple % VECTOR_BYTES:
         return f"the address or a stride of {label(access.tensor)} is no multiple of {VECTOR_BYTES} bytes"
     if any(stride.lo < 0 for stride in strides.values()):

@@ -18,6 +18,7 @@ from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
 from tileroller.plan.plan import LEAST_SHARE, STORE_BUFFERS, Plan
 from tileroller.plan.problem import VECTOR_BYTES, Problem
+from tileroller.program.stages import HEIGHT_STEP, TALLEST_TILE
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
 
@@ -48,13 +49,15 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     _check_sharing(plan, schedule)
     _check_columns(problem, plan, schedule)
     _check_length(problem, plan)
+    is_persistent = plan.uses_engine if schedule.persistent is None else schedule.persistent
     is_split_freely = stream_k == "split" and not (schedule.workgroups or plan.uses_engine or plan.chain)
     return replace(
         plan,
         cluster=schedule.cluster or 1,
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product and not plan.chain else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
-        persistent=fixed_grid or (plan.uses_engine if schedule.persistent is None else schedule.persistent),
+        persistent=is_persistent or fixed_grid or bool(problem.nest.groups),
+        has_groups=bool(problem.nest.groups),
         fixed_grid=fixed_grid,
         least_turns=-(-LEAST_SHARE // tile[2]) if is_split_freely else 0,
         stream_k=stream_k,
@@ -100,8 +103,14 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
     if columns % nest.block:
         raise Unfit(f"the columns of tile {plan.tile} must be a multiple of {nest.block}, which are used together")
     is_streamed, is_shared = schedule.stream_k not in (None, "none"), schedule.ping_pong or (schedule.cluster or 1) > 1
-    if is_streamed and len({x.depth for x in nest.products}) == 1 and not can_stream(problem):
+    if is_streamed and not nest.groups and len({x.depth for x in nest.products}) == 1 and not can_stream(problem):
         raise Unfit("Stream-K cannot share out a product beside a reduction or a packed result; leave stream_k out")
+    if nest.groups and (plan.extent("m") % HEIGHT_STEP or plan.extent("m") > TALLEST_TILE):
+        raise Unfit(
+            f"for groups, the rows of tile {plan.tile} must be a multiple of {HEIGHT_STEP} up to {TALLEST_TILE}"
+        )
+    if nest.groups and (schedule.persistent is False or is_streamed):
+        raise Unfit("only the GPU knows how many tiles the groups have; leave out persistent=False and stream_k")
     if is_shared and not takes_one_tile_at_a_time(nest):
         raise Unfit("each workgroup takes whole rows of this product; leave cluster and ping_pong out")
     if schedule.batch_invariant and is_streamed:

@@ -121,6 +121,10 @@ class Tensors:
         access = Access(name, memory.dtype, tuple(axes), memory.indexing, irregular, confined, lengths)
         return access, reduce(and_, (x >= 0 for x in loaded), TRUE)
 
+    def whole(self, memory: Memory) -> Access:
+        """For a pass to index."""
+        return Access(self._name(View(memory), is_whole=True), memory.dtype, (None,) * len(memory.shape))
+
     def _is_clipped(self, index: Expr, size: Expr) -> bool:
         """Whether it is inside its dimension wherever the axes are."""
         if index.lo >= 0 and index.hi < size.lo:

@@ -7,14 +7,28 @@ from functools import cached_property
 from tileroller.errors import Error
 from tileroller.expr import Stage
 from tileroller.plan.nest import Draw, Load
+from tileroller.plan.partition import row_groups
 from tileroller.plan.partition.costs import cuts_that_pay, repeated_work
 from tileroller.plan.partition.fusing import Fusion, Request
 from tileroller.plan.partition.grouping import Group, grouped
 from tileroller.plan.partition.inlining import Cuts, Inliner, readers
 from tileroller.program.program import Program, sources, stages_of
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import Computed, Map, Memory, Scatter, read_whole, reads
+from tileroller.program.stages import (
+    Computed,
+    Contract,
+    Map,
+    Memory,
+    Reduce,
+    RowGroup,
+    Scan,
+    Scatter,
+    read_whole,
+    reads,
+)
 from tileroller.schedule import Schedule
+
+_KINDS = {Contract: "product", RowGroup: "grouped product", Reduce: "reduction", Scan: "running sum"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +50,20 @@ class _Cutter:
         self._is_free, self._is_batch_invariant = schedule.launches is None, bool(schedule.batch_invariant)
         self._most_launches = schedule.launches
         self._notes: dict[str, None] = {}
+        stages = stages_of(x for store in program.stores for x in store.update.formulas)
+        self._pickers = row_groups.pickers(stages)
+        for group in (stage for stage in stages if isinstance(stage, RowGroup)):
+            assert isinstance(table := row_groups.table_of(group), Computed)
+            self._cuts.reasons[table] = reason = "its tiles must first be counted for each group"
+            self._note("cut before", group, reason)
 
     def finish(self) -> Partition:
         while True:
             self._inliner = Inliner(self._program, self._cuts, may_cut=self._is_free)
             jobs, name, sizes = self._inliner.jobs, self._program.name, self._program.sizes
+            if self._grant(request for job in jobs for request in row_groups.obstacles(job.store)):
+                continue
+            jobs = [job._replace(store=row_groups.by_groups(job.store)) for job in jobs]
             alone = [Group.of(name, job.store, sizes, is_copy=job.is_copy, merges=self._merges) for job in jobs]
             inner = {group.fuser.stages[x] for group in alone for x in group.fuser.fusion.nest.inner_products}
             if self._grant(request for group in alone for request in self._requests(group, inner)):
@@ -73,12 +96,13 @@ class _Cutter:
                         self._note("split", origin, request.reason)
                     continue
                 named = [origin] if request.operand is None else sources([origin.formulas[request.operand]])
-                for stage in map(self._narrowest, named):
+                for stage in (self._narrowest(self._pickers.get(x, x)) for x in named):
                     if stage not in self._cuts.reasons and not isinstance(stage, Scatter):
                         self._cuts.reasons[stage], is_changed = request.reason, True
                         self._note("cut after" if request.operand is None else "cut before", origin, request.reason)
-                        own = Group.of(self._program.name, self._inliner.store_of(stage), self._program.sizes)
-                        pending += (x for x in own.fuser.requests if x.operand is not None)
+                        if not self._pickers:
+                            own = Group.of(self._program.name, self._inliner.store_of(stage), self._program.sizes)
+                            pending += (x for x in own.fuser.requests if x.operand is not None)
         return is_changed
 
     def _narrowest(self, stage: Computed) -> Computed:
@@ -97,7 +121,7 @@ class _Cutter:
         return dict(readers(self._program))
 
     def _note(self, what: str, stage: Computed, reason: str) -> None:
-        kind = {"Contract": "product", "Reduce": "reduction", "Scan": "running sum"}[type(stage).__name__]
+        kind = _KINDS[type(stage)]
         self._notes[f"{what} a {kind}: {reason}{self._program.lines.get(stage, '')}"] = None
 
     def _partition(self, groups: list[Group]) -> Partition:
@@ -122,7 +146,7 @@ class _Cutter:
 
     def _other_notes(self, fusions: list[Fusion]) -> list[str]:
         formulas = (x for store in self._program.stores for x in store.update.formulas)
-        scatters = [stage for stage in stages_of(formulas) if isinstance(stage, Scatter)]
+        scatters = [stage for stage in stages_of(formulas) if isinstance(stage, Scatter) and not stage.replaces_all]
         notes = [
             f"cut at an update: the array is copied first, unless out= is that array{self._program.lines[x]}"
             for x in scatters

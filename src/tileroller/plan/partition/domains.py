@@ -94,6 +94,7 @@ class _Chooser:
     def __init__(self, update: Update, sizes: Sizes, merges: bool) -> None:
         self._shape, self._sizes, self._merges = update.shape, sizes, merges
         self.dimensions = [d for d in range(-len(update.shape), 0) if update.shape[d] is not ONE]
+        self._groups = {-len(update.shape)} if update.groups else set()  # always a batch
         self._heavy = [x for x in reads(update.formulas) if isinstance(x.value, Computed)]
         self.products = self._reads_of(Contract)
         self._chain = next(filter(None, map(self._as_chain, self.products)), None)
@@ -167,7 +168,7 @@ class _Chooser:
         operands = [at(x, product.args[1:]) for x in product.value.formulas]
         sides = []
         for operand, other in (operands, operands[::-1]):
-            own = self._own(_dimensions_in([operand]) - _dimensions_in([other]))
+            own = self._own(_dimensions_in([operand]) - _dimensions_in([other]) - self._groups)
             parts = (x for each in reads([operand]) for x in each.args if _dimensions_in([x]) & set(own))
             is_mixed = any(sum(isinstance(var.value, Position) for var in x.variables) > 1 for x in parts)
             sides.append((own if is_mixed else self._last(own, _SHORT), _REDUCED in operand.variables))

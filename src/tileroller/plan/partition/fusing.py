@@ -12,7 +12,7 @@ from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32
 from tileroller.plan import nest
 from tileroller.plan.nest import Fold, Nest, Node, along, axes_of, is_batch, is_depth, placeholder
-from tileroller.plan.partition.accesses import Tensors, View, linear
+from tileroller.plan.partition.accesses import Tensors, View, axis_of, linear
 from tileroller.plan.partition.chains import (
     products_in_the_way,
 )
@@ -94,8 +94,10 @@ class Fuser:
         self._tensors = Tensors(sizes, self.extents, packed_axes, keeps_lengths=self.copies_uneven_tensors)
         self._resident = ["n"] if self._keeps_rows() else []
 
+        self._groups = self._common_groups(stores)
         outputs = tuple(map(self._output, stores))
-        whole = Nest(name, tuple(extents), outputs, tuple(self._checks.items()), tuple(self._resident))
+        checks, resident = tuple(self._checks.items()), tuple(self._resident)
+        whole = Nest(name, tuple(extents), outputs, checks, resident, groups=self._groups)
         whole = replace(whole, loops_along_n=True) if self._loops_along_n(whole) else whole
         roots = [x for output in outputs for x in output.formulas] + [x for node in whole.nodes for x in node.formulas]
         roots += [x for access in whole.accesses for x in access.lengths]
@@ -106,6 +108,20 @@ class Fuser:
         self.fusion = Fusion(whole, own, views, tuple(placed.store for placed in stores))
 
     # The roles of axes
+
+    def _common_groups(self, stores: Sequence[Placed]) -> nest.Groups | None:
+        """Without them the guards still give the right result, but every group computes all rows."""
+        found = {
+            (groups[0], axis_of(places[0]), axis_of(places[groups[1]])) if (groups := store.update.groups) else None
+            for store, places, _ in stores
+        }
+        if found == {None} or not self._products:
+            return None
+        (table, axis, rows), is_chain = next(filter(None, found)), self.copies_uneven_tensors
+        if len(found) == 1 and axis and is_batch(axis) and rows == "m" and not is_chain:
+            return nest.Groups(axis, self._tensors.whole(table))
+        (self.requests if len(stores) > 1 else self.wishes).extend(Request(x, MISPLACED) for x in self._products)
+        return None
 
     def _fits(self, length: Expr, folds: Sequence[Reduce]) -> bool:
         limits = [_RESIDENT, *[_RESIDENT_PRODUCT] * bool(self._products), *[_RESIDENT_IN_A_WAVE] * self._has_scan]
@@ -153,6 +169,9 @@ class Fuser:
 
     def _output(self, placed: Placed) -> nest.Output:
         memory, update = placed.store
+        if self._groups and update.groups:
+            others = (x for x in conjuncts(update.guard) if all(y.value != update.groups[0] for y in reads([x])))
+            update = replace(update, guard=reduce(and_, others, TRUE))
         if (tests := conjuncts(placed.guard)) != self._stored_where:
             self._stored_where, self._lowered = tests, {}
         for x in reads([guarded(at(update.value, placed.places), placed.guard)]):

@@ -17,6 +17,7 @@ from tileroller.program.stages import (
     Map,
     Memory,
     Reduce,
+    RowGroup,
     Scan,
     Scatter,
     Update,
@@ -111,6 +112,8 @@ class Inliner:
                 return element
             case Scan() if shape[stage.dimension] in (ZERO, ONE):
                 return element
+            case RowGroup():
+                new = replace(stage, shape=shape, element=element, length=resolve(stage.length))
             case Reduce() | Contract() if resolve(stage.length) is ZERO:  # its terms may be anywhere in memory
                 return identity(stage.combine if isinstance(stage, Reduce) else "add", stage.dtype)
             case Contract():
@@ -152,7 +155,8 @@ class Inliner:
         body = convert(self._bodies[stage], memory.dtype)
         is_copy = isinstance(stage, Scatter) and isinstance(body.value, Memory) and body is read_whole(body.value)
         is_copy = is_copy and bool(result) and body.value.shape == memory.shape and body.value.name.startswith("$")
-        self.jobs.append(Job(Store(memory, Update.whole(memory.shape, body)), is_copy))
+        if not (isinstance(stage, Scatter) and stage.replaces_all):
+            self.jobs.append(Job(Store(memory, Update.whole(memory.shape, body)), is_copy))
         if isinstance(stage, Scatter):
             self.jobs.append(Job(Store(memory, self._update(stage.update))))
 

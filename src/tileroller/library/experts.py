@@ -1,0 +1,88 @@
+"""`grouped_matmul` and `moe`, which are kernels like any user's."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import Any
+
+from tileroller.api.kernel import kernel
+from tileroller.library.experts_arguments import check_activated, check_grouped, check_layer
+from tileroller.numerics.types import f32, i32
+from tileroller.tracing import functions as tr
+from tileroller.tracing.groups import Groups, only_where, required, scattered
+
+Array = Any  # as in a user's kernel
+_MOST_COMPARED = 2048  # choices that are sorted by comparing each with all others
+_CHUNK = 256
+_MOST_UNROLLED = 10  # experts for a token
+
+
+@kernel
+def grouped_matmul(a: Array, b: Array, ends: Array) -> Array:
+    """[T, K] by [E, K, N] gives each group of rows its own matrix. [M, T] by [T, N] sums each group of T by itself."""
+    total = check_grouped(a, b, ends)
+    starts = tr.pad(ends, (1, 0))[:-1]
+    ends = required(ends, (starts <= ends) & (ends <= total), "ends must not fall, or pass the last row").astype(i32)
+    starts = starts.astype(i32)
+    if b.ndim == 2:
+        place = tr.arange(total)
+        is_own = (starts[:, None] <= place) & (place < ends[:, None])
+        return only_where(is_own[:, None, :], a) @ only_where(is_own[:, :, None], b)
+    is_last = tr.arange(ends.shape[0]) == ends.shape[0] - 1  # it takes the rows that no group has, to write their zeros
+    result = Groups.of(tr.where(is_last, tr.maximum(ends, total), ends) - starts).picked(a @ b)
+    return tr.where(tr.arange(total)[:, None] < ends[-1], result, 0)
+
+
+def _swiglu(h: Array) -> Array:
+    half = h.shape[-1] // 2
+    return tr.silu(h[..., :half]) * h[..., half:]
+
+
+@kernel
+def moe(
+    x: Array,
+    gate_up: Array,
+    down: Array,
+    experts: Array,
+    weights: Array,
+    *,
+    activation: Callable[[Array], Array] | None = None,
+    gate_up_bias: Array = None,
+    down_bias: Array = None,
+) -> Array:
+    """For each token, the sum over its `experts` of weight · (activation(x @ gate_up[e].T) @ down[e].T)."""
+    check_layer(x, gate_up, down, experts, weights, activation, gate_up_bias, down_bias)
+    count, top = gate_up.shape[0], experts.shape[1]
+    is_known = (experts >= 0) & (experts < count)
+    groups, places = _sorted(tr.where(is_known, experts, count).astype(i32).reshape(-1), count)
+    tokens = scattered(tr.arange(places.shape[0]) // top, places)
+
+    def project(rows: Array, matrices: Array, bias: Array) -> Array:
+        product = rows @ matrices.T
+        return groups.picked(product if bias is None else (product + bias[:, None, :]).astype(product.dtype))
+
+    hidden = project(x[tokens], gate_up, gate_up_bias)
+    activated = check_activated((activation or _swiglu)(hidden), hidden, down)
+    results = project(activated.astype(hidden.dtype), down, down_bias).astype(hidden.dtype)
+    own = tr.take(results, tr.where(is_known, places.reshape(experts.shape), -1), axis=0, fill=0)
+    terms = own * tr.where(is_known, weights.astype(f32), 0)[:, :, None]
+    total = reduce(add, (terms[:, j] for j in range(top))) if 0 < top <= _MOST_UNROLLED else terms.sum(axis=1)
+    return total.astype(hidden.dtype)
+
+
+def _sorted(keys: Array, count: int) -> tuple[Groups, Array]:
+    """The groups of keys below `count`, and the place of each key in a stable sort."""
+    length, known = keys.shape[0], tr.arange(count)
+    if length <= _MOST_COMPARED:
+        number = tr.arange(length)
+        comes_before = tr.where(number < number[:, None], keys <= keys[:, None], keys < keys[:, None])
+        return Groups.of((keys == known[:, None]).sum(axis=1)), comes_before.sum(axis=1)
+
+    chunks = (length + _CHUNK - 1) // _CHUNK
+    chunked = tr.take(keys, tr.arange(chunks)[:, None] * _CHUNK + tr.arange(_CHUNK), fill=-1)
+    in_chunk = (chunked == tr.arange(count + 1)[:, None, None]).sum(axis=2)
+    so_far = tr.cumsum(tr.pad(in_chunk, ((0, 0), (1, 0))), axis=1)
+    groups, number = Groups.of(so_far[:count, -1]), tr.arange(length)
+    earlier = (number // _CHUNK * _CHUNK)[:, None] + tr.arange(_CHUNK)
+    alike = (tr.take(keys, earlier, fill=-1) == keys[:, None]) & (earlier < number[:, None])
+    return groups, groups.table[0][keys] + so_far[keys, number // _CHUNK] + alike.sum(axis=1)
