@@ -320,6 +320,18 @@ def test_lines_that_a_target_refuses(target, line, objection):
         ("gfx1201", "v_mov_b32 v41, 7 / v_dual_mov_b32 v41, 9 :: v_dual_mov_b32 v40, v41", 7),
         ("gfx1201", "V_DUAL_MOV_B32\tv41, 9 ::\tv_dual_mov_b32\tv40, 7", 7),
         ("gfx1201", "v_max_num_f32 v40, 0x7f800001, 1.0", 0x3F800000),
+        ("gfx1201", "v_maximum_f32 v40, 0x7fc00000, 1.0", 0x7FC00000),
+        ("gfx1201", "v_minimummaximum_f32 v40, 4.0, 2.0, 1.0", 0x40000000),
+        ("gfx1201", "v_pk_minimum_f16 v40, 0x7e004000, 1.0", 0x7E003C00),
+        ("gfx950", "v_pk_maximum3_f16 v40, 1.0, 4.0, 2.0 op_sel_hi:[0,0,0]", 0x44004400),
+        ("gfx1100", "v_maxmin_f32 v40, 1.0, 4.0, 2.0", 0x40000000),
+        ("gfx1100", "v_minmax_i32 v40, -3, 4, -9", 0xFFFFFFFD),
+        ("gfx1030", "v_pk_add_u16 v40, v1, 0xffff", 0x12345677),
+        ("gfx1100", "v_pk_sub_u16 v40, v1, 0x10002 op_sel:[0,1] op_sel_hi:[1,0]", 0x12325677),
+        ("gfx950", "v_cvt_scalef32_pk_f16_fp4 v40, v1, 4.0 op_sel:[0,1,0]", 0x46004800),
+        ("gfx950", "v_cvt_scalef32_pk_bf16_fp8 v40, v1, 0.5 op_sel:[1,0,0]", 0x3CA03EC0),
+        # 1.0703125² is 1.14556884765625, which is nearer to 0x3F93.
+        ("gfx1100", "v_mov_b32 v40, 0x3f89 / v_dot2_bf16_bf16 v40.h, v40, v40, 0", 0x3F923F89),
         ("gfx1201", "v_cvt_f32_fp8 v40, v1 byte_sel:2", 0x3F400000),
         ("gfx1201", "v_mov_b32 v40, 0 / v_cvt_sr_fp8_f32 v40, 1.0, v1 byte_sel:3", 0x38000000),
         (

@@ -45,6 +45,7 @@ def test_halves(body, expected, target):
         ("gfx1100", "v_add_f16_e64 v1.l, v0.l, v0.l op_sel:[1,0,0]", "contradicts v0.l"),
         ("gfx1100", "v_cvt_f32_f16_e32 v1, v128.l", "only in v0 to v127"),
         ("gfx1201", "v_cvt_f16_f32_e32 v128, v0", "only in v0 to v127"),
+        ("gfx1100", "v_cndmask_b16 v1.l, 1.0, v0.l, vcc_lo", "must be an integer"),
         ("gfx1100", "v_swap_b16 v1, v0", "two halves"),
         ("gfx1100", "s_add_f32 s0, s0, s1", "gfx1100 has no"),
         ("gfx1151", "s_add_f32 s0, -s0, s1", "no modifier"),

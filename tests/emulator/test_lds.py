@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from emulator.support import evaluate, run
+from emulator.support import evaluate, launch, run, wrap
 
 from tileroller.errors import EmulatorError
 
@@ -42,6 +42,7 @@ def test_races_need_a_wait_and_then_a_barrier(first, second, seed):
         "ds_write_b32 v1, v0 / ds_read_b32 v3, v1 / ds_write_b32 v1, v1",
         f"{FILLED} / ds_read_b32 v3, v1 / ds_read_b32 v4, v2",
         "ds_write_b16 v1, v0 / ds_write_b16 v2, v0 offset:2",
+        "ds_write_b32 v1, v1 / ds_write_b32 v2, v2",
         f"{DIRECT} / {WAIT} / ds_read_b32 v3, v1",
     ],
 )
@@ -54,6 +55,8 @@ def test_what_is_no_race(body):
     [
         (f"{DIRECT} / ds_read_b32 v3, v1", "race.*without a wait between"),
         (f"ds_write_b32 v1, v0 / ds_read_b32 v3, v1 / {DIRECT}", "race.*without a wait between"),
+        ("ds_write_b32 v1, v1 / ds_write_b32 v2, v2 / ds_write_b32 v1, v2", "race.*write follows a write"),
+        (f"ds_write_b32 v1, v1 / {WAIT} / s_barrier / ds_read_b32 v3, v2 / ds_write_b32 v1, v1", "race.*read"),
         ("ds_write_b16 v1, v0 / ds_read_b32 v3, v1", "byte (2|258) is read but was never written"),
         ("ds_write_b32 v1, v0 offset:512", "out of range"),
         ("v_lshlrev_b32 v1, 24, v0 / ds_write_b32 v1, v0", "out of range"),
@@ -134,3 +137,21 @@ def test_bank_conflicts(target, read, stride, conflicts):
     fill = " / ".join(f"ds_write_b32 v1, v0 offset:{256 * n}" for n in range(32))
     body = f"v_lshlrev_b32 v1, 2, v0 / {fill} / v_mul_u32_u24 v1, {stride}, v0 / ds_read_{read}, v1"
     assert run(body, target=target, lds=8192).lds_bank_conflicts == conflicts
+
+
+def test_dynamic_lds_follows_the_fixed():
+    assembly = wrap("v_lshlrev_b32 v1, 2, v0 / ds_write_b32 v1, v0", "gfx942", lds=56)
+    assert launch(assembly, dynamic_lds=200).workgroups_run == 1
+    with pytest.raises(EmulatorError, match="the kernel has 255"):
+        launch(assembly, dynamic_lds=199)
+    for size in (-1, 65_481):
+        with pytest.raises(EmulatorError, match="room for 0 to 65480 bytes"):
+            launch(assembly, dynamic_lds=size)
+
+
+def test_from_gfx11_the_halves_of_a_register_load_without_a_wait_between():
+    body = """v_lshlrev_b32 v2, 2, v0 / ds_write_b32 v2, v1
+        ds_read_u16_d16 v40, v2 offset:2 / ds_read_u16_d16_hi v40, v2"""
+    assert (evaluate(body, [0x12345678], target="gfx1100", lds=128) == 0x56781234).all()
+    with pytest.raises(EmulatorError, match="was waited for"):
+        evaluate(body, [0x12345678], target="gfx1030", lds=128)

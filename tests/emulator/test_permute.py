@@ -1,4 +1,4 @@
-"""ds_bpermute_b32, ds_swizzle_b32 and v_permlane. The first one's hazards and counters are in test_families.py."""
+"""The DS permutes, ds_swizzle_b32 and v_permlane. ds_bpermute's hazards and counters are in test_families.py."""
 
 import numpy as np
 import pytest
@@ -195,3 +195,24 @@ def test_a_compiled_sum_of_32_lanes(target):
 def test_bad_swizzles_and_permutations(target, body, objection):
     with pytest.raises(EmulatorError, match=objection):
         run(body, target=target)
+
+
+@every_target
+def test_a_forward_permute_gives_zero_to_a_lane_that_is_sent_nothing(target):
+    lane = np.arange(lanes_of(target))
+    body = f"v_mov_b32 v40, {UNTOUCHED} / {only(2 ** len(lane) - 2, target)} / ds_permute_b32 v40, v1, v2 offset:4"
+    [result] = evaluate(body, (4 * lane, 100 + lane), target=target)
+    assert result.tolist() == [UNTOUCHED, 0, *(100 + lane[1:-1])]
+
+
+def test_two_lanes_cannot_send_different_values_to_one():
+    assert evaluate("ds_permute_b32 v40, v1, v1", [12])[0, :5].tolist() == [0, 0, 0, 12, 0]
+    with pytest.raises(EmulatorError, match="different values to lane 3"):
+        evaluate("ds_permute_b32 v40, v1, v0", [12])
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_permlane64_does_nothing_in_a_wave_of_32(target):
+    assert (evaluate(f"v_mov_b32 v40, {UNTOUCHED} / v_permlane64_b32 v40, v0", target=target) == UNTOUCHED).all()
+    with pytest.raises(EmulatorError, match="v40 is read but was never written"):
+        evaluate("v_permlane64_b32 v40, v0", target=target)

@@ -147,6 +147,13 @@ def test_gfx12_numbers_65536_workgroups_along_y_and_z(target):
             last_ids(grid, **axes)
 
 
+def test_gfx12_has_the_number_of_the_wave_in_ttmp8():
+    out = np.zeros(96, np.uint32)
+    body = "s_bfe_u32 s8, ttmp8, 0x50019 / v_mov_b32 v2, s8 / v_lshlrev_b32 v1, 2, v0 / global_store_b32 v1, v2, s[4:5]"
+    run(body, out, target="gfx1201", threads=96)
+    assert (out == np.arange(96) // 32).all()
+
+
 def test_older_targets_have_a_whole_register_for_y():
     ids = evaluate("v_mov_b32 v40, s3", grid=(1, 70_000, 1), workgroups=[69_999], system_sgpr_workgroup_id_y=1)
     assert (ids == 69_999).all()

@@ -141,3 +141,5 @@ def test_only_the_high_word_of_a_wide_multiply_add_needs_that_of_the_addend(targ
     assert (evaluate(body, [5], target=target) == 20).all()
     with pytest.raises(EmulatorError, match="v41 is read but was never written"):
         evaluate(body, [5], outputs=2, target=target)
+    with pytest.raises(EmulatorError, match="s8 is read but was never written"):
+        evaluate(f"{body.replace('null', 's8')} / v_mov_b32 v40, s8", [5], target=target)

@@ -32,6 +32,7 @@ class Trait(Enum):
     ACCUMULATOR_WRITE = auto()
     SAVES_EXEC = auto()
     ATOMIC = auto()
+    HALF_LOAD = auto()  # from LDS
     NOP = auto()
     FREES_VGPRS = auto()
 

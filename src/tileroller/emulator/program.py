@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -12,7 +13,7 @@ from tileroller.emulator.memory.visibility import GlobalMemory
 from tileroller.emulator.running.execution import Code
 from tileroller.emulator.running.launch import Statistics, launch
 from tileroller.emulator.running.workgroup import Workgroup
-from tileroller.emulator.text.descriptor import read_descriptor
+from tileroller.emulator.text.descriptor import Descriptor, read_descriptor
 from tileroller.emulator.text.source import read_source
 from tileroller.errors import EmulatorError
 
@@ -42,16 +43,19 @@ class Program:
         workgroups: Sequence[int] | None = None,
         seed: int = 0,
         resident: int | None = None,
+        dynamic_lds: int = 0,
     ) -> Statistics:
         """Runs a grid of workgroups, or those of it whose flat numbers (x fastest) are in `workgroups`.
 
         `seed` chooses the order in which they start and interleave, with at most `resident` under way at once.
+        Each has `dynamic_lds` bytes of LDS after those that the descriptor asks for.
         """
         if len(grid) != 3 or not all(0 <= extent < 2**32 for extent in grid):
             raise EmulatorError(f"the grid {grid} must be three counts of workgroups")
         if resident is not None and resident < 1:
             raise EmulatorError(f"resident is {resident}, and must be at least 1")
         self._check_ids_fit(grid)
+        descriptor = self._with_dynamic_lds(dynamic_lds)
         width, height, depth = map(int, grid)
         total = width * height * depth
         if workgroups is None and total > _MOST_WORKGROUPS:
@@ -64,7 +68,7 @@ class Program:
 
         def start(number: int) -> Workgroup:
             ids = number % width, number // width % height, number // (width * height)
-            return Workgroup(number, ids, self._code, self._descriptor, global_memory, segment)
+            return Workgroup(number, ids, self._code, descriptor, global_memory, segment)
 
         with np.errstate(all="ignore"), closing(global_memory):
             return launch(start, numbers, total, seed, resident)
@@ -78,6 +82,13 @@ class Program:
                     f"the grid has {grid[axis]} workgroups along {'xyz'[axis]}, "
                     f"and {self.target} can number only {_MOST_PACKED_IDS}"
                 )
+
+    def _with_dynamic_lds(self, size: int) -> Descriptor:
+        fixed = self._descriptor.lds_bytes
+        room = self._descriptor.mode.target.lds_bytes - fixed
+        if not 0 <= size <= room:
+            raise EmulatorError(f"dynamic_lds is {size}, and {self.name} leaves room for 0 to {room} bytes")
+        return replace(self._descriptor, lds_bytes=fixed + size)
 
     def _argument_segment(self, arguments: bytes) -> Buffer:
         size = self._descriptor.kernarg_bytes

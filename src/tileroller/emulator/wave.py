@@ -22,7 +22,7 @@ from tileroller.emulator.hardware.registers import (
     name_of,
     unpack_lanes,
 )
-from tileroller.emulator.hardware.targets import Target
+from tileroller.emulator.hardware.targets import Feature, Target
 from tileroller.emulator.hardware.units import Counter, Unit
 from tileroller.emulator.memory.lds import Lds
 from tileroller.emulator.memory.visibility import Port
@@ -137,11 +137,11 @@ class Wave:
     def written_lanes(self, register: int) -> int:
         return self._written_lanes[register] if self.undefined >> register & 1 else self.all_lanes
 
-    def forget(self, register: int, lanes: int) -> None:
-        """These lanes of a vector register no longer hold a value."""
-        if lanes:
+    def forget(self, registers: int, lanes: int) -> None:
+        """The scalar registers, and these lanes of the vector ones, no longer hold a value."""
+        for register in members(registers & VECTOR_SET):
             self._written_lanes[register] = self.written_lanes(register) & ~lanes
-            self.undefined |= 1 << register
+        self.undefined |= registers
 
     def signal(self) -> None:
         """Arrives at the barrier, which will order what the wave has waited for so far."""
@@ -168,12 +168,14 @@ class Wave:
                 pending |= entry.registers
         self.pending = pending
 
-    def check_pending(self, unit: Unit, reads: int, touches: int) -> None:
-        """Objects if an instruction of `unit` uses a register that awaits a load."""
+    def check_pending(self, unit: Unit, reads: int, touches: int, *, half: bool) -> None:
+        """Objects if an instruction of `unit` uses a register that awaits a load. `half` marks a d16 load from LDS."""
         gfx12 = self.target.generation == 12
         for counter, (old_wait, new_wait) in _WAITS.items():
             # Before gfx12, vector memory loads write in order, so one may overwrite the destination of another.
             in_order = counter is Counter.LOAD and unit is Unit.VMEM and not gfx12
+            # Where registers have halves, two loads from LDS may fill one each with no wait between them.
+            in_order |= counter is Counter.LDS and half and self.target.has(Feature.TRUE16)
             used = reads if in_order else touches
             for younger, entry in enumerate(reversed(self.in_flight[counter])):
                 if clash := entry.registers & used:

@@ -6,7 +6,7 @@ from tileroller.emulator.decoders import control, scalar, scalar_floats, waits
 from tileroller.emulator.decoders.access import caches, global_access, lds_access, swizzle, tensor
 from tileroller.emulator.decoders.matrix import mfma, wmma
 from tileroller.emulator.decoders.spelling import respelled
-from tileroller.emulator.decoders.vector import dual, lanes, lanewise, packed, permlane
+from tileroller.emulator.decoders.vector import dual, lanes, lanewise, packed, permlane, scaled
 from tileroller.emulator.hardware.targets import TARGETS, Target
 from tileroller.emulator.instruction import Instruction, Mode
 from tileroller.emulator.objection import Objection
@@ -16,7 +16,7 @@ from tileroller.emulator.text.statement import Decoder, Statement, split_mnemoni
 @cache
 def decoders(target: Target) -> dict[str, Decoder]:
     table = lanewise.decoders(target) | dual.decoders(target, decode)
-    for group in (control, waits, caches, lanes, permlane, swizzle, mfma, wmma, tensor):
+    for group in (control, waits, caches, lanes, permlane, scaled, swizzle, mfma, wmma, tensor):
         table |= group.decoders(target)
     for group in (scalar, scalar_floats, packed, lds_access, global_access):
         table |= respelled(group.decoders(target), target)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import ml_dtypes
@@ -91,6 +91,11 @@ def minimum(a: Array, b: Array) -> Array:
 def ignoring_signals(choose: Callable[..., Array], *sources: Array) -> Array:
     """gfx12's minimum and maximum, in which a signalling NaN loses to a number too."""
     return choose(*(np.where(np.isnan(x), np.nan, x) for x in sources))
+
+
+def propagating(choose: Callable[[Array, Array], Array], *sources: Array) -> Array:
+    """A minimum or maximum in which any NaN wins."""
+    return np.where(np.isnan(sources).any(axis=0), np.nan, reduce(choose, sources))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

@@ -33,10 +33,13 @@ class Feature(Enum):
     CONVERSIONS_16 = auto()
     STOCHASTIC_16 = auto()
     MINIMUM3 = auto()
+    PACKED_MINIMUM3 = auto()
+    SCALED_CONVERSIONS = auto()
     XOR3 = auto()
     FMAC_F16 = auto()  # and f16 FMAs with a literal
     TRUE16 = auto()  # operands name halves of VGPRs, and there are moves and logic for those
     MINMAX = auto()
+    DOT_BF16 = auto()
     SCALAR_FLOATS = auto()
     DPP_SCALAR_SOURCE = auto()  # as the second one
     # Faults that software must work around.
@@ -116,9 +119,11 @@ _SINCE_CDNA2 = _features(
     "MFMA XNACK SRAMECC UNIFIED_REGISTERS ALIGNED_TUPLES PACKED_THREAD_IDS PRELOADED_ARGUMENTS PACKED_F32 FMAC_F64"
 )
 _SINCE_CDNA3 = _SINCE_CDNA2 | _features("MOVE_64 FP8 FMA_LITERAL")
-_SINCE_CDNA4 = _SINCE_CDNA3 | _features("SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3")
+_SINCE_CDNA4 = _SINCE_CDNA3 | _features(
+    "SCALED_MATRIX BITOP3 PRNG PERMLANE_SWAP CONVERSIONS_16 MINIMUM3 PACKED_MINIMUM3"
+)
 _SINCE_RDNA1 = _features("FMA_LITERAL XOR3 FMAC_F16")
-_SINCE_RDNA3 = _SINCE_RDNA1 | _features("PACKED_THREAD_IDS TRUE16 MINMAX")
+_SINCE_RDNA3 = _SINCE_RDNA1 | _features("PACKED_THREAD_IDS TRUE16 MINMAX DOT_BF16")
 _SINCE_RDNA35 = _SINCE_RDNA3 | _features("SCALAR_FLOATS DPP_SCALAR_SOURCE")
 _FULL_FILE, _SMALL_FILE = RegisterFile(1536, granule=24), RegisterFile(1024, granule=16)
 
@@ -135,7 +140,7 @@ GFX942 = Target(
 GFX950 = Target(
     "gfx950",
     Family.CDNA3,
-    _SINCE_CDNA4 | _features("DOUBLE_RATE_MATRIX TRANSPOSING_READS WIDE_DIRECT_LOADS STOCHASTIC_16"),
+    _SINCE_CDNA4 | _features("DOUBLE_RATE_MATRIX TRANSPOSING_READS WIDE_DIRECT_LOADS STOCHASTIC_16 SCALED_CONVERSIONS"),
     lds_bytes=160 * 1024,
     wide_read_banks=64,
     read128_groups=(_quads(0, 12, 20, 24), _quads(4, 8, 16, 28)),
@@ -186,7 +191,7 @@ GFX1250 = replace(
     GFX1200,
     name="gfx1250",
     family=Family.CDNA5,
-    features=(_SINCE_CDNA4 | _SINCE_RDNA35 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS"),
+    features=(_SINCE_CDNA4 | _SINCE_RDNA35 | {Feature.WIDE_VOP2}) - _features("MFMA UNIFIED_REGISTERS DOT_BF16"),
     lds_bytes=320 * 1024,
     vector_registers=1024,
     register_file=RegisterFile(1024, granule=16),

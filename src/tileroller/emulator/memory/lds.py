@@ -121,7 +121,7 @@ class Lds:
             return np.zeros((wave.lanes, size), np.uint8)
         pattern, low = _placed(self.target, addresses.tobytes(), wave.exec, size, False, offset % 4)
         access = Access(wave.index, wave.line, False, pattern, low + offset)
-        covered = self._admit(access, size, direct=False)
+        covered = self._admit(access, size, direct=False, data=None)
         if unwritten := covered & self._unwritten:
             raise Objection(f"LDS byte {lowest(unwritten)} is read but was never written")
         self._read[wave.index] |= covered
@@ -143,7 +143,7 @@ class Lds:
 
     def _write(self, access: Access, data: Array, direct: bool) -> None:
         size = data.shape[1]
-        covered = self._admit(access, size, direct)
+        covered = self._admit(access, size, direct, data)
         self._written[access.wave] |= covered
         if self._unwritten:
             self._unwritten ^= self._unwritten & covered
@@ -165,8 +165,8 @@ class Lds:
         for access in self._unordered:
             (self._written if access.writing else self._read)[access.wave] |= access.covered
 
-    def _admit(self, access: Access, size: int, direct: bool) -> int:
-        """Checks and records an access, and returns the bytes that it covers."""
+    def _admit(self, access: Access, size: int, direct: bool, data: Array | None) -> int:
+        """Checks and records an access, with the data of a write, and returns the bytes that it covers."""
         wave, _, writing, pattern, start = access
         if start < 0 or start + pattern.extent > len(self._data):
             address = start if start < 0 else start + pattern.extent - size
@@ -186,18 +186,26 @@ class Lds:
                 continue
             if covered & written or (writing and covered & self._read[index]):
                 rivals = chain(*other_queue) if index == wave else self._unordered
-                _check_race(access, [rival for rival in rivals if rival.wave == index])
+                altered = covered if data is None else self._altered(access, data)
+                _check_race(access, [rival for rival in rivals if rival.wave == index], altered)
         self._unordered[access] = None
         queue[-1].append(access)
         if wave in self._late:
             self._late[wave].append(access)
         return covered
 
+    def _altered(self, access: Access, data: Array) -> int:
+        """The bytes of the elements that a write gives a new value."""
+        size, offsets = data.shape[1], access.pattern.offsets
+        differs = (gather(self._windows[size][access.start :], offsets) != data).any(axis=1)
+        return tile_pattern(offsets[differs], size).covered << access.start if differs.any() else 0
 
-def _check_race(access: Access, rivals: list[Access]) -> None:
+
+def _check_race(access: Access, rivals: list[Access], altered: int) -> None:
+    """Two writes of one value give the same in either order, so only the `altered` bytes race with a write."""
     covered = access.covered
     for rival in reversed(rivals):
-        if (access.writing or rival.writing) and (shared := covered & rival.covered):
+        if (access.writing or rival.writing) and (shared := (altered if rival.writing else covered) & rival.covered):
             this, that = ("write" if side.writing else "read" for side in (access, rival))
             remedy = "a wait" if rival.wave == access.wave else "a wait and then a barrier"
             raise Objection(

@@ -10,7 +10,7 @@ from tileroller.emulator.hardware.floats import fma
 from tileroller.emulator.hardware.registers import lowest, name_of
 from tileroller.emulator.hardware.units import Unit
 from tileroller.emulator.hazards.checks import History, check_hazards
-from tileroller.emulator.instruction import Flow, Instruction, Step
+from tileroller.emulator.instruction import Flow, Instruction, Step, Trait
 from tileroller.emulator.objection import Objection
 from tileroller.emulator.text.descriptor import Descriptor
 from tileroller.emulator.text.source import Source
@@ -69,7 +69,9 @@ def execute(steps: Sequence[Step], wave: Wave) -> object:
     outcome = None
     for wave.line, instruction in steps:
         if instruction.touches & wave.pending:
-            wave.check_pending(instruction.unit, instruction.reads, instruction.touches)
+            wave.check_pending(
+                instruction.unit, instruction.reads, instruction.touches, half=instruction.trait is Trait.HALF_LOAD
+            )
         if instruction.needs & wave.undefined:
             wave.require(instruction.needs, wave.all_lanes if instruction.ignores_exec else wave.exec)
         outcome = instruction.run(wave)

@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from tileroller.emulator.hardware.registers import LANE, TTMP, scalars, span
+from tileroller.emulator.hardware.registers import LANE, TTMP, WORD, scalars, span
 from tileroller.emulator.hardware.targets import Feature
 from tileroller.emulator.hazards.checks import History
 from tileroller.emulator.instruction import Flow
@@ -21,6 +21,7 @@ from tileroller.emulator.wave import Wave
 from tileroller.errors import EmulatorError
 
 _PATIENCE = 32  # turns
+_WAVE_ID_BIT = 25  # in ttmp8
 
 
 @dataclass
@@ -142,6 +143,8 @@ def _workgroup_ids(descriptor: Descriptor, ids: tuple[int, int, int]) -> dict[in
 
 def _set_up(wave: Wave, descriptor: Descriptor, ids: tuple[int, int, int], arguments: Buffer) -> None:
     values = _workgroup_ids(descriptor, ids)
+    if wave.target.generation == 12:  # the other fields of this register are the debugger's, and hold ones here
+        values[TTMP + 8] = WORD & ~span(_WAVE_ID_BIT, 5) | wave.index << _WAVE_ID_BIT
     values |= {sgpr: int(arguments.data.view(np.uint32)[dword]) for sgpr, dword in descriptor.preloaded.items()}
     if descriptor.kernarg_sgpr is not None:
         values[descriptor.kernarg_sgpr + 1], values[descriptor.kernarg_sgpr] = divmod(arguments.start, 2**32)

@@ -1,5 +1,6 @@
 """What a kernel asks of the hardware, from its descriptor and metadata."""
 
+import re
 from dataclasses import dataclass
 from math import ceil, prod
 
@@ -30,6 +31,7 @@ _USER_SGPRS = {
     "private_segment_size": 1,
 }
 _MOST_USER_SGPRS = 16
+_CODE_SIZE = re.compile(r"\(\(instprefsize\([\w.$]+-[\w.$]+\)<<4\)&\d+\)>>4")
 _LEAST_INITIAL_SGPRS = 16  # on targets with the user SGPR bug
 
 # Fields that are emulated at one value only.
@@ -115,7 +117,9 @@ class _Fields:
                 raise self.source.error(self.source.descriptor_line, f"the descriptor lacks .amdhsa_{name}")
             return default
         line, text = self.left.pop(name)
-        if text == f".amdgcn.{name}":  # the assembler's own count of the registers in use
+        if text == f".amdgcn.{name}" or (
+            name == "inst_pref_size" and _CODE_SIZE.fullmatch(text)
+        ):  # left to the assembler
             return high
         try:
             value = integer(text)

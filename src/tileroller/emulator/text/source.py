@@ -11,7 +11,7 @@ from tileroller.errors import EmulatorError
 
 _COMMENT = re.compile(r"(?:;|//)[^\n]*|/\*.*?(?:\*/|(\Z))", re.DOTALL)
 _LABEL = re.compile(r"([\w.$]+):\s*")
-_TARGET = re.compile(r'"amdgcn-amd-amdhsa-\w*-(\w+)((?::\w+[+-])*)"')
+_TARGET = re.compile(r'"(?:amdgcn|amdgpu[\w.]+)-amd-amdhsa-\w*-(\w+)((?::\w+[+-])*)"')
 _LONGEST_CODE_LINE = 2000
 _LONGEST_QUOTE = 200
 _LONGEST_MESSAGE = 600
@@ -152,7 +152,7 @@ def _read_code(bare: list[Line], name: str, descriptor_line: int) -> tuple[list[
             directive = line.split()[0]
             if directive in _ENDS_CODE:
                 break
-            if directive not in _EMITS_NO_CODE:
+            if directive not in _EMITS_NO_CODE and not directive.startswith(".cfi_"):
                 raise Objection("this directive is not supported among code", number)
         elif not line.isascii():
             stray = next(character for character in line if not character.isascii())

@@ -8,7 +8,7 @@ from tileroller.emulator.decoders.access.transfer import Transfer
 from tileroller.emulator.hardware.registers import Array, pack_flags
 from tileroller.emulator.hardware.targets import Feature, Target
 from tileroller.emulator.hardware.units import Unit
-from tileroller.emulator.instruction import Instruction
+from tileroller.emulator.instruction import Instruction, Trait
 from tileroller.emulator.objection import Objection
 from tileroller.emulator.text.statement import Decoder, Statement
 from tileroller.emulator.wave import Wave
@@ -51,7 +51,7 @@ def _read(transfer: Transfer, stride: int | None, statement: Statement) -> Instr
         parts = [wave.lds.read(wave, wave.v[address], offset, transfer.size) for offset in offsets]
         transfer.load(wave, result.first, np.hstack(parts) if stride else parts[0], ecc)
 
-    return statement.finish(Unit.LDS, run)
+    return statement.finish(Unit.LDS, run, trait=Trait.NONE if transfer.half is None else Trait.HALF_LOAD)
 
 
 def _write(transfer: Transfer, stride: int | None, statement: Statement) -> Instruction:
@@ -114,8 +114,26 @@ def _backward_permute(statement: Statement) -> Instruction:
     return statement.finish(Unit.LDS, run, run_requires=data.registers & ~address.registers)
 
 
+def _forward_permute(statement: Statement) -> Instruction:
+    """Each active lane sends its data. A lane that is sent nothing gets zero."""
+    statement.expect(3)
+    result, address = statement.result(0, statement.data_files), statement.source(1, "v")
+    data, offset = statement.source(2, result.file), statement.number("offset", 0, 0xFFFF)
+
+    def run(wave: Wave) -> None:
+        active, received = wave.flags(wave.exec), np.zeros(wave.lanes, np.uint32)
+        lanes, sent = (wave.v[address.first, active] + offset) // 4 % wave.lanes, wave.v[data.first, active]
+        received[lanes] = sent
+        if (lost := (received[lanes] != sent) & active[lanes]).any():
+            raise Objection(f"lanes send different values to lane {lanes[lost][0]}")
+        wave.lds.issue(wave, result.registers)
+        wave.write(result.first, received[None])
+
+    return statement.finish(Unit.LDS, run)
+
+
 def decoders(target: Target) -> dict[str, Decoder]:
-    table: dict[str, Decoder] = {"ds_bpermute_b32": _backward_permute}
+    table: dict[str, Decoder] = {"ds_bpermute_b32": _backward_permute, "ds_permute_b32": _forward_permute}
     table |= {f"ds_read_{name}": partial(_read, transfer, None) for name, transfer in _READS.items()}
     table |= {f"ds_write_{name}": partial(_write, transfer, None) for name, transfer in _WRITES.items()}
     for size in (4, 8):

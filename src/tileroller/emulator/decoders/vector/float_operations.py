@@ -67,10 +67,6 @@ def _median(a: Array, b: Array, c: Array) -> Array:
     return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), minimum(low, c), maximum(low, minimum(high, c)))
 
 
-def _propagating(choose: Function, a: Array, b: Array, c: Array) -> Array:
-    return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), np.nan, choose(choose(a, b), c))
-
-
 def _unfused(a: Array, b: Array, c: Array) -> Any:
     return floats.flush(a * b) + c
 
@@ -101,8 +97,35 @@ def _f16_toward_zero(x: Array) -> Any:
     return bits_of(nearest) - (np.abs(nearest) > np.abs(x))
 
 
+def _dot_bf16(a: Array, b: Array, c: Array) -> Any:
+    """Takes denormals as zero. AMD's guides say that it rounds to nearest, but it has been measured to truncate."""
+    a_low, a_high, b_low, b_high, addend = (
+        floats.flush(_decode("bf16", codes)) for codes in (a & 0xFFFF, a >> 16, b & 0xFFFF, b >> 16, c)
+    )
+    return (bits_of(floats.flush(a_low * b_low + a_high * b_high + addend)) >> 16).astype(np.uint16)
+
+
 def _byte_to_f32(byte: int, x: Array) -> Any:
     return (x >> 8 * byte & 0xFF).astype(np.float32)
+
+
+def _chained(first: Function, second: Function, a: Array, b: Array, c: Array) -> Any:
+    return second(first(a, b), c)
+
+
+def _propagating_extremes(kind: str, target: Target) -> dict[str, Operation]:
+    """The minimum and maximum of IEEE 754-2019, which a NaN wins. gfx950 has only those of three f32."""
+    choices = {"minimum": partial(floats.propagating, minimum), "maximum": partial(floats.propagating, maximum)}
+    gfx12, table = target.generation == 12, {}
+    for name, choose in choices.items():
+        if gfx12:
+            table[name] = Operation(same_kind(kind, 2), choose)
+        for then, choose_again in choices.items():
+            if (gfx12 and kind != "f64") or (kind == "f32" and then == name):
+                table[f"{name}3" if then == name else name + then] = Operation(
+                    same_kind(kind, 3), partial(_chained, choose, choose_again), feature=Feature.MINIMUM3
+                )
+    return table
 
 
 def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
@@ -134,11 +157,11 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
         table |= {
             "sub": Operation(binary, np.subtract, short=True),
             "subrev": Operation(binary, lambda a, b: b - a, short=True),
-            "min3": Operation(ternary, lambda a, b, c: minimum(minimum(a, b), c), selects_halves=half),
-            "max3": Operation(ternary, lambda a, b, c: maximum(maximum(a, b), c), selects_halves=half),
+            "min3": Operation(ternary, partial(_chained, minimum, minimum), selects_halves=half),
+            "max3": Operation(ternary, partial(_chained, maximum, maximum), selects_halves=half),
             "med3": Operation(ternary, _median, selects_halves=half),
-            "minmax": Operation(ternary, lambda a, b, c: maximum(minimum(a, b), c), feature=Feature.MINMAX),
-            "maxmin": Operation(ternary, lambda a, b, c: minimum(maximum(a, b), c), feature=Feature.MINMAX),
+            "minmax": Operation(ternary, partial(_chained, minimum, maximum), feature=Feature.MINMAX),
+            "maxmin": Operation(ternary, partial(_chained, maximum, minimum), feature=Feature.MINMAX),
         }
     fmac, with_literal = _SHORT_FMAS[kind]
     table |= {
@@ -159,9 +182,8 @@ def _arithmetic(kind: str, target: Target) -> dict[str, Operation]:
             "madmk": unfused(short=True, literal_at=1),
             "madak": unfused(short=True, literal_at=2),
             "rcp_iflag": table["rcp"],
-            "minimum3": Operation(ternary, partial(_propagating, minimum), feature=Feature.MINIMUM3),
-            "maximum3": Operation(ternary, partial(_propagating, maximum), feature=Feature.MINIMUM3),
         }
+    table |= _propagating_extremes(kind, target)
     if target.generation == 12:
         for name in table.keys() & {"min", "max", "min3", "max3", "med3", "minmax", "maxmin"}:
             table[name] = replace(table[name], compute=partial(floats.ignoring_signals, table[name].compute))
@@ -202,4 +224,8 @@ def _conversions(target: Target) -> dict[str, Operation]:
 
 
 def float_operations(target: Target) -> dict[str, Operation]:
-    return _arithmetic("f16", target) | _arithmetic("f32", target) | _arithmetic("f64", target) | _conversions(target)
+    table = _arithmetic("f16", target) | _arithmetic("f32", target) | _arithmetic("f64", target) | _conversions(target)
+    table["v_dot2_bf16_bf16"] = Operation(
+        "u16 = u32 u32 u16", _dot_bf16, selects_halves=True, only_integer_constants=True, feature=Feature.DOT_BF16
+    )
+    return table

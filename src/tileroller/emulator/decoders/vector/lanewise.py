@@ -51,7 +51,9 @@ _LONG_SINCE_GFX10 = r"v_(?!cmp|cvt|frexp|mov|not)\w+_[uib]16|v_(add|sub|subrev)_
 
 # Its sources are f32 so that they may take neg and abs.
 _SELECT = Operation("f32 = f32 f32 mask", lambda a, b, mask: np.where(mask, b, a), short=True, exact_bits=True)
-_SELECT_HALF = replace(_SELECT, signature="f16 = f16 f16 mask", short=False, feature=Feature.TRUE16)
+_SELECT_HALF = replace(
+    _SELECT, signature="f16 = f16 f16 mask", short=False, only_integer_constants=True, feature=Feature.TRUE16
+)
 
 
 class _Access(NamedTuple):
@@ -156,6 +158,8 @@ def _check_encoding(operation: Operation, suffix: str, statement: Statement, sou
         unsuitable = operand.sign_extend if kind[0] == "f" else operand.negate or operand.absolute
         if unsuitable:
             raise Objection(f"{operand.text} has a modifier that a source of type {kind} cannot take")
+        if operation.only_integer_constants and isinstance(operand.value, float):
+            raise Objection(f"{operand.text} must be an integer")
         if operand.absolute and len(operation.results) > 1:
             raise Objection("an instruction with two results has no room for abs")
         if operand.sign_extend and suffix != "_sdwa":
@@ -321,7 +325,7 @@ def _decode(operation: Operation, suffix: str, statement: Statement) -> Instruct
         Unit.VALU,
         run,
         run_requires=VECTOR_SET if selects or gather or operation.wide_addend else 0,
-        run_defines=VECTOR_SET if gather or operation.wide_addend else 0,
+        run_defines=VECTOR_SET if gather else statement.writes if operation.wide_addend else 0,
         halves=halves.half_use(results, sources),
         dpp=gather is not None,
         trait=operation.trait,

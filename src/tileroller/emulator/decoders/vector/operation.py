@@ -23,6 +23,7 @@ class Operation:
     exact_bits: bool = False  # ignores the denormal mode
     flushes: bool = False  # flushes denormals in every mode
     wide_addend: bool = False  # a 64-bit multiply-add, whose low word does not depend on the addend's high one
+    only_integer_constants: bool = False  # it is not established which bits an inline float feeds to it
     narrow_bus: bool = False  # reads one scalar even where others read two
     takes_dpp: bool = False
     writes_exec: bool = False

@@ -17,12 +17,13 @@ from tileroller.emulator.decoders.vector.operands import (
     flushes_sources,
     reader,
     reading_through,
+    splat,
     with_modifiers,
     with_result_modifiers,
     writer,
 )
 from tileroller.emulator.decoders.vector.operation import Operation, same_kind
-from tileroller.emulator.hardware.floats import fma, ignoring_signals, maximum, minimum
+from tileroller.emulator.hardware.floats import fma, ignoring_signals, maximum, minimum, propagating
 from tileroller.emulator.hardware.registers import Array
 from tileroller.emulator.hardware.targets import Feature, Target
 from tileroller.emulator.hardware.units import Unit
@@ -42,6 +43,11 @@ def _operations(target: Target) -> dict[str, Operation]:
         "v_pk_lshrrev_b16": Operation(same_kind("u16", 2), shift_right),
         "v_pk_ashrrev_i16": Operation(same_kind("i16", 2), shift_right),
     }
+    for name, choose in (("minimum", minimum), ("maximum", maximum)):
+        if target.generation == 12:
+            table[f"v_pk_{name}_f16"] = Operation(same_kind("f16", 2), partial(propagating, choose))
+        if target.has(Feature.PACKED_MINIMUM3):
+            table[f"v_pk_{name}3_f16"] = Operation(same_kind("f16", 3), partial(propagating, choose))
     for kind in ("f16", "f32") if target.has(Feature.PACKED_F32) else ("f16",):
         table[f"v_pk_add_{kind}"] = Operation(same_kind(kind, 2), np.add)
         table[f"v_pk_mul_{kind}"] = Operation(same_kind(kind, 2), np.multiply)
@@ -56,10 +62,23 @@ def _operations(target: Target) -> dict[str, Operation]:
     return table
 
 
+def _is_whole_pair(operand: Operand, kind: str) -> bool:
+    """The assembler reads an integer as both halves of a pair, so 0xffff is not the inline constant -1."""
+    return (
+        BITS[kind] == 16
+        and operand.file == "c"
+        and isinstance(operand.value, int)
+        and not -16 <= operand.value < 0xFFF0
+    )
+
+
 def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reader:
     """Reads one value of a pair. Of a register pair, only the register that is selected counts as read."""
     if BITS[kind] == 16:
         statement.reads |= operand.registers
+        if _is_whole_pair(operand, kind):
+            word = constant(operand, "u32").bits
+            return lambda wave: splat(word >> 16 * high, kind, wave.lanes)
         return field_reader(operand, kind, Field(16 * high, 16))
     if operand.file == "c":
         if high and operand.value != 0:
@@ -72,18 +91,14 @@ def _half(statement: Statement, operand: Operand, kind: str, high: int) -> Reade
     return reader(Operand(operand.text, operand.file, operand.first + high, 1, register), kind)
 
 
-def _is_literal(operand: Operand, kind: str) -> bool:
-    """The assembler reads an integer as both halves of a pair, so 0xffff is not the inline constant -1."""
-    inline_only_as_a_half = BITS[kind] == 16 and not -16 <= operand.value < 0xFFF0
-    return inline_only_as_a_half or constant(operand, kind).is_literal
-
-
 def _sources(statement: Statement, kind: str, count: int) -> list[Operand]:
     statement.expect(1 + count)
     sources = [statement.operand(1 + n, "vsc", BITS[kind] // 16) for n in range(count)]
-    if any(operand.file == "c" and _is_literal(operand, kind) for operand in sources):
-        raise Objection("a packed operation is not emulated with a literal")
-    check_long_encoding([(operand, kind) for operand in sources], statement.mode)
+    if BITS[kind] == 32 and any(operand.file == "c" and constant(operand, kind).is_literal for operand in sources):
+        raise Objection("an operation on pairs of registers is not emulated with a literal")
+    check_long_encoding(
+        [(operand, "u32" if _is_whole_pair(operand, kind) else kind) for operand in sources], statement.mode
+    )
     return sources
 
 

@@ -88,6 +88,16 @@ def _within_groups(place_read: Callable[[Array, int], Array], statement: Stateme
     return _gathering(statement, Gather(origins, zero_fills=True))
 
 
+def _swap_halves_of_64(statement: Statement) -> Instruction:
+    """A wave of 32 has no other half, so this does nothing: it neither reads its source nor writes its result."""
+    statement.expect(2)
+    statement.result(0, "v")
+    statement.source(1, "v")
+    return statement.finish(
+        Unit.VALU, lambda wave: None, run_requires=VECTOR_SET, run_defines=VECTOR_SET, trait=Trait.PERMLANE
+    )
+
+
 def decoders(target: Target) -> dict[str, Decoder]:
     table: dict[str, Decoder] = {}
     for stem, crosses in (("v_permlane16", False), ("v_permlanex16", True)):
@@ -97,4 +107,7 @@ def decoders(target: Target) -> dict[str, Decoder]:
             table[f"{stem}_var_b32"] = partial(_by_vector, crosses)
     if target.family is Family.CDNA5:
         table |= {f"v_permlane_{name}_b32": partial(_within_groups, rule) for name, rule in _WITHIN_GROUPS.items()}
-    return table | {f"{name}_e64": decoder for name, decoder in table.items()}
+    table |= {f"{name}_e64": decoder for name, decoder in table.items()}
+    if target.generation >= 11:
+        table["v_permlane64_b32"] = _swap_halves_of_64
+    return table
