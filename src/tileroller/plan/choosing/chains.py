@@ -124,7 +124,8 @@ def _arranged(problem: Problem, target: Target, schedule: Schedule, tile: tuple[
     rows, columns, length = tile
     options = _instructions(problem, target)
     reads_lds, swapped = options[0].reads_lds, options[0].run_axis == "row"
-    waves = schedule.waves or (max(rows // 64, 1) if reads_lds else gcd(max(rows // 32, 1), 4), 1)
+    in_a_wave, most = (16, 8) if swapped and options[0].repeats_operands else (32, 4)
+    waves = schedule.waves or (max(rows // 64, 1) if reads_lds else gcd(max(rows // in_a_wave, 1), most), 1)
     if prod(waves[1:]) > 1:
         raise Unfit(f"waves {waves} would share rows of a product of a product; use ({waves[0]}, 1)")
     if reads_lds:
