@@ -1,12 +1,15 @@
 """The driver, the limits of a workgroup, and what workgroups and launches see of each other."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tileroller.api.kernel import kernel
 from tileroller.cli.check.case import Case, Check, Random, exact, integers, product_case
+from tileroller.errors import Unfit
 from tileroller.numerics.types import f16, f32, i8
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
@@ -14,6 +17,7 @@ from tileroller.targets import Target
 _ROOM = "a workgroup fits at the limits"
 _VISIBLE = "workgroups see each other's partial sums"
 _ROUNDS = 8
+_TILES = (384, 192), (256, 192), (192, 192), (128, 192), (128, 96)
 
 
 def first_checks() -> Iterator[Check]:
@@ -23,9 +27,7 @@ def first_checks() -> Iterator[Check]:
 def checks(target: Target, *, on_gpu: bool) -> Iterator[Check]:
     waves = target.max_threads // target.wave_size
     yield Check(_ROOM, f"{target.max_threads} threads", partial(_many_waves, waves, target.max_threads))
-    tile, waves_of_tile = _largest_tile(target)
-    schedule = Schedule(tile=tile, waves=waves_of_tile)
-    yield Check(_ROOM, f"accumulators for a tile of {tile[0]}×{tile[1]}", partial(_product, (*tile[:2], 64), schedule))
+    yield Check(_ROOM, "the largest tile that 12 waves have the registers for", partial(_full_registers, target))
     yield Check("a grid may be large", "over 2¹⁷ workgroups", _large_grid, needs_gpu=True)
     if target.chiplets > 1:
         schedule = Schedule(tile=(32, 32, 32), xcc=target.chiplets)
@@ -42,14 +44,6 @@ def checks(target: Target, *, on_gpu: bool) -> Iterator[Check]:
     yield Check("a launch sees what the one before has written", "a temporary", centred, _ROUNDS)
     for name, case in (("Stream-K's counters", one_tile), ("several launches", centred)):
         yield Check("launches can be captured in a graph", name, case, needs_gpu=True, is_captured=True)
-
-
-def _largest_tile(target: Target) -> tuple[tuple[int, int, int], tuple[int, int]]:
-    """With 128 accumulators in each lane, or 64 without a matrix unit, and up to 256 lanes."""
-    row = next((row for row in target.instructions if row.inputs[0] is f16), None)
-    if row is None:
-        return (128, 128, 16), (2, 256 // target.wave_size // 2)
-    return (128, 256, 32), (2, 256 // row.lanes // 2)
 
 
 def _arguments(random: Random) -> Case:
@@ -70,6 +64,18 @@ def _many_waves(waves: int, threads: int, random: Random) -> Case:
 def _product(sizes: tuple[int, int, int], schedule: Schedule, random: Random) -> Case:
     a, b = (integers(random, (rows, sizes[2]), f16) for rows in sizes[:2])
     return product_case(a, b, schedule)
+
+
+def _full_registers(target: Target, random: Random) -> Case:
+    """A GPU refuses it if its register file is smaller, or its granule coarser, than the compiler believes."""
+    lanes = max(row.lanes for row in target.instructions)
+    waves = (4, 3) if lanes == target.wave_size else (384 // lanes, 1)
+    *larger, last = (_product((m, n, 64), Schedule(tile=(m, n, 32), waves=waves), random) for m, n in _TILES)
+    for case in larger:
+        with suppress(Unfit):  # only the code generator knows how many registers a kernel takes
+            kernel(case.formula).compile(*case.arguments, out=case.wanted, target=target.name, schedule=case.schedule)
+            return case
+    return last
 
 
 def _large_grid(random: Random) -> Case:
