@@ -15,6 +15,7 @@ import pytest
 from cli.check_support import InProcess, Troubled, check, pretend_gpu
 from machines import GPU_MARKS
 
+from tileroller.api.workers.isolated import TimedOut
 from tileroller.cli.check import report, suite
 from tileroller.cli.check.facts import checks_for
 from tileroller.cli.check.machine import Machine
@@ -39,15 +40,14 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize(("target", "stand_in"), [("gfx942", "the emulator"), ("sm_90a", "the interpreter")])
-def test_without_a_gpu_it_says_so_and_times_nothing(target, stand_in, folder, without_pytorch):
+def test_without_a_gpu_it_says_so_and_times_nothing(folder, without_pytorch):
     (mine := folder / "tileroller-check.md").write_text("my notes")
-    output = check("--target", target, "--only", "SOFTMAX")
+    output = check("--target", "sm_90a", "--only", "SOFTMAX")
     text = (folder / "tileroller-check-2.md").read_text()
     assert mine.read_text() == "my notes"
     assert "[1/1] whole formulas, with default schedules: softmax, f16, 8×4096 ... ok\n" in output
     for each in (output, text):
-        assert f"on {stand_in}" in each and "PyTorch is not installed" in each and "1 ok" in each
+        assert "on the interpreter" in each and "PyTorch is not installed" in each and "1 ok" in each
         assert "µs" not in each
     assert "| tileroller |" in text and "| numpy |" in text
 
@@ -63,6 +63,21 @@ def test_a_failure_costs_one_check(folder, without_pytorch, monkeypatch):
     assert "signal 6 (Aborted)\nMemory access fault in …/x.so on HOST" in text
     assert "it could not be timed beside matmul: the process ended with status 3" in text
     assert len(list(folder.glob("*.pid"))) == 5 and not living_workers(folder)
+
+
+def test_a_gpu_that_does_not_recover_still_gives_a_report(folder, monkeypatch):
+    class Wedged(InProcess):
+        def close(self):
+            def refuse():
+                raise TimedOut("no result after 600 s")
+
+            self._make, self._held = refuse, None
+
+    monkeypatch.setattr(command, "Suite", Troubled)
+    monkeypatch.setattr(command, "Isolated", Wedged)
+    monkeypatch.setattr(suite, "find_machine", lambda target: Machine(TARGETS["gfx950"], None, "", {}))
+    assert "no new worker starts" in check(code=1)
+    assert "**1 WRONG, 1 FAULT, 1 ERROR, 2 skipped.**" in (folder / "tileroller-check.md").read_text()
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -52,7 +52,7 @@ def _scale_checks(target: Target, rows: list[MatrixInstruction]) -> Iterator[Che
 
 def _laid_out(row: MatrixInstruction, values: Table) -> Table:
     """The compiler would exchange the operands for a result in the other order."""
-    return np.asfortranarray(values) if row.result.registers[-1].axis == "row" else values
+    return np.asfortranarray(values) if row.run_axis == "row" else values
 
 
 def _negated_product(a: Any, b: Any) -> Any:

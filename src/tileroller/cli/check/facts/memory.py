@@ -39,29 +39,23 @@ def lds_checks(target: Target) -> Iterator[Check]:
         yield Check("operands that are transposed in LDS", f"{side} of f16", partial(_transposed, side))
     for exchange in {x.bits: x for x in reversed(target.exchanges) if x.transposes and not x.is_store}.values():
         yield Check("the order of k in transposing reads", exchange.name, partial(_transposing_read, exchange))
-    for path, fact in _asynchronous_paths(target).items():
-        yield from _path_checks(target, path, fact)
-    if target.has(Capability.ARRIVING_COPY):
-        yield Check("a producer's lanes copy into LDS", "gathered rows", _gathered_product)
+    if target.direct_bytes:
+        yield from _path_checks(target, "direct", "loads straight into LDS")
+    if target.has(Capability.QUEUED_TENSOR_COPY):
+        yield from _path_checks(target, "tdm", "the Tensor Data Mover")
     if target.has(Capability.TENSOR_COPY):
+        yield from _path_checks(target, "tma", "the copy engine")
         for store in ("tma", "lds"):
             schedule = Schedule(tile=_TILE, store=store)
             yield Check("results leave by way of LDS", f"store={store}", partial(_narrow_result, schedule))
+    if target.has(Capability.ARRIVING_COPY):
+        yield Check("a producer's lanes copy into LDS", "gathered rows", _gathered_product)
     if target.has(Capability.CLUSTERS):
         schedule = Schedule(tile=_TILE, cluster=2)
         yield Check("workgroups of a cluster share copies", "two", partial(_product, (200, 136, 264), 8, schedule))
     if target.has(Capability.REGISTER_TRADING):
         schedule = Schedule(tile=(128, 128, 64), ping_pong=True, workgroups=1)
         yield Check("waves trade registers", "ping-pong", partial(_product, (264, 264, 136), 8, schedule))
-
-
-def _asynchronous_paths(target: Target) -> dict[str, str]:
-    paths = {
-        ("direct", "loads straight into LDS"): bool(target.direct_bytes),
-        ("tdm", "the Tensor Data Mover"): target.has(Capability.QUEUED_TENSOR_COPY),
-        ("tma", "the copy engine"): target.has(Capability.TENSOR_COPY),
-    }
-    return dict(path for path, is_there in paths.items() if is_there)
 
 
 def _path_checks(target: Target, path: str, fact: str) -> Iterator[Check]:
