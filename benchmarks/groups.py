@@ -10,9 +10,10 @@ import torch
 from torch.nn import functional
 
 import tileroller as tr
-from benchmarks import attention, convolutions, projections, reductions, triton_peer
+from benchmarks import attention, convolutions, experts, projections, quantized, reductions, triton_peer
 from benchmarks.case import Case
 from benchmarks.inputs import named, normal, weights
+from benchmarks.quantized import LLAMA_70B
 
 BLAS = "hipBLAS" if torch.version.hip else "cuBLAS"
 IS_FNUZ = torch.version.hip and torch.cuda.get_device_properties().gcnArchName.startswith("gfx942")
@@ -21,7 +22,6 @@ TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f6
 
 # N and K of the fused QKV, output, gate (or up) and down projections
 LLAMA_8B = ((6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336))
-LLAMA_70B = ((10240, 8192), (8192, 8192), (28672, 8192), (8192, 28672))
 CUBES = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
 DENSE = [
     *CUBES,
@@ -263,8 +263,14 @@ GROUPS = {
     "attention-variants": Group("attention's variants, as formulas", attention.variants),
     "decoding": Group("attention for one new token", attention.decoding),
     "paged": Group("the same, from pages", attention.paged),
+    "grouped": Group("grouped products", experts.grouped),
+    "moe": Group("layers of experts", experts.layers),
     "fp8": Group("fp8", fp8),
     "fp8-fast": Group("fp8, fast accumulation", fp8_fast),
+    "fp8-blocks": Group("fp8 in blocks of 128", quantized.block_fp8),
+    "int4": Group("int4 weights, M ≤ 16", quantized.int4),
+    "int4-pytorch": Group("int4 weights, against PyTorch's", quantized.int4_against_pytorch),
+    "four-bits": Group("int4 with zeros, and NVFP4", quantized.other_four_bits),
     "mxfp4": Group("MXFP4 weights, M ≤ 16", mxfp4),
     "mxfp4-relaid": Group("the same, re-laid out", partial(mxfp4, relayout=True)),
     "mx-others": Group("MXFP6, and larger M", mx_others),

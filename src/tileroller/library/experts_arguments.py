@@ -35,9 +35,7 @@ def check_layer(
         if bias is not None:
             _fit(name, bias, letters, known)
     if activation is None and not sizes().unify(known["G"], 2 * known["I"]):
-        refuse(
-            f"gate_up is {gate_up!r}; for down, which is {down!r}, each expert needs twice as many rows as that has columns"
-        )
+        refuse(f"gate_up is {gate_up!r}; give each expert twice as many rows as down, {down!r}, has columns")
     if activation is not None and not callable(activation):
         refuse(f"activation is {activation!r:.60}; give a function from [..., 2I] to [..., I]")
     if not sizes().holds((known["E"] > 0) & (known["T"] * known["k"] <= i32.largest)):
