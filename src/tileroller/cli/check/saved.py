@@ -104,7 +104,7 @@ class SavedSubject:
         if not all(step.graphs or step.is_spare for step in steps):
             raise Error(
                 f"its PTX has been edited, or is from another release or your own passes, so only a GPU that runs "
-                f"{target} can check it. Here there is {self._machine.where}"
+                f"{target} can check it. This run would be on {self._machine.where}"
             )
         return replace(contents, steps=tuple(steps))
 
