@@ -43,6 +43,16 @@ def values_of(name: str) -> Array:
     return values
 
 
+@cache
+def scale_values(name: str) -> Array:
+    """The value of every code of a block scale. None has a sign, so E4M3 has only 128 codes."""
+    if name != "e5m3":
+        return values_of(name)[: 128 if name == "e4m3" else 256]
+    exponent, mantissa = np.divmod(np.arange(255), 8)  # ml_dtypes has no E5M3
+    significand = (exponent > 0) + mantissa / 8
+    return np.append(np.ldexp(significand, np.maximum(exponent, 1) - 15), np.nan)
+
+
 def encode(name: str, x: Array) -> Array:
     """The nearest codes, ties to even. Overflow gives infinity, or NaN where the format has none."""
     return bits_of(x.astype(FORMATS[name]))

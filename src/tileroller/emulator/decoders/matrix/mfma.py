@@ -5,7 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from tileroller.emulator.decoders.matrix.product import FORMAT_CODES, SCALE_BLOCK, Fragment, Product, multiply, width_of
+from tileroller.emulator.decoders.matrix.product import (
+    FORMAT_CODES,
+    SCALE_BLOCK,
+    Fragment,
+    Product,
+    Scales,
+    multiply,
+    width_of,
+)
 from tileroller.emulator.hardware.registers import Array
 from tileroller.emulator.hardware.targets import Family, Feature, Target
 from tileroller.emulator.instruction import Instruction, Pipe
@@ -85,7 +93,7 @@ def _decode_mixed_formats(size: int, depth: int, scaled: bool, statement: Statem
     if not scaled:
         return multiply(statement, product)
     low, high = statement.bits("op_sel", 2), statement.bits("op_sel_hi", 2)
-    for_a, for_b = (_scale_bytes(size, depth, low[n] + 2 * high[n]) for n in range(2))
+    for_a, for_b = (Scales("e8m0", _scale_bytes(size, depth, low[n] + 2 * high[n])) for n in range(2))
     return multiply(statement, product, (for_a, for_b))
 
 

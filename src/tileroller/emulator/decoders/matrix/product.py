@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tileroller.emulator.decoders.vector.operands import Reader, flushes_sources, reader, reading_through
-from tileroller.emulator.hardware.floats import encode, flush, format_info, values_of
+from tileroller.emulator.hardware.floats import encode, flush, format_info, scale_values, values_of
 from tileroller.emulator.hardware.registers import Array
 from tileroller.emulator.hardware.targets import Family
 from tileroller.emulator.hardware.units import Unit
@@ -49,6 +49,14 @@ class Fragment(NamedTuple):
         i, k = np.indices((self.size, self.depth))
         turn, group = np.divmod(k // self.run, self.lanes // self.size)
         return i + self.size * group, self.run * turn + k % self.run
+
+
+class Scales(NamedTuple):
+    """The block scales of one factor."""
+
+    element: str
+    places: Array  # the byte that scales element [i, k], counted through a register's lanes and then the next one's
+    registers: int = 1
 
 
 @dataclass(frozen=True)
@@ -121,14 +129,32 @@ def _repeated(wave: Wave, operand: Operand, lanes: int) -> Array:
     return first
 
 
-def _factor(statement: Statement, index: int, fragment: Fragment, scale_bytes: Array | None) -> Reader:
+def _scale_reader(statement: Statement, index: int, scales: Scales) -> Reader:
+    """Reads the scale of each element [i, k]."""
+    first, values = statement.source(index, "v", scales.registers).first, scale_values(scales.element)
+    rows, shape = slice(first, first + scales.registers), (scales.registers, statement.mode.target.lanes, 4)
+
+    def read(wave: Wave) -> Array:
+        codes = wave.v[rows].view(np.uint8).take(scales.places)
+        try:
+            return np.asarray(values.take(codes))
+        except IndexError:  # AMD's emulator negates such a scale, while hipBLASLt's reference drops the sign
+            register, lane, byte = np.unravel_index(scales.places[codes >= len(values)][0], shape)
+            raise Objection(
+                f"the E4M3 scale in byte {byte} of v{first + register} has its sign bit set in lane {lane}"
+            ) from None
+
+    return read
+
+
+def _factor(statement: Statement, index: int, fragment: Fragment, scales: Scales | None) -> Reader:
     operand = statement.source(index, "va", fragment.registers)
     rows, unpack = slice(operand.first, operand.first + operand.count), _remembering_unpacker(fragment)
     if fragment.lanes < statement.mode.target.lanes:
         return lambda wave: unpack(_repeated(wave, operand, fragment.lanes).tobytes())
-    if scale_bytes is not None:
-        row, values = statement.source(index + 3, "v").first, values_of("e8m0")
-        return lambda wave: unpack(wave.v[rows].tobytes()) * values.take(wave.v[row].view(np.uint8)).take(scale_bytes)
+    if scales is not None:
+        scale = _scale_reader(statement, index + 3, scales)
+        return lambda wave: unpack(wave.v[rows].tobytes()) * scale(wave)
     if fragment.element == "f32" and flushes_sources("f32", statement.mode):
         return lambda wave: unpack(flush(wave.views["f32"][rows]).tobytes())
     return lambda wave: unpack(wave.v[rows].tobytes())
@@ -169,16 +195,13 @@ def _result_order(fragment: Fragment) -> Array:
     return order
 
 
-def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
-    """Takes the operands D, A, B, C and, with `scale_bytes`, a register of scales each for A and B.
-
-    `scale_bytes` say which byte of that register, counted across the lanes, scales element [i, k].
-    """
-    statement.expect(6 if scale_bytes else 4)
+def multiply(statement: Statement, product: Product, scales: tuple[Scales, Scales] | None = None) -> Instruction:
+    """Takes the operands D, A, B, C and, with `scales`, the scales of A and of B."""
+    statement.expect(6 if scales else 4)
     kind, count, order = product.d.element, product.result_registers, _result_order(product.d)
     only_agprs = statement.mode.target.family is Family.CDNA1  # for C and D: no VGPRs, and no constant
     result = statement.result(0, "a" if only_agprs else statement.data_files, count)
-    for_a, for_b = scale_bytes or (None, None)
+    for_a, for_b = scales or (None, None)
     a, b = _factor(statement, 1, product.a, for_a), _factor(statement, 2, product.b, for_b)
     accumulator = statement.source(3, "a" if only_agprs else f"{result.file}c", count)
     if count > 4 and accumulator.registers & result.registers and accumulator.first != result.first:
@@ -201,6 +224,6 @@ def multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, A
             wave.v[rows] = (total if kind == "f64" else encode(kind, total)).T.copy().view(np.uint32).T
 
     registers = [operand.registers for operand in statement.operands]
-    scales = registers[4] | registers[5] if scale_bytes else 0
-    use = MatrixUse(product.pipe, product.passes, registers[1] | registers[2], scales, accumulator.registers)
+    of_scales = registers[4] | registers[5] if scales else 0
+    use = MatrixUse(product.pipe, product.passes, registers[1] | registers[2], of_scales, accumulator.registers)
     return statement.finish(Unit.MATRIX, run, ignores_exec=True, matrix=use)

@@ -5,7 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from tileroller.emulator.decoders.matrix.product import FORMAT_CODES, SCALE_BLOCK, Fragment, Product, multiply, width_of
+from tileroller.emulator.decoders.matrix.product import (
+    FORMAT_CODES,
+    SCALE_BLOCK,
+    Fragment,
+    Product,
+    Scales,
+    multiply,
+    width_of,
+)
 from tileroller.emulator.hardware.registers import Array
 from tileroller.emulator.hardware.targets import Family, Feature, Target
 from tileroller.emulator.instruction import Instruction, Pipe
@@ -15,6 +23,7 @@ from tileroller.emulator.text.statement import Decoder, Statement
 _SIZE, _LANES, _MIXED_DEPTH = 16, 32, 128
 _FORMATS = dict(zip((f"MATRIX_FMT_{name}" for name in ("FP8", "BF8", "FP6", "BF6", "FP4")), FORMAT_CODES, strict=True))
 _SCALE_ROWS = {"MATRIX_SCALE_ROW0": 0, "MATRIX_SCALE_ROW1": 1}
+_SCALE_FORMATS = {"MATRIX_SCALE_FMT_E8": "e8m0", "MATRIX_SCALE_FMT_E5M3": "e5m3", "MATRIX_SCALE_FMT_E4M3": "e4m3"}
 
 
 def _factor(element: str, depth: int) -> Fragment:
@@ -61,8 +70,8 @@ def _products(target: Target) -> dict[str, Product]:
     return {f"v_wmma_{product.d.element}_16x16x{product.a.depth}_{name}": product for name, product in named}
 
 
-def _multiply(statement: Statement, product: Product, scale_bytes: tuple[Array, Array] | None = None) -> Instruction:
-    instruction = multiply(statement, product, scale_bytes)
+def _multiply(statement: Statement, product: Product, scales: tuple[Scales, Scales] | None = None) -> Instruction:
+    instruction = multiply(statement, product, scales)
     if instruction.matrix and instruction.writes & instruction.matrix.factors:
         raise Objection("the result of a WMMA cannot overlap A or B")
     return instruction
@@ -81,20 +90,32 @@ def _decode(product: Product, statement: Statement) -> Instruction:
 
 
 @cache
-def _scale_bytes(half: int) -> Array:
+def _scale_bytes(half: int, block: int) -> Array:
+    """One lane holds all the scales of a row of A or a column of B, in order of k."""
     i, k = np.indices((_SIZE, _MIXED_DEPTH))
-    places: Array = 4 * (i + _SIZE * half) + k // SCALE_BLOCK
+    register, byte = np.divmod(k // block, 4)
+    places: Array = 4 * (_LANES * register + _SIZE * half + i) + byte
     return places
 
 
-def _decode_mixed_formats(scaled: bool, statement: Statement) -> Instruction:
+def _scales(statement: Statement, side: str, factor: str, block: int) -> Scales:
+    half = statement.choice(f"matrix_{side}_scale", _SCALE_ROWS, "MATRIX_SCALE_ROW0")
+    element = statement.choice(f"matrix_{side}_scale_fmt", _SCALE_FORMATS, "MATRIX_SCALE_FMT_E8")
+    if element != "e8m0" and factor != "e2m1":
+        raise Objection(f"only FP4 can have {element.upper()} scales, and {side.upper()} is {factor.upper()}")
+    return Scales(element, _scale_bytes(half, block), registers=_MIXED_DEPTH // block // 4)
+
+
+def _decode_mixed_formats(block: int | None, statement: Statement) -> Instruction:
     a, b = (statement.choice(f"matrix_{side}_fmt", _FORMATS, "MATRIX_FMT_FP8") for side in "ab")
     product = _product("f32", _MIXED_DEPTH, a, b, passes=16 if 8 in (width_of(a), width_of(b)) else 8)
-    if not scaled:
+    if block is None:
         return _multiply(statement, product)
-    for_a, for_b = (
-        _scale_bytes(statement.choice(f"matrix_{side}_scale", _SCALE_ROWS, "MATRIX_SCALE_ROW0")) for side in "ab"
-    )
+    for_a, for_b = _scales(statement, "a", a, block), _scales(statement, "b", b, block)
+    if a == b and for_a.element != for_b.element:
+        raise Objection(
+            f"two FP4 factors must have scales of one format, not {for_a.element.upper()} and {for_b.element.upper()}"
+        )
     return _multiply(statement, product, (for_a, for_b))
 
 
@@ -103,6 +124,6 @@ def decoders(target: Target) -> dict[str, Decoder]:
         return {}
     table: dict[str, Decoder] = {name: partial(_decode, product) for name, product in _products(target).items()}
     if target.has(Feature.SCALED_MATRIX):
-        table["v_wmma_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, False)
-        table["v_wmma_scale_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, True)
+        for name, block in (("wmma", None), ("wmma_scale", SCALE_BLOCK), ("wmma_scale16", 16)):
+            table[f"v_{name}_f32_16x16x128_f8f6f4"] = partial(_decode_mixed_formats, block)
     return table
