@@ -85,7 +85,7 @@ def test_the_result_is_rounded_once(target):
 @everywhere
 def test_the_largest_tile(target):
     a, b = integers(rng, (264, 136), BF16), Padded.of(integers(rng, (136, 272), BF16), transposed=True)
-    schedule = tr.Schedule(tile=(128 if target == "sm_90a" else 256, 256, 64))
+    schedule = tr.Schedule(tile=(128 if target.startswith("sm") else 256, 256, 64))
     assert_same(run(tr.matmul, target, a, b, schedule=schedule), exact(a) @ exact(b))
 
 

@@ -109,7 +109,9 @@ def test_generators_advance_before_every_use(target):
 @pytest.mark.parametrize("seed", [0, 2**32 - 100, -1])
 def test_no_two_threads_share_a_state(target, seed):
     draw = tr.kernel(lambda x, seed: x + tr.Generator(seed, per_thread=True).next())
-    schedule = tr.Schedule(tile=(4, 32 if target == "sm_90a" else 64), waves=(4, 1), workgroups=5)  # an element each
+    schedule = tr.Schedule(
+        tile=(4, 32 if target.startswith("sm") else 64), waves=(4, 1), workgroups=5
+    )  # an element each
     got = run(draw, target, np.zeros((2, 12, 192), np.uint32), seed, schedule=schedule)
     assert len(np.unique(got)) == got.size
     assert got.all()

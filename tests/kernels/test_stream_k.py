@@ -24,7 +24,9 @@ def test_exact_with_one_epilogue(target, mode, m, n, k, workgroups):
 @pytest.mark.parametrize("tile", [(64, 16, 32), (64, 64, 32), (64, 256, 32)])
 def test_trees_of_every_width(target, tile):
     a, b = integers(rng, (64, 608), F16), integers(rng, (608, tile[1]), F16)
-    schedule = tr.Schedule(tile=tile, waves=(1, 1) if target == "sm_90a" else (2, 1), stream_k="split", workgroups=19)
+    schedule = tr.Schedule(
+        tile=tile, waves={"sm_90a": (1, 1), "gfx950": (2, 1)}.get(target, (4, 1)), stream_k="split", workgroups=19
+    )
     assert_same(run(once, target, a, b, 0.0, schedule=schedule), np.maximum(exact(a) @ exact(b), 0))
 
 

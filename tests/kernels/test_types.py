@@ -132,7 +132,7 @@ def test_tf32_only_on_request(target, transposed):
 @pytest.mark.parametrize("layout", [{}, {"transposed": True}, {"offset": 1}], ids=str)
 def test_tf32_keeps_every_nan(target, path, layout):
     codes = [0x7F800400, 0xFF800001, 0x7FFFFFFF, 0xFF800000, 0x3F803FFF, 0xBF801FFF, 0x3F801000, 0x3F803000]
-    steps = [2, 1, 0, 2] if target == "sm_90a" else [1, 0, 0, 1]  # it rounds, and gfx942 truncates
+    steps = [2, 1, 0, 2] if target.startswith("sm") else [1, 0, 0, 1]  # it rounds, and gfx942 truncates
     wanted = np.r_[np.nan, np.nan, np.nan, -np.inf, (1 + np.array(steps) / 1024) * [1, -1, 1, 1]]
     x, ones = np.zeros((8, 32), F32), np.ones((32, 8), F32)
     x[:, 5] = np.array(codes, np.uint32).view(F32)

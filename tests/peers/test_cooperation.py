@@ -146,7 +146,9 @@ class TestBitsDoNotVaryBetweenRuns:
         np.testing.assert_allclose(results[0], exact(a) @ exact(b), atol=1e-4)
 
     @pytest.mark.parametrize("runs", [pytest.param(200, marks=GPU_MARKS)])
-    def test_in_another_process(self, runs):
+    def test_in_another_process(self, runs, pytestconfig):
+        if pytestconfig.getoption("--gpu-as"):
+            pytest.skip("the other process would take the GPU for what it is")
         script = "from peers.test_cooperation import digests_of_a_quantized_product as digests; print(digests(1))"
         with subprocess.Popen(**python(script), stdout=subprocess.PIPE, text=True) as other:
             assert str(digests_of_a_quantized_product(runs)) == other.stdout.read().strip()

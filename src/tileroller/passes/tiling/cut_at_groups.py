@@ -34,14 +34,17 @@ def cut_at_groups(graph: KernelGraph, plan: Plan) -> None:
     table = _Table(graph, graph.mapper.one(loads[0], "source"))
     *batch, number, columns = graph.mapper.all(graph.kernel, "grid")
     (axis,) = (tag for tag in batch if tag in c.reachable([graph.mapper.one(loads[0], "source")]))
-    groups, own_row, rows = c.size(axis), const(height // HEIGHT_STEP), c.size(number).hi * height
+    along_m = [edge.inputs[0] for edge in c.incoming[number] if isinstance(edge.kind, PassThrough)]
+    tilings = [edge for own in along_m for edge in c.incoming[own] if isinstance(edge.kind, Tile)]
+    groups, own_row = c.size(axis), const(height // HEIGHT_STEP)
+    rows = assume(c.size(tilings[0].inputs[0]), 0, int(i32.largest))
 
     def counter(name: str, size: Expr | int) -> Tag:
         return c.dimension(Kind.COUNTER, size, name)
 
     count = counter("tiles of rows", assume(c.size(number) + groups, 0, _MOST_TILES) + 1)
     group, step = counter("group", groups), counter("step of search", groups)
-    first_row, end = counter("first row", min(rows, 2**31)), counter("end of group", min(rows + 1, 2**31))
+    first_row, end = counter("first row", rows), counter("end of group", rows + 1)
 
     tile, low = c.value(number), c.value(group)
     starts = [table.at(own_row, minimum(low + i * c.value(step), groups)) for i in range(1, _BRANCHES)]
@@ -60,19 +63,21 @@ def cut_at_groups(graph: KernelGraph, plan: Plan) -> None:
         _stop_at(graph, store, ends, c.value(end))
     for load in loads:
         graph.remove(load)
-    for own in [edge.inputs[0] for edge in c.incoming[number] if isinstance(edge.kind, PassThrough)]:
-        for edge in [edge for edge in c.incoming[own] if isinstance(edge.kind, Tile)]:
-            c.define(edge.inputs, Split((ONE, ONE)), (first_row, edge.outputs[1]))
+    for edge in tilings:
+        c.define(edge.inputs, Split((ONE, ONE)), (first_row, edge.outputs[1]))
     c.define_as(axis, low)
     c.update(number, size=c.value(count))
     grid = [*(tag for tag in batch if tag != axis), number, columns]
-    graph.connect(graph.kernel, grid=grid, tiles=grid, group=(), row_tiles=count)
+    graph.connect(graph.kernel, grid=grid, tiles=grid, group=(first_row, end), row_tiles=count)
 
 
-def at_most(graph: KernelGraph, tiles: Expr) -> Expr:
-    """A number of tiles as the host can know it."""
-    c = graph.coordinates
-    return substitute(tiles, {c.value(tag): c.size(tag) - 1 for tag in graph.mapper.all(graph.kernel, "row_tiles")})
+def at_most(graph: KernelGraph, size: Expr) -> Expr:
+    """A number of tiles or rows as the host can know it."""
+    c, counters = (
+        graph.coordinates,
+        (tag for role in ("row_tiles", "group") for tag in graph.mapper.all(graph.kernel, role)),
+    )
+    return substitute(size, {c.value(tag): c.size(tag) - 1 for tag in counters})
 
 
 class _Table:

@@ -207,7 +207,8 @@ def _staging_obstacle(problem: Problem, plan: Plan, *, by_engine: bool = False) 
 
 def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
     obstacles = [no_engine(plan), _staging_obstacle(problem, plan, by_engine=True)]
-    obstacles += ["the engine cannot stop at the end of a group"] if problem.nest.groups else []
+    if problem.nest.groups and any(x.guard is not TRUE for x in _staged(problem)):
+        obstacles.append("the engine cannot stop at the ends of both groups and results")
     for access in (output.access for output in _staged(problem)):
         obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
