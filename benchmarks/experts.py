@@ -111,6 +111,7 @@ def layer_case(name, tokens):
         "transformers, compiled",
         reference,
         bytes_read=min(tokens * top, 32) * 6 * hidden * 768,
-        noise=0.02,
+        noise=0.03,  # three roundings to bf16 lie between the products
+        error_over_peer=1.05,
         checks_peer=True,
     )

@@ -7,7 +7,7 @@ from math import prod
 from typing import TypeVar
 
 from tileroller.errors import GraphError
-from tileroller.expr import Expr, Operand, Stage, as_expr, variable
+from tileroller.expr import Expr, Operand, Stage, as_expr, substitute, variable
 from tileroller.graph import edges
 from tileroller.graph.edges import CoordinateEdge, IndexEdge
 from tileroller.graph.hypergraph import Edge, Hypergraph, Tag
@@ -154,6 +154,11 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
         for edge in dict.fromkeys(map(self.definition, self.reachable([root]))):
             if edge and isinstance(edge.kind, IndexEdge) and not replacements.keys().isdisjoint(edge.outputs):
                 self.define(edge.inputs, edge.kind, [replacements.get(tag, tag) for tag in edge.outputs])
+
+    def at_most(self, size: Expr) -> Expr:
+        """A size that grows with counters, as the host can know it."""
+        counters = (tag for tag in referenced(size) if self.kind(tag) is Kind.COUNTER)
+        return substitute(size, {self.value(tag): self.size(tag) - 1 for tag in counters})
 
     def reachable(self, roots: Iterable[Tag]) -> list[Tag]:
         """`roots` and all the dimensions that they follow from."""

@@ -288,6 +288,7 @@ class LoadTile(Operation):
 
     guard: Expr = TRUE
     is_last_use: bool = False  # so a cache had better keep something else
+    only_to_cache: bool = False  # for a later load, and nothing reads `dest`
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tileroller.tracing.groups import Groups, only_where, required, scattered
 Array = Any  # as in a user's kernel
 _MOST_COMPARED = 2048  # choices that are sorted by comparing each with all others
 _CHUNK = 256
-_MOST_UNROLLED = 10  # experts for a token
+_MOST_UNROLLED = 10  # as many as a token has experts
 
 
 @kernel
@@ -59,15 +59,15 @@ def moe(
 
     def project(rows: Array, matrices: Array, bias: Array) -> Array:
         product = rows @ matrices.T
-        return groups.picked(product if bias is None else (product + bias[:, None, :]).astype(product.dtype))
+        return groups.picked(product if bias is None else product + bias[:, None, :]).astype(product.dtype)
 
     hidden = project(x[tokens], gate_up, gate_up_bias)
     activated = check_activated((activation or _swiglu)(hidden), hidden, down)
-    results = project(activated.astype(hidden.dtype), down, down_bias).astype(hidden.dtype)
-    own = tr.take(results, tr.where(is_known, places.reshape(experts.shape), -1), axis=0, fill=0)
-    terms = own * tr.where(is_known, weights.astype(f32), 0)[:, :, None]
-    total = reduce(add, (terms[:, j] for j in range(top))) if 0 < top <= _MOST_UNROLLED else terms.sum(axis=1)
-    return total.astype(hidden.dtype)
+    results = project(activated.astype(hidden.dtype), down, down_bias)
+    places = places.reshape(experts.shape)
+    is_known = places < groups.table[0, count]
+    own = tr.take(results, tr.where(is_known, places, -1), axis=0, fill=0)
+    return _summed(own * tr.where(is_known, weights.astype(f32), 0)[:, :, None]).astype(hidden.dtype)
 
 
 def _sorted(keys: Array, count: int) -> tuple[Groups, Array]:
@@ -76,7 +76,7 @@ def _sorted(keys: Array, count: int) -> tuple[Groups, Array]:
     if length <= _MOST_COMPARED:
         number = tr.arange(length)
         comes_before = tr.where(number < number[:, None], keys <= keys[:, None], keys < keys[:, None])
-        return Groups.of((keys == known[:, None]).sum(axis=1)), comes_before.sum(axis=1)
+        return Groups.of(_summed((keys == known[:, None]).astype(i32))), comes_before.sum(axis=1)
 
     chunks = (length + _CHUNK - 1) // _CHUNK
     chunked = tr.take(keys, tr.arange(chunks)[:, None] * _CHUNK + tr.arange(_CHUNK), fill=-1)
@@ -85,4 +85,11 @@ def _sorted(keys: Array, count: int) -> tuple[Groups, Array]:
     groups, number = Groups.of(so_far[:count, -1]), tr.arange(length)
     earlier = (number // _CHUNK * _CHUNK)[:, None] + tr.arange(_CHUNK)
     alike = (tr.take(keys, earlier, fill=-1) == keys[:, None]) & (earlier < number[:, None])
-    return groups, groups.table[0][keys] + so_far[keys, number // _CHUNK] + alike.sum(axis=1)
+    places = groups.table[0][keys] + so_far[keys, number // _CHUNK] + alike.sum(axis=1)
+    return groups, scattered(places, number)  # stored, since each is needed for a whole row
+
+
+def _summed(terms: Array) -> Array:
+    """Along axis 1. A few terms are added one by one, which any launch can do on its way."""
+    count = terms.shape[1]
+    return reduce(add, (terms[:, j] for j in range(count))) if 0 < count <= _MOST_UNROLLED else terms.sum(axis=1)

@@ -4,17 +4,19 @@ The description is read off the view's addresses, and then checked against them,
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.codegen.lane.statements import SwizzledMatrix, TensorMap
 from tileroller.errors import GraphError
-from tileroller.expr import ZERO, Expr, evaluate, substitute, terms
+from tileroller.expr import ZERO, Expr, const, evaluate, substitute, terms
 from tileroller.graph.coordinates import CoordinateGraph, Tensor
 from tileroller.graph.hypergraph import Tag
 
 _WIDTHS = (16, 32, 64, 128)
+_WINDOW = 2**30
 
 
 def tensor_map(
@@ -34,6 +36,22 @@ def tensor_map(
         sizes[0], starts[0], box[0] = sizes[0] * bits // 8, starts[0] * bits // 8, box[0] * bits // 8
     pitches = tuple(strides[tag] // 8 for tag in order[1:])
     return TensorMap(tensor.address, max(bits // 8, 1), tuple(sizes), pitches, tuple(box)), starts
+
+
+def with_sliding_end(tensor: TensorMap, start: Sequence[Expr]) -> tuple[TensorMap, list[Expr]]:
+    """For a map that the host makes, though only the kernel knows where the rows end.
+
+    The rows become a long window, and a second dimension says where in the tensor that ends. A third steps back by the
+    window's length, as addresses wrap at 2^64. The map's own address cannot: the engine reads it for what is outside.
+    """
+    pitch, (columns, end, *others), window = tensor.strides[0], tensor.sizes, const(_WINDOW)
+    slid = replace(
+        tensor,
+        sizes=(columns, window, window + 1, window + 1, *others),
+        strides=(pitch, pitch, 2**64 // _WINDOW - pitch, *tensor.strides[1:]),
+        box=(*tensor.box[:2], 1, 1, *tensor.box[2:]),
+    )
+    return slid, [start[0], window - end + start[1], end, window, *start[2:]]
 
 
 def box_swizzle(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:

@@ -99,6 +99,13 @@ class Load(Statement):
 
 
 @dataclass(frozen=True)
+class Touch(Statement):
+    """Brings memory into the nearest cache, and does not wait for it."""
+
+    access: Access
+
+
+@dataclass(frozen=True)
 class Store(Statement):
     source: Words
     access: Access

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import and_
 
 from tileroller.codegen.lane import statements as lane
-from tileroller.codegen.lane.boxes import box_padding, box_swizzle, tensor_map
+from tileroller.codegen.lane.boxes import box_padding, box_swizzle, tensor_map, with_sliding_end
 from tileroller.codegen.lane.statements import Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.codegen.lane.vectors import WIDEST_BITS, Transfer, Vector, vectors
@@ -28,6 +28,9 @@ def load(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statemen
     firsts: dict[tuple[lane.Access, ...], Vector] = {}
     for vector in _vectors(tiles, view, tile, guard, place, registers.longest_load(tile), is_store=False):
         first = firsts.setdefault(vector.accesses, vector)
+        if tiles.graph.control.get(tag, ops.LoadTile).only_to_cache:
+            yield from map(lane.Touch, vector.accesses[:1] if first is vector else ())
+            continue
         if first is not vector and vector.window is None and not registers.is_fixed(tile):  # as along a diagonal
             for same, (earlier, *_) in zip(vector.elements, first.elements, strict=True):
                 registers.define(tile, same, registers.read(tile, earlier))
@@ -87,6 +90,8 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     rows, columns = map(c.value, inside)
     indices = {d: tiles.resolve(c.value(d), place) for d in c.strides(in_tensor)}
     tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
+    if tensor.sizes[1].stage > Stage.LAUNCH and not tiles.target.has(Capability.QUEUED_TENSOR_COPY):
+        tensor, starts = with_sliding_end(tensor, starts)
     boxes = []
     for digits in tiles.registers.combinations([d for d in c.registers(tile) if c.kind(d) is Kind.STEP], {}):
         known = tiles.registers.constants(digits)

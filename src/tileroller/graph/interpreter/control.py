@@ -76,7 +76,7 @@ def _routine(placed: Placed) -> Routine:
             return _in_one_turn(_do_while(placed, operation))
         case ops.Conditional():
             return _in_one_turn(_conditional(placed, operation))
-        case ops.Mask() | ops.Merge() | ops.TakeWay() | ops.GiveWay():
+        case ops.Mask() | ops.Merge() | ops.TakeWay() | ops.GiveWay() | ops.LoadTile(only_to_cache=True):
             return lambda branch, bound: iter([()])
         case ops.Waves():
             return _waves(placed, operation)

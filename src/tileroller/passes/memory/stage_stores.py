@@ -3,8 +3,7 @@
     store block     becomes     Wait until this buffer's last copy has left; Barrier
                                 store block to LDS; Barrier; CopyTile
 
-Where the engine cannot write the tensor, the lanes read the block back row by row, and store that. So they do with a
-block in which a group of rows ends.
+Where the engine cannot write the tensor, the lanes read the block back row by row, and store that.
 Each wave has two buffers for each result, and uses them in turn. Narrow blocks go several to a buffer.
 """
 
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from tileroller.expr import TRUE, ZERO, Expr, const, substitute
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer, Kind, MacroTile
-from tileroller.graph.edges import Flatten, IndexEdge, Tile
+from tileroller.graph.edges import Flatten, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
@@ -22,7 +21,6 @@ from tileroller.passes.memory.add_tensor_copies import cut_into_boxes
 from tileroller.passes.memory.rings import make_ring
 from tileroller.passes.memory.swizzle_lds import panel_width, swizzle
 from tileroller.passes.queries import contiguous_axis, matrix_stores, vector_length, widest_result
-from tileroller.passes.tiling.cut_at_groups import at_most
 from tileroller.plan.plan import STORE_BUFFERS, Plan
 
 
@@ -31,7 +29,6 @@ class _Staging:
     write: Tag
     read: Tag
     tile: Tag
-    dest: Tag
 
 
 def stage_stores(graph: KernelGraph, plan: Plan) -> None:
@@ -48,13 +45,9 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
     # Results that have guards are pieces of the tile, and just one of them has each block.
     are_pieces = control.get(stores[0], ops.StoreTile).guard is not TRUE
     stagings: dict[Tag, _Staging] = {}
-    for_lanes: dict[Tag, _Staging] = {}
     for view, tile in results.items():
         shared = c.storage(next(iter(stagings.values())).write) if are_pieces and stagings else None
-        if plan.has_groups and plan.store == "tma":
-            for_lanes[view] = _staging(graph, plan, tile, _without_end(graph, view), extents, None, by_engine=False)
-            shared = c.storage(for_lanes[view].write)
-        stagings[view] = _staging(graph, plan, tile, view, extents, shared, by_engine=plan.store == "tma")
+        stagings[view] = _staging(graph, plan, tile, view, extents, shared)
     for buffer in dict.fromkeys(c.storage(staging.write) for staging in stagings.values()):
         make_ring(c, buffer, own)
     blocks, copies = len(stores) // len(results), 1 if are_pieces else len(results)
@@ -74,44 +67,17 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
         if plan.store == "tma":
             if is_first:
                 before = [ops.Wait("store", 0 if is_reused else together * copies), ops.Barrier(within_wave=True)]
-            is_whole = _is_inside(graph, staging) if for_lanes else TRUE
-            after = [graph.add(ops.CopyTile(guard=is_whole), source=staging.read, tile=staging.tile, dest=view)]
-            if for_lanes:
-                by_lanes = _by_lanes(graph, for_lanes[view], ~is_whole)
-                after.append(graph.add(ops.Conditional(~is_whole, only_saves_work=True), *by_lanes))
+            after = [graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)]
         else:
             before = [ops.Barrier(within_wave=True)] * (is_reused and is_first)
-            after = _by_lanes(graph, staging)
+            after = [
+                graph.add(ops.LoadTile(), source=staging.read, dest=staging.tile),
+                graph.add(ops.StoreTile(), source=staging.tile, dest=view),
+            ]
         control.insert_before(store, *map(graph.add, before))
         control.insert_after(store, graph.add(ops.Barrier(within_wave=True, publish=plan.store == "tma")), *after)
     if plan.store == "tma":
         control.append(branch, graph.add(ops.Wait("store")))  # LDS must outlive them
-
-
-def _by_lanes(graph: KernelGraph, staging: _Staging, guard: Expr = TRUE) -> list[Tag]:
-    return [
-        graph.add(ops.LoadTile(guard), source=staging.read, dest=staging.tile),
-        graph.add(ops.StoreTile(guard), source=staging.tile, dest=staging.dest),
-    ]
-
-
-def _without_end(graph: KernelGraph, view: Tag) -> Tag:
-    """The engine stops only at the end of a tensor. Returns a copy of the view that still stops at that of a group."""
-    c, strides = graph.coordinates, graph.coordinates.strides(view)
-    copies = [c.add(c[tag]) for tag in strides]
-    for tag, copy in zip(strides, copies, strict=True):
-        edge = c.definition(tag)
-        assert edge is not None and isinstance(edge.kind, IndexEdge)
-        c.define(copy, edge.kind, edge.outputs)
-        c.update(tag, size=at_most(graph, c.size(tag)))
-    return c.view(c.storage(view), copies, strides.values())
-
-
-def _is_inside(graph: KernelGraph, staging: _Staging) -> Expr:
-    """Whether a block's last row is in the group."""
-    c, (_, end) = graph.coordinates, graph.mapper.all(graph.kernel, "group")
-    row = next(Indexer(c).index(tag) for tag in c.strides(staging.dest) if c.axis(tag) == "m")
-    return substitute(row, {c.value(tag): c.size(tag) - 1 for tag in c.registers(staging.tile)}) < c.value(end)
 
 
 def _for_the_block(graph: KernelGraph, store: Tag) -> Expr:
@@ -124,14 +90,7 @@ def _for_the_block(graph: KernelGraph, store: Tag) -> Expr:
 
 
 def _staging(
-    graph: KernelGraph,
-    plan: Plan,
-    tile: Tag,
-    view: Tag,
-    extents: dict[str, int],
-    buffer: Tag | None,
-    *,
-    by_engine: bool,
+    graph: KernelGraph, plan: Plan, tile: Tag, view: Tag, extents: dict[str, int], buffer: Tag | None
 ) -> _Staging:
     """Make a buffer unless one is given, and turn the tensor's view over to a tile that is one block.
 
@@ -150,11 +109,11 @@ def _staging(
     outer, inner = sorted(extents, key=lambda axis: axis == contiguous_axis(graph, view))
     if buffer is None:
         buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, extents["m"] * extents["n"] * node.dtype.bits // 8))
-    staging = _Staging(c.view(buffer, (), ()), c.view(buffer, (), ()), c.tile(node, read.values()), view)
+    staging = _Staging(c.view(buffer, (), ()), c.view(buffer, (), ()), c.tile(node, read.values()))
     width = panel_width(extents[inner], node.dtype.bits)
     for lds_view, positions in ((staging.write, written), (staging.read, read)):
         swizzle(c, lds_view, positions[outer], positions[inner], width, plan.target.bank_row_bytes)
-    if by_engine:
+    if plan.store == "tma":
         cut_into_boxes(c, staging.tile, staging.read)
     else:
         rows = blocked(

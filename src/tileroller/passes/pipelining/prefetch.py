@@ -25,6 +25,8 @@ from tileroller.passes.queries import product_loops
 from tileroller.plan.plan import Plan
 
 _LARGEST_BRIEF_AREA = 64 * 128
+_FAR = 5  # turns
+_ALWAYS = False
 
 
 def prefetch(graph: KernelGraph, plan: Plan) -> None:
@@ -48,6 +50,8 @@ def prefetch(graph: KernelGraph, plan: Plan) -> None:
             _rotate(graph, plan, loop, fetching, carries=is_brief and not (for_lanes or plan.matrix.is_outer_product))
         elif for_lanes:
             _one_ahead(graph, loop, for_lanes)
+            if plan.scales_sums or _ALWAYS:
+                _far_ahead(graph, loop, for_lanes)
         control.insert_before(graph.body(loop)[0], *handovers)
 
 
@@ -115,6 +119,16 @@ def _one_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag]) -> None:
     graph.control.insert_before(loop, _at(graph, list(map(graph.clone, loads)), TRUE, {counter: start}))
     following = _at(graph, loads, TRUE, {counter: graph.coordinates.value(counter) + 1})
     graph.control.insert_before(graph.body(loop)[0], following)
+
+
+def _far_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag]) -> None:
+    """Memory may take longer than a turn, but the cache does not."""
+    c, counter, touches = graph.coordinates, graph.mapper.one(loop, "counter"), list(map(graph.clone, loads))
+    for tag in touches:
+        tile = graph.mapper.one(tag, "dest")
+        c.set_registers(unread := c.tile(c.get(tile, MacroTile), c.shape(tile)), c.registers(tile))
+        graph.replace(tag, replace(graph.control.get(tag, ops.LoadTile), only_to_cache=True), dest=unread)
+    graph.control.insert_before(graph.body(loop)[0], _at(graph, touches, TRUE, {counter: c.value(counter) + _FAR}))
 
 
 def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag], *, carries: bool = False) -> None:

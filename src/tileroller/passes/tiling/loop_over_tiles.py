@@ -9,7 +9,6 @@ from tileroller.graph.coordinates import Kind
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.queries import product_loops
-from tileroller.passes.tiling.cut_at_groups import at_most
 from tileroller.plan.plan import Plan
 
 # The schedule's number of workgroups or, failing that, as many as the device holds at once.
@@ -24,7 +23,7 @@ def loop_over_tiles(graph: KernelGraph, plan: Plan) -> None:
     count = most if plan.fixed_grid else _balanced(c.size(tile), most)
     is_uneven = plan.has_groups or (plan.chain and plan.chain.is_uneven)
     if is_uneven and not plan.fixed_grid:  # `balance` counts on all of them, and groups may need them
-        count = minimum(maximum(at_most(graph, c.size(tile)), 1), most)
+        count = minimum(maximum(c.at_most(c.size(tile)), 1), most)
     if plan.least_turns:
         turns = c.size(graph.mapper.one(product_loops(graph)[0], "counter"))
         wanted = minimum(c.size(tile), most) * minimum(maximum(turns // plan.least_turns, 1), most)

@@ -19,7 +19,6 @@ from tileroller.graph.edges import Flatten, Join, PiecewiseAffineJoin, Split
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.tiling.balance import balance
-from tileroller.passes.tiling.cut_at_groups import at_most
 from tileroller.plan.plan import Plan
 
 GROUP = variable("group", stage=Stage.LAUNCH, lo=1, hi=2**20)
@@ -30,7 +29,7 @@ def remap_output_tiles(graph: KernelGraph, plan: Plan) -> None:
     c = graph.coordinates
     *batch, m, n = grid = graph.mapper.all(graph.kernel, "grid")
     count = prod((c.size(tag) for tag in grid), start=ONE)
-    limit = graph.add(ops.Assert(at_most(graph, count) <= MAX_TILES, "there are more than 2^30 tiles; use larger ones"))
+    limit = graph.add(ops.Assert(c.at_most(count) <= MAX_TILES, "there are more than 2^30 tiles; use larger ones"))
     graph.control.insert_before(graph.body()[0], limit)
     for tag in grid:
         c.update(tag, size=_few(c.size(tag)))

@@ -153,10 +153,9 @@ def _suits(way: Candidate, traits: Traits, given: Schedule) -> bool:
     if columns < least or columns % multiple or (way.swapped and traits.exchanges and traits.decoded is None):
         return False
     extents = (way.columns, way.rows) if way.swapped else (way.rows, way.columns)
-    if any(
-        by_lanes and extent > _MOST_ROWS_BY_LANES for by_lanes, extent in zip(traits.by_lanes, extents, strict=True)
-    ):
-        return False
+    for by_lanes, extent, size in zip(traits.by_lanes, extents, traits.element_bytes, strict=True):
+        if by_lanes and (extent > _MOST_ROWS_BY_LANES or extent * way.depth * size % (2 * ROWS * VECTOR_BYTES)):
+            return False
     if (given.batch_invariant and way.k_waves > 1) or (traits.has_pieces and way.swapped and way.waves > 1):
         return False
     return not (way.teams > 1 and (traits.has_barriers or traits.owns_rows)) and not (

@@ -20,11 +20,13 @@ from tileroller.plan.choosing.tiles import elementwise_tiles, product_schedules
 from tileroller.plan.nest import Fold
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
+from tileroller.program.stages import HEIGHT_STEP
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
-_UNEVEN = 0.3, 0.6, 0.8, 0.95, 1.1, 1.3, 1.9  # groups, beside their mean
+_UNEVEN = np.array([0.3, 0.6, 0.8, 0.95, 1.1, 1.3, 1.9])  # groups, beside their mean
+_BY_CHANCE = np.array([-0.7, -0.4, -0.2, 0, 0.2, 0.4, 0.7])  # and what chance adds to the square root of a count
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
 
@@ -93,10 +95,18 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
         if traits := traits_of(problem, target, given):
             options, on_menu = _menu(traits, target, given, n, k, batch)
             if options:
-                ms = np.ceil(m * np.array(_UNEVEN if nest.groups else [1])).astype(int)
-                order = ranking(estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1), on_menu)
+                ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int) if nest.groups else np.array([m])
+                times = estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1)
+                order = ranking(times, _for_groups(options, int(ms.max())) if nest.groups else on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
         yield from product_schedules(problem, target, given, m, n, k, batch)
+
+
+def _for_groups(options: list[Candidate], most_rows: int) -> list[int]:
+    """Their menu. Rows beyond the largest group seem free while memory is the limit, but they take stages from it."""
+    heights = [way.columns if way.swapped else way.rows for way in options]
+    tallest = max(2 * most_rows, min(heights), 2 * HEIGHT_STEP)
+    return [i for i, height in enumerate(heights) if height <= tallest and height.bit_count() == 1] or [0]
 
 
 def _filled_groups(rows: int, groups: int) -> int:

@@ -207,8 +207,6 @@ def _staging_obstacle(problem: Problem, plan: Plan, *, by_engine: bool = False) 
 
 def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
     obstacles = [no_engine(plan), _staging_obstacle(problem, plan, by_engine=True)]
-    if problem.nest.groups and any(x.guard is not TRUE for x in _staged(problem)):
-        obstacles.append("the engine cannot stop at the ends of both groups and results")
     for access in (output.access for output in _staged(problem)):
         obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
@@ -232,6 +230,10 @@ def tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> st
         return f"the address or a stride of {label(access.tensor)} is no multiple of {VECTOR_BYTES} bytes"
     if any(stride.lo < 0 for stride in strides.values()):
         return f"{label(access.tensor)} has a negative stride"
-    if len(strides) > MOST_DIMENSIONS or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
+    has_ends = bool(problem.nest.groups and "m" in strides)
+    if has_ends and strides["m"].hi >= 2**37:
+        return f"the rows of {label(access.tensor)} may be 16 GiB apart"
+    dimensions = len(strides) + 2 * has_ends  # to stop at the end of a group
+    if dimensions > MOST_DIMENSIONS or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
         return f"{label(access.tensor)} has more than {MOST_DIMENSIONS} dimensions, or one of more than 2^30 elements"
     return None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from tileroller.expr import subexpressions
+from tileroller.expr import subexpressions, terms
 from tileroller.plan.nest import Fold, Load, Operand, Product, Shifted, is_batch, nodes_of
 from tileroller.plan.partition.folds import is_strided
 from tileroller.plan.partition.fusing import Fuser, Request
@@ -19,7 +19,7 @@ _COLUMNS_IN_A_TILE = 64  # of a strided reduction
 _TERMS_IN_A_WORKGROUP, _TERMS_IN_A_KEPT_ROW, _WEIGHTS_IN_A_WORKGROUP = 2**15, 2**18, 2**22
 _LARGE_PRODUCT, _SPARE_PRODUCT, _SPARE_TERMS = 2**27, 2**24, 2**22
 _SHORTEST_CHUNK = 2**13
-_CHEAP_STEPS = 6
+_CHEAP_STEPS, _MOST_PIECES = 6, 4
 _WIDEST_FOR_A_COMPUTED_OPERAND = 16384  # even a cheap one slows a product by 8%, which then outweighs a launch
 _DEPTH_OF_A_ROUND_TRIP = 640  # storing an element and loading it takes as long as a product so deep
 _NOMINAL_ROWS = 4096
@@ -50,6 +50,8 @@ def _for_product(node: Product, stage: Contract, size: dict[str, int], batches: 
             yield Request(stage, "its operand takes many steps from packed elements, which come 32 to a lane", number)
         if weights >= _WEIGHTS_IN_A_WORKGROUP // 4 and _is_gathered_along_rows(operand):
             yield Request(stage, "each of its tiles would gather the operand's elements again, one by one", number)
+        if weights >= _WEIGHTS_IN_A_WORKGROUP // 16 and _skips_neighbours(operand, fuser):
+            yield Request(stage, "it is read in steps, which would skip neighbours in its operand")
         if batches * size["m"] * weights < _LARGE_PRODUCT or size[operand.axis] <= 32 or size[other.axis] <= 256:
             continue
         is_computed = not operand.is_as_stored and size[other.axis] > _WIDEST_FOR_A_COMPUTED_OPERAND and _work(operand)
@@ -66,6 +68,16 @@ def _for_chain(node: Product, stage: Computed, size: dict[str, int], batches: in
 def _is_gathered_along_rows(operand: Operand) -> bool:
     last = (index for x in operand.loads for d, index in x.access.indices if d == len(x.access.axes) - 1)
     return any(operand.depth in node.axes for node in nodes_of(last))
+
+
+def _skips_neighbours(operand: Operand, fuser: Fuser) -> bool:
+    """As `(x @ w)[:, ::2]` would, unless `w` is stored by columns."""
+    for access in (load.access for load in operand.loads if operand.axis in load.access.axes):
+        stride = fuser.fusion.views[access.tensor].memory.strides[access.axes.index(operand.axis)]
+        is_stepped = any(1 < factor <= _MOST_PIECES for _, factor in terms(stride)[0])
+        if is_stepped and fuser.sizes.holds(stride <= _MOST_PIECES * access.dtype.bits):
+            return True
+    return False
 
 
 def _work(operand: Operand) -> int:
@@ -98,19 +110,19 @@ def _for_long_folds(fuser: Fuser, size: dict[str, int], batches: int) -> Iterato
         rows = min(size["m"], _COLUMNS_IN_A_TILE) if is_strided(stage, fuser.sizes) else 1
         if rows > 1 and not nest.owns_rows and size["n"] >= 1024:
             yield Request(stage, "each tile of the result would compute it again")
-        workgroups, terms = batches * -(-size["m"] // max(rows, 1)), rows * size[node.axis]
+        workgroups, summed = batches * -(-size["m"] // max(rows, 1)), rows * size[node.axis]
         least = _TERMS_IN_A_KEPT_ROW if size["n"] >= size[node.axis] else _TERMS_IN_A_WORKGROUP
-        leaves_idle = 0 < workgroups < _WORKGROUPS and terms >= least
+        leaves_idle = 0 < workgroups < _WORKGROUPS and summed >= least
         if leaves_idle and len(long_axes) <= 2 and not stages_in(stage.formulas, Contract):
-            chunk = max(_SHORTEST_CHUNK, terms * workgroups // (4 * _WORKGROUPS)) // rows
+            chunk = max(_SHORTEST_CHUNK, summed * workgroups // (4 * _WORKGROUPS)) // rows
             yield Request(stage, "it has too few results to fill the GPU", chunk=1 << chunk.bit_length() - 1)
 
 
 def repeated_work(launches: Sequence[Fuser]) -> Iterator[Request]:
     done = sum((fuser.work() for fuser in launches), Counter[Computed]())
-    for stage, terms in done.items():
+    for stage, summed in done.items():
         assert isinstance(stage, Reduce | Contract)
         needed = launches[0].sizes.of(count((*stage.shape, stage.length)))
         repeats = 1.25 + _DEPTH_OF_A_ROUND_TRIP // max(launches[0].sizes.of(stage.length), 1)
-        if terms > (repeats * needed + _SPARE_PRODUCT if isinstance(stage, Contract) else 2 * needed + _SPARE_TERMS):
+        if summed > (repeats * needed + _SPARE_PRODUCT if isinstance(stage, Contract) else 2 * needed + _SPARE_TERMS):
             yield Request(stage, "it would be computed several times")
