@@ -115,7 +115,7 @@ def run(function, target, *arguments, emulated=False, **options):
         if isinstance(x, tuple):
             return tuple(map(placed, x))
         if isinstance(x, tr.Quantized) and isinstance(x.data, np.ndarray) and is_local(target) and not emulated:
-            return tr.Quantized(placed(x.data), placed(x.scales), x.format, axis=x.axis, layout=x.layout)
+            return x.with_arrays(placed)
         if emulated or not is_local(target) or not isinstance(x, Padded | np.ndarray):
             return x.view if isinstance(x, Padded) else x
         x = x if isinstance(x, Padded) else Padded(x.copy().reshape(-1).view(np.uint8), x.copy())
@@ -143,6 +143,8 @@ def to_gpu(padded):
 def to_numpy(x):
     if isinstance(x, np.ndarray):
         return x
+    if isinstance(x, tr.Quantized):
+        return x.with_arrays(to_numpy)
     from tileroller.runtime.pytorch import download
 
     return download(x)

@@ -9,6 +9,12 @@ from tileroller.numerics import mx, packing
 FORMATS = list(mx.FORMATS)
 
 
+def scaled(codes, scale_bytes):
+    """As f32, with a byte for each code."""
+    with np.errstate(all="ignore"):
+        return codes.astype(np.float32) * scale_bytes.view(tr.e8m0.numpy).astype(np.float32)
+
+
 class Operand:
     """`values` is rows × k. With `k_major` false it is stored transposed, with its blocks still along k."""
 

@@ -69,7 +69,7 @@ def test_generated_kernels_agree_with_numpy(target, format):
     wanted = tr.quantize(x, format)
 
     def quantize(x, data, scales, target):
-        quantized.quantizer(x, format, out=(data, scales), target=target)
+        tr.kernel(lambda x: tr.quantize(x, format))(x, out=(data, scales), target=target)
         return data, scales, quantized.dequantizer(tr.Quantized(data, scales, format).T, target=target)
 
     data, scales, values = run(quantize, target, x, np.zeros_like(wanted.data), np.zeros_like(wanted.scales))
@@ -130,7 +130,7 @@ BYTES = np.zeros((4, 48), np.uint8)
     ("call", "message"),
     [
         (lambda: tr.quantize(np.ones((4, 33), F32), "mxfp4"), "multiple of 32"),
-        (lambda: tr.quantize(np.ones((4, 32), F32), "nvfp4"), "unknown format 'nvfp4'; use one of mxfp4"),
+        (lambda: tr.quantize(np.ones((4, 32), F32), "nf4"), "unknown format 'nf4'; use one of mxfp4"),
         (lambda: tr.quantize([1.0] * 32, "mxfp4"), "give an array"),
         (lambda: tr.Quantized(BYTES, BYTES[:, :2], "mxfp4"), r"shape \(4, 2\).*needs \(4, 3\)"),
         (lambda: tr.Quantized(BYTES, BYTES[:, :1], "mxfp8_e4m3"), "multiples of 32"),

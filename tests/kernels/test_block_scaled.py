@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graphs import interpret_stages
 from machines import BF16, F16, F32, assert_same, everywhere, integers, on_both_vendors, run
-from narrow import FORMATS, Operand, multiply, values
+from narrow import FORMATS, Operand, multiply, scaled, values
 
 import tileroller as tr
 from tileroller.numerics import mx, packing
@@ -129,7 +129,7 @@ def test_every_code_and_every_scale_byte(target, format, layout):
     dtype = mx.FORMATS[format]
     codes = (np.arange(256 * 256).reshape(256, 256) // 257 + np.arange(256)) % 2**dtype.bits
     codes, scales = codes.astype(np.uint8).view(dtype.numpy), np.arange(256, dtype=np.uint8).repeat(8).reshape(256, 8)
-    wanted = mx.dequantize(codes, scales.repeat(32, 1))
+    wanted = scaled(codes, scales.repeat(32, 1))
     # Matrix units get bf16, and any infinity or NaN in a row would spread along it.
     with np.errstate(all="ignore"):
         fits = np.isfinite(wanted) & (wanted.astype(BF16) == wanted)
@@ -140,7 +140,7 @@ def test_every_code_and_every_scale_byte(target, format, layout):
         return plain(x, (q.relayout(target) if layout == "fastest" else q).T, target=target)
 
     got = run(multiplied, target, np.eye(256, dtype=BF16)[::16].copy(), packing.pack(codes, dtype), scales)
-    assert_same(got, mx.dequantize(codes, scales.repeat(32, 1)).T[::16])
+    assert_same(got, scaled(codes, scales.repeat(32, 1)).T[::16])
     assert np.isnan(got[:, 255]).all()
 
 
@@ -148,7 +148,7 @@ def test_every_code_and_every_scale_byte(target, format, layout):
 def test_bf16_holds_all_elements_but_the_tiniest_of_8_bits(format):
     dtype = mx.FORMATS[format]
     codes = np.arange(2**dtype.bits, dtype=np.uint8).view(dtype.numpy)
-    wanted = mx.dequantize(codes[:, None], np.arange(255, dtype=np.uint8))
+    wanted = scaled(codes[:, None], np.arange(255, dtype=np.uint8))
     wanted = wanted[abs(wanted) >= (2.0**-130 if dtype.bits == 8 else 0)]
     assert_same(wanted, wanted.astype(BF16))
 

@@ -11,6 +11,7 @@ import numpy as np
 from tileroller.api.building import Runnable
 from tileroller.api.launches import Launches
 from tileroller.errors import Error
+from tileroller.numerics.recipes import Assembler
 from tileroller.numerics.types import DType, as_dtype, bf16, f64, i64, u8
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
@@ -84,7 +85,7 @@ class Signature:
     def __init__(self, name: str, run: Callable[..., object], arguments: Mapping[str, Any], out: Sequence[Any]) -> None:
         given: dict[str, Any] = {}
         for parameter, argument in arguments.items():
-            given |= {_name(parameter, role): part for role, part in _parts(argument).items()}
+            given |= {part_name(parameter, role): part for role, part in _parts(argument).items()}
         given |= {f"out{i}": array for i, array in enumerate(out)}
         kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
         self.parameters, self.names = list(arguments), list(given)
@@ -101,14 +102,14 @@ class Signature:
 
         def traced(parameter: str, argument: Any) -> object:
             if isinstance(argument, Composite):
-                array = tracer.quantized({role: part(_name(parameter, role)) for role in _parts(argument)})
+                array = tracer.quantized({role: part(part_name(parameter, role)) for role in _parts(argument)})
                 return array.T if argument.is_transposed else array
-            if _name(parameter) in self.tensors:
-                return tracer.array(part(_name(parameter)))
+            if part_name(parameter) in self.tensors:
+                return tracer.array(part(part_name(parameter)))
             if (value := _other(argument)[1]) is None:
                 return argument
             is_huge = isinstance(argument, Integral) and int(argument) >= 2**63
-            return tracer.number(_name(parameter), as_dtype(value.dtype), scalar_type(argument), is_huge=is_huge)
+            return tracer.number(part_name(parameter), as_dtype(value.dtype), scalar_type(argument), is_huge=is_huge)
 
         with recording():
             tracer = Tracer()
@@ -162,7 +163,7 @@ class Layout(NamedTuple):
     tensors: Mapping[str, Strided]  # those of them that are arrays
     results: Sequence[tuple[tuple[int, ...], DType]]
     returns_tuple: bool
-    assemblers: Sequence[Callable[[Any, Any], object] | None]  # for each thing returned, if it is two arrays
+    assemblers: Sequence[Assembler | None]  # for each thing returned, if it is a `Quantized`
     launches: Sequence[BoundLaunch]
     temporaries: Mapping[str, int]  # their bytes
     touched: Sequence[str]  # the arrays that a launch reads or writes
@@ -173,7 +174,7 @@ def _parts(argument: Any) -> dict[str, Any]:
     return {part.role: part for part in argument.parts} if isinstance(argument, Composite) else {"": argument}
 
 
-def _name(parameter: str, role: str = "") -> str:
+def part_name(parameter: str, role: str = "") -> str:
     return f"{value_name(parameter)}.{role}" if role else value_name(parameter)
 
 
@@ -239,9 +240,7 @@ class Call:
         return arguments[self._results.start] if self._is_one_array else self._assembled(iter(arguments[self._results]))
 
     def _assembled(self, arrays: Iterator[Any]) -> Any:
-        things = [
-            assemble(next(arrays), next(arrays)) if assemble else next(arrays) for assemble in self._layout.assemblers
-        ]
+        things = [assemble(arrays) if assemble else next(arrays) for assemble in self._layout.assemblers]
         return tuple(things) if self._layout.returns_tuple else things[0]
 
 

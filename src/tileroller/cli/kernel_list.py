@@ -17,7 +17,7 @@ from tileroller.autotune.spelling import FIELDS, read_field
 from tileroller.cli.stand_ins import stand_in
 from tileroller.cli.yaml_nodes import is_null, root_of, value_of
 from tileroller.errors import Error
-from tileroller.library.quantized import LAYOUTS
+from tileroller.library.quantized_layouts import LAYOUTS
 from tileroller.numerics.types import as_dtype
 from tileroller.schedule import Schedule
 

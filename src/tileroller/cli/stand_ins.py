@@ -1,7 +1,8 @@
 """Arrays that a command line describes."""
 
 from tileroller.errors import Error
-from tileroller.library.quantized import CHECKPOINT, SCALE_TILES, Quantized
+from tileroller.library.quantized import Quantized
+from tileroller.library.quantized_layouts import CHECKPOINT, SCALE_TILES
 from tileroller.numerics import mx
 from tileroller.numerics.types import u8
 from tileroller.program.indexing import scale_tiles, stored_shape

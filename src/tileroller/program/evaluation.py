@@ -1,5 +1,6 @@
 """Evaluating a program with NumPy, a whole stage at a time. It is a reference to check kernels against."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
@@ -33,6 +34,7 @@ from tileroller.program.tables import Table, gathered, scattered
 
 _PANEL = 2**17  # elements to work on at a time
 _THREADS = 8
+_PART = re.compile("%2E(scales|zeros|outer_scale|order)$")
 
 
 class BadValue(Error):
@@ -42,9 +44,9 @@ class BadValue(Error):
 def evaluate_program(program: Program, arguments: Mapping[str, Any]) -> list[Table]:
     """The results, with all floats as float64. `arguments` are by parameter, and have the example's shapes.
 
-    A quantized argument `q` is its codes, unpacked and in their stored order; its scales are `q.scales`.
+    A quantized argument `q` is its codes, unpacked and in their stored order; its scales are `q.scales`, and so on.
     """
-    given = {value_name(name).replace("%2Escales", ".scales"): value for name, value in arguments.items()}
+    given = {_PART.sub(r".\1", value_name(name)): value for name, value in arguments.items()}
     evaluation, results = Evaluation(Float64(), program.sizes, given), []
     for store in program.stores:
         dtype = store.memory.dtype

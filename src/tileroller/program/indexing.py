@@ -34,6 +34,12 @@ def scale_tiles(block: int) -> Indexing:
     return (Part(-2, 32),), (*columns, Part(-2, 1, 16, 4), Part(-2, 16, 2, 2))
 
 
+def preswizzled_scales(block: int) -> Indexing:
+    """The same tiles as rocRoller and AITER order them: a lane's word has the scales of blocks b and b + 4."""
+    columns = Part(-1, 8 * block, None, 256), Part(-1, block, 4, 64), Part(-1, 4 * block, 2, 2)
+    return (Part(-2, 32),), (*columns, Part(-2, 1, 16, 4), Part(-2, 16, 2))
+
+
 def stored_indices(indexing: Indexing, indices: Sequence[Any]) -> list[Any]:
     """For numbers, NumPy arrays or expressions."""
 

@@ -14,13 +14,13 @@ from tileroller.api.kernel import signature_of
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
 from tileroller.library.quantized import Quantized, dequantizer
-from tileroller.numerics.types import as_dtype, e8m0
+from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.types import as_dtype
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.symbols import guard, symbolic
 from tileroller.runtime.arrays import Stored
 from tileroller.runtime.pytorch import element_type
 from tileroller.schedule import Schedule
-from tileroller.tracing.trace import Trace
 
 Item = tuple[Any, ...]  # an argument's kind, and what is fixed about it
 _PROCESS = uuid4().hex
@@ -35,16 +35,16 @@ class Form:
     options: dict[str, Any]
     # These are known once `empty_results` has traced the kernel.
     returns_tuple: bool = False
-    formats: tuple[str | None, ...] = ()  # for each thing returned, if it is a Quantized
+    assemblers: tuple[Assembler | None, ...] = ()  # for each thing returned, if it is a Quantized
 
     def run(self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], out: Any) -> list[Any]:
-        """A quantized result gives its data and its scales."""
+        """A quantized result gives its arrays."""
         args, kwargs = self._arguments(tensors, integers, floats)
         if self.kernel is dequantizer:  # which needs no target for CPU tensors
             return [args[0].dequantize()]
         returned = self.kernel(*args, **kwargs, **self.options, out=out)
         things = returned if isinstance(returned, tuple) else (returned,)
-        return [part for x in things for part in ((x.data, x.scales) if isinstance(x, Quantized) else (x,))]
+        return [part for x in things for part in (x.arrays().values() if isinstance(x, Quantized) else (x,))]
 
     def empty_results(self, tensors: Sequence[Any]) -> list[Any]:
         """Traces the kernel on example sizes."""
@@ -58,7 +58,7 @@ class Form:
             symbols = _symbols(signature, parts, dict(zip(map(id, stand_ins), tensors, strict=True)))
             guard(trace.program.sizes, symbols)
             shapes = [[symbolic(size, symbols) for size in result.shape] for result in trace.results]
-        self.returns_tuple, self.formats = trace.returns_tuple, _formats(trace)
+        self.returns_tuple, self.assemblers = trace.returns_tuple, trace.assemblers
         return [
             tensors[0].new_empty(shape, dtype=element_type(result.dtype))
             for shape, result in zip(shapes, trace.results, strict=True)
@@ -71,9 +71,9 @@ class Form:
 
         def argument(item: Item) -> Any:
             match item:
-                case "quantized", format, axis, layout, has_scales, is_transposed:
-                    data, scales = next(given["tensor"]), next(given["tensor"]) if has_scales else None
-                    q = Quantized(data, scales, format, axis=axis, layout=layout)
+                case "quantized", format, names, block, axis, layout, is_transposed:
+                    arrays = {"scales": None} | {name: next(given["tensor"]) for name in names}
+                    q = Quantized(**arrays, format=format, block=block, axis=axis, layout=layout)
                     return q.T if is_transposed else q
                 case "integer", offset:
                     return next(given["integer"]) + offset
@@ -121,14 +121,8 @@ def _symbols(signature: Signature, parts: Sequence[Any], tensors: dict[int, Any]
         part = named[argument.name]
         shape = list(tensors[id(part.array if isinstance(part, Stored) else part)].shape)
         if isinstance(part, Stored):
-            if part.dtype is e8m0:  # scales have the sizes of their data
+            if part.role:  # it has the sizes of the codes
                 continue
             shape[-1] = shape[-1] * 8 // part.dtype.bits
         symbols |= {size.value: own for size, own in zip(argument.shape, shape, strict=True)}
     return symbols
-
-
-def _formats(trace: Trace) -> tuple[str | None, ...]:
-    results = (Tensor(shape, result.dtype) for shape, result in zip(trace.shapes, trace.results, strict=True))
-    things = [assemble(next(results), next(results)) if assemble else next(results) for assemble in trace.assemblers]
-    return tuple(thing.format if isinstance(thing, Quantized) else None for thing in things)

@@ -48,7 +48,7 @@ def _in_graph(operands: tuple[Any, ...], out: Any, dtype: Any, target: Any, sche
 
 
 def _quantized_parts(operands: Any) -> list[Any]:
-    return [part for q in operands if isinstance(q, Quantized) for part in (q.data, q.scales)]
+    return [part for q in operands if isinstance(q, Quantized) for part in q.arrays().values()]
 
 
 class _Matmul(torch.autograd.Function):  # type: ignore[misc]

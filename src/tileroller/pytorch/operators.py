@@ -45,7 +45,7 @@ _define(
 _define("kernel_into", f"({_PARAMETERS}, Tensor(a!)[] out) -> ()", _run_into, _check)
 _register = torch.compiler.assume_constant_result(register)
 _returns_tuple = torch.compiler.assume_constant_result(lambda form: find_form(form).returns_tuple)
-_formats = torch.compiler.assume_constant_result(lambda form: find_form(form).formats)
+_returns_quantized = torch.compiler.assume_constant_result(lambda form: any(find_form(form).assemblers))
 
 outside_graph = torch.compiler.disable(
     lambda function, /, *args, **kwargs: function(*args, **kwargs),
@@ -84,16 +84,16 @@ def call_operator(
         torch.ops.tileroller.kernel_into(form, tensors, integers, floats, results)
     else:
         results = torch.ops.tileroller.kernel(form, tensors, integers, floats)
-    returns_tuple, formats = _returns_tuple(form), _formats(form)
-    if len(formats) < len(results):
-        results = outside_graph(_assembled, results, formats)
+    returns_tuple = _returns_tuple(form)
+    if _returns_quantized(form):
+        results = outside_graph(_assembled, results, form)
     return tuple(results) if returns_tuple else results[0]
 
 
-def _assembled(tensors: Sequence[Any], formats: Sequence[str | None]) -> list[Any]:
+def _assembled(tensors: Sequence[Any], form: str) -> list[Any]:
     """No graph can make a `Quantized`."""
     parts = iter(tensors)
-    return [Quantized(next(parts), next(parts), format) if format else next(parts) for format in formats]
+    return [assemble(parts) if assemble else next(parts) for assemble in find_form(form).assemblers]
 
 
 def needs_gradient(arguments: Sequence[Any]) -> bool:
@@ -106,9 +106,9 @@ def _describe(argument: Any, tensors: list[Any], integers: list[int], floats: li
         tensors.append(argument)
         return ("tensor",)
     if isinstance(argument, Quantized):
-        has_scales = argument.scales is not None
-        tensors += [argument.data, argument.scales] if has_scales else [argument.data]
-        return "quantized", argument.format, _fixed(argument.axis), argument.layout, has_scales, argument.is_transposed
+        arrays, block, axis = argument.arrays(), _fixed(argument.block), _fixed(argument.axis)
+        tensors += list(arrays.values())
+        return "quantized", argument.format, tuple(arrays), block, axis, argument.layout, argument.is_transposed
     if isinstance(argument, DType):
         return "dtype", argument.name
     if argument is None or isinstance(argument, bool | str | type | torch.dtype):

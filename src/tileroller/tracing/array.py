@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tileroller.expr import Expr, apply
+from tileroller.numerics.recipes import Assembler
 from tileroller.program.sizes import count
 from tileroller.tracing import indexing, reductions, views
 from tileroller.tracing.arithmetic import Kind, arithmetic, astype, compared, inverted, magnitude, power, shifted
@@ -255,8 +256,13 @@ class Places:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantizedArray(Array):
-    """What `quantize` gives inside a kernel. `assemble` makes the caller's object of the arrays of its two parts."""
+    """What `quantize` gives inside a kernel. `assemble` makes the caller's object of the arrays of its `parts`."""
 
-    data: Array
-    scales: Array
-    assemble: Callable[[Any, Any], object]
+    parts: tuple[Array, ...]
+    assemble: Assembler
+
+    def __getattr__(self, name: str) -> Any:
+        """It has the arrays of a `Quantized`."""
+        if name not in ("data", "scales", "zeros", "outer_scale"):
+            return super().__getattr__(name)
+        return dict(zip(self.assemble.recipe.arrays, self.parts, strict=True)).get(name)

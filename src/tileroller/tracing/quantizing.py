@@ -1,35 +1,88 @@
-"""Block-scaled arrays inside a kernel."""
+"""`quantize` inside a kernel."""
 
-from collections.abc import Callable
-from typing import Any
-
-from tileroller.expr import apply_scale, bitcast, const, convert, equal, maximum, minimum, select
-from tileroller.numerics.mx import BLOCK, largest_exponent
-from tileroller.numerics.types import DType, e8m0, f32, i32, u8, u32
-from tileroller.program.stages import DEPTH, Map, Reduce, at, positions
+from tileroller.expr import ONE, TRUE, ZERO, Expr, bitcast, ceil_div, const, convert, equal, minimum
+from tileroller.numerics.formats import MATRIX, WHOLE, Block, held_as
+from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.types import e8m0, f32, u8, u32, working_type
+from tileroller.program.stages import DEPTH, Map, Reduce, Shape, at, guarded, positions
 from tileroller.tracing.array import Array, QuantizedArray, array
+from tileroller.tracing.decoding import decoded
+from tileroller.tracing.encoding import encoded
 from tileroller.tracing.promotion import in_type
-from tileroller.tracing.recording import refuse, sizes
+from tileroller.tracing.recording import sizes
 from tileroller.tracing.value import Value, computed, named
 
 
-def quantized(x: Value, dtype: DType, assemble: Callable[[Any, Any], object]) -> QuantizedArray:
-    """`numerics.mx.quantize` gives the rules."""
-    if not x.default_type.is_float or not x.ndim or not sizes().holds(equal(x.sizes[-1] % BLOCK, 0)):
-        refuse(f"cannot quantize {x!r}; give floats in rows of a multiple of {BLOCK}")
-    single, blocks = in_type(x.element, x.default_type, f32), (*x.sizes[:-1], x.sizes[-1] // BLOCK)
-    *outer, block = positions(blocks)
-    field = named(
-        Reduce(blocks, bitcast(at(single, [*outer, BLOCK * block + DEPTH]), i32) >> 23 & 0xFF, "max", const(BLOCK))
-    )
-    scales = computed(blocks, u8, select(equal(field, 0xFF), 0xFF, maximum(field - largest_exponent(dtype), 0)))
+def quantized(x: Value, assemble: Assembler) -> QuantizedArray:
+    recipe, blocks = assemble.recipe, _Blocks(x.sizes)
+    recipe.check(x.default_type, array(x).shape, repr(x))
+    made = encoded(in_type(x.element, x.default_type, f32), x.default_type, recipe, blocks)
+    code = made.pop("data")
+    codes = Value(x.sizes, code.dtype, code)
+    parts, elements = [_packed(codes) if held_as(code.dtype) is u8 else _part(x.sizes, code)], {"": code}
+    for role in recipe.arrays[1:]:
+        block = MATRIX if role == "outer_scale" else recipe.block
+        parts.append(_part(blocks.shape(block), made[role]))
+        elements[role] = blocks.spread(made[role], block)
+    element = decoded(x.sizes, elements)
+    return QuantizedArray(x.sizes, code.dtype, element, is_quantized=True, parts=tuple(parts), assemble=assemble)
 
-    byte = at(scales.element, [*outer, positions(x.sizes)[-1] // BLOCK])
-    code = named(Map(x.sizes, convert(select(equal(byte, 0xFF), 0, single * bitcast(254 - byte << 23, f32)), dtype)))
-    element, data = apply_scale(code, bitcast(byte, e8m0)), _packed(Value(x.sizes, dtype, code))
-    return QuantizedArray(
-        x.sizes, dtype, element, is_quantized=True, data=data, scales=array(scales), assemble=assemble
-    )
+
+class _Blocks:
+    """See `encoding.Blocks`."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def _lengths(self, block: Block) -> dict[int, int]:
+        """By dimension, from the last, wherever a block has more than one element."""
+        lengths = {d: block[d] for d in (-1, -2)[: len(self._shape)] if block[d] != 1}
+        return {d: WHOLE if self._is_one_ragged_block(self._shape[d], n) else n for d, n in lengths.items()}
+
+    @staticmethod
+    def _is_one_ragged_block(size: Expr, length: int) -> bool:
+        return length != WHOLE and not _divides(length, size) and sizes().holds(size < length)
+
+    def shape(self, block: Block) -> Shape:
+        shape = list(self._shape)
+        for d, length in self._lengths(block).items():
+            shape[d] = _count(shape[d], length)
+        return tuple(shape)
+
+    def largest(self, of_elements: Expr, block: Block) -> Expr:
+        shape, result = list(self._shape), of_elements
+        for d, length in self._lengths(block).items():
+            size, shape[d] = shape[d], _count(shape[d], length)
+            places = list(positions(shape))
+            places[d] = length * places[d] + DEPTH
+            is_inside = TRUE if length == WHOLE or _divides(length, size) else places[d] < size
+            terms = size if length == WHOLE else const(length)
+            result = named(Reduce(tuple(shape), guarded(at(result, places), is_inside), "max", terms, is_inside))
+        return result
+
+    def kept(self, of_blocks: Expr, block: Block) -> Expr:
+        return named(Map(self.shape(block), of_blocks))
+
+    def spread(self, of_blocks: Expr, block: Block) -> Expr:
+        places = list(positions(self._shape))
+        for d, length in self._lengths(block).items():
+            places[d] = ZERO if length == WHOLE else places[d] // length
+        return at(of_blocks, places)
+
+
+def _divides(length: int, size: Expr) -> bool:
+    return sizes().holds(equal(size % length, 0))
+
+
+def _count(size: Expr, length: int) -> Expr:
+    return ONE if length == WHOLE else size // length if _divides(length, size) else ceil_div(size, length)
+
+
+def _part(shape: Shape, element: Expr) -> Array:
+    dtype = held_as(element.dtype)
+    if element.dtype is e8m0:  # which was made of a whole number
+        return Array(shape, dtype, element.args[0])
+    return Array(shape, dtype, convert(bitcast(element, dtype), working_type(dtype)))
 
 
 def _packed(codes: Value) -> Array:

@@ -1,11 +1,12 @@
 """Running a user's function on traced arrays, to learn its program."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tileroller.errors import Error
 from tileroller.expr import FALSE, ONE, Expr, Stage, const, convert, equal, subexpressions, variable
+from tileroller.numerics.recipes import Assembler
 from tileroller.numerics.types import DType, working_type
 from tileroller.program.program import Program, Store, label, stages_of
 from tileroller.program.sizes import LIMIT
@@ -32,7 +33,7 @@ class Trace:
     program: Program
     results: tuple[Memory, ...]  # as the caller holds them
     returns_tuple: bool
-    assemblers: tuple[Callable[[Any, Any], object] | None, ...]  # for each thing returned, if it is two arrays
+    assemblers: tuple[Assembler | None, ...]  # for each thing returned, if it is a `Quantized`
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -80,7 +81,7 @@ class Tracer:
         things: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
         if not things or not all(isinstance(thing, Array) and not thing.is_number for thing in things):
             raise Error(f"{name} returns {returned!r}; it must return arrays computed from its array arguments")
-        results = [part for x in things for part in ((x.data, x.scales) if isinstance(x, QuantizedArray) else (x,))]
+        results = [part for x in things for part in (x.parts if isinstance(x, QuantizedArray) else (x,))]
         if len(results) > MOST_RESULTS:
             raise Error(
                 f"{name} has {len(results)} results, and the limit is {MOST_RESULTS}; split it into two kernels"

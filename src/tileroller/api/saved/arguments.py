@@ -9,7 +9,8 @@ import numpy as np
 from tileroller.api.saved.interface import Array, Interface, Parameter, constant_text
 from tileroller.errors import Error
 from tileroller.numerics.types import bf16, f64, i64
-from tileroller.runtime.arrays import Composite
+from tileroller.program.indexing import stored_shape
+from tileroller.runtime.arrays import Composite, Stored
 
 
 def bind(interface: Interface, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -43,8 +44,21 @@ def _number(parameter: Parameter, value: Any) -> Any:
 def parts_of(parameter: Parameter, argument: Any) -> list[tuple[Array, Any]]:
     if not parameter.is_quantized:
         return [(array, argument) for array in parameter.arrays]
-    wanted = len(parameter.arrays), parameter.is_transposed
-    if not isinstance(argument, Composite) or (len(argument.parts), argument.is_transposed) != wanted:
-        form = f"{'the .T of ' * parameter.is_transposed}a Quantized with{'out' * (wanted[0] == 1)} scales"
-        raise Error(f"{parameter.name} is {argument!r:.60}; the saved kernel takes {form}")
-    return list(zip(parameter.arrays, argument.parts, strict=True))
+    roles = tuple(part.role for part in argument.parts) if isinstance(argument, Composite) else None
+    if roles != parameter.roles or argument.is_transposed != parameter.is_transposed:
+        form = f"{'the .T of ' * parameter.is_transposed}a Quantized {_with(parameter.roles)}"
+        given = f"{argument!r:.60}" + (f" {_with(roles)}" if roles else "")
+        raise Error(f"{parameter.name} is {given}; the saved kernel takes {form}")
+    shape = argument.parts[0].shape
+    return [(x, _in_saved_blocks(part, x, shape)) for x, part in zip(parameter.arrays, argument.parts, strict=True)]
+
+
+def _with(roles: Sequence[str]) -> str:
+    return f"with {' and '.join(roles[1:])}" if roles[1:] else "without scales"
+
+
+def _in_saved_blocks(part: Stored, saved: Array, shape: tuple[int, ...]) -> Stored:
+    """Where a row is a single block, a `Quantized` has a scale for each row, and no blocks."""
+    is_per_row = part.role and not part.indexing and part.shape == (*shape[:-1], 1)
+    has_blocks_in_rows = len(saved.indexing) == 1 and stored_shape(saved.indexing, shape) == part.shape
+    return part._replace(shape=shape, indexing=saved.indexing) if is_per_row and has_blocks_in_rows else part

@@ -132,7 +132,7 @@ def _of_type(array: Array, tensor: Strided) -> Strided:
     if tensor.dtype is not array.dtype:
         raise Error(f"{array.label} is an array of {tensor.dtype}, and the saved kernel takes {array.dtype}")
     if tensor.indexing != array.indexing:
-        raise Error(f"{array.label} has another layout or axis of blocks than the saved kernel takes; {_ADVICE}")
+        raise Error(f"{array.label} has another layout, block or axis of blocks than the saved kernel takes; {_ADVICE}")
     return tensor
 
 

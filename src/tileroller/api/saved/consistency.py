@@ -6,7 +6,6 @@ from tileroller.api.saved.contents import Contents, needed_values
 from tileroller.api.saved.interface import Interface, Range
 from tileroller.errors import Error
 from tileroller.expr import Expr
-from tileroller.numerics import mx
 
 
 def check_consistent(contents: Contents) -> None:
@@ -40,10 +39,8 @@ def _sizes(interface: Interface) -> set[str]:
 
 
 def _check_results(interface: Interface) -> None:
-    if not interface.results or sum(1 if x is None else 2 for x in interface.formats) != len(interface.results):
-        raise Error("the interface should have results: one for each array returned, and two for each Quantized")
-    for format in filter(None, interface.formats):
-        mx.element_type(format)
+    if not interface.results or sum(len(x.arrays) if x else 1 for x in interface.recipes) != len(interface.results):
+        raise Error("the interface should have results: one for each array returned, or that a Quantized is made of")
 
 
 def _numbers(interface: Interface, taken: set[str]) -> set[str]:

@@ -3,11 +3,10 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from tileroller.api.building import Built, Options, Runnable, build
-from tileroller.api.calls import Signature, glance
+from tileroller.api.calls import Signature, glance, part_name
 from tileroller.api.launches import Launches
 from tileroller.api.saved.assumptions import Assumptions
 from tileroller.api.saved.contents import Contents
@@ -65,7 +64,7 @@ class Example:
             self._parameters(declared.arrays),
             tuple(declared.arrays[result.name] for result in trace.results),
             trace.returns_tuple,
-            tuple(map(_format, trace.assemblers)),
+            tuple(assemble and assemble.recipe for assemble in trace.assemblers),
             assumed.conditions,
             assumed.in_place,
         )
@@ -120,14 +119,6 @@ class Example:
         return True
 
 
-def _format(assemble: Callable[[Any, Any], object] | None) -> str | None:
-    """Of a result that is a `Quantized`."""
-    if assemble is None:
-        return None
-    assert isinstance(assemble, partial) and assemble.keywords.keys() == {"format"}, "the file keeps nothing else"
-    return str(assemble.keywords["format"]).lower()
-
-
 def _without_memory(argument: Any) -> Any:
     if isinstance(argument, Composite):
         composite = Composite()
@@ -142,11 +133,11 @@ def _without_memory(argument: Any) -> Any:
 
 
 def _parameter(name: str, argument: Any, is_positional: bool, arrays: Mapping[str, Array]) -> Parameter:
-    own = tuple(arrays[key] for key in (value_name(name), f"{value_name(name)}.scales") if key in arrays)
     if isinstance(argument, Composite):
+        own = tuple(arrays[part_name(name, part.role)] for part in argument.parts)
         return Parameter(name, is_positional, own, is_quantized=True, is_transposed=argument.is_transposed)
-    if own:
-        return Parameter(name, is_positional, own)
+    if value_name(name) in arrays:
+        return Parameter(name, is_positional, (arrays[value_name(name)],))
     (value,) = glance([argument])[2]
     if value is None:
         return Parameter(name, is_positional, constant=constant_text(argument))

@@ -15,7 +15,7 @@ from tileroller.codegen import Code
 from tileroller.codegen.lane.statements import TensorMap
 from tileroller.errors import Error
 from tileroller.expr import FALSE, Expr, equal
-from tileroller.program.indexing import stored_shape
+from tileroller.program.indexing import block_length, stored_shape
 
 _COMMON = f"""\
 #ifndef TILEROLLER_LAUNCH_1
@@ -64,8 +64,8 @@ class _Header:
         for parameter in interface.parameters:
             if parameter.number:
                 self._field(parameter.value_name, c_type(parameter.number), remark=_quoted(parameter.name))
-            for array, part in zip(parameter.arrays, ("", "the scales of "), strict=False):
-                self._array(array, part + _quoted(parameter.name))
+            for array, role in zip(parameter.arrays, parameter.roles, strict=True):
+                self._array(array, f"the {role} of " * bool(role) + _quoted(parameter.name))
         for array in interface.results:
             self._array(array, "a result")
         self._field("compute_units", "int64_t", Range(1, 2**16), "of the GPU")
@@ -94,7 +94,9 @@ class _Header:
     def _array(self, array: Array, role: str) -> None:
         member, shape = self._members[array.name], ", ".join(spelled(x, self._member) for x in array.shape)
         inner = "".join(f", contiguous in dimension {i}" for i, x in enumerate(array.strides) if x == CONTIGUOUS)
-        self._field(array.name, "int64_t", remark=f"address of {role}: {array.dtype}[{shape}]{inner}")
+        rows, columns = (block_length(array.indexing, d) for d in (-2, -1))
+        shared = f", one for each {rows} x {columns}" * (rows * columns > 1)
+        self._field(array.name, "int64_t", remark=f"address of {role}: {array.dtype}[{shape}]{shared}{inner}")
         self._body.append(f'if (v->{member} % {array.alignment}) return "align {member} to {array.alignment} bytes";')
         stored = stored_shape(array.indexing, array.shape)
         for d, allowed in _variable_strides(array):
@@ -221,7 +223,8 @@ def _members(interface: Interface) -> dict[str, str]:
     for parameter in interface.parameters:
         if parameter.number:
             wanted[parameter.value_name] = f"arg_{parameter.name}"
-        arrays += zip(parameter.arrays, (f"arg_{parameter.name}", f"arg_{parameter.name}.scales"), strict=False)
+        names = (f"arg_{parameter.name}" + f".{role}" * bool(role) for role in parameter.roles)
+        arrays += zip(parameter.arrays, names, strict=True)
     for array, name in arrays:
         sizes = {f"{array.name}.size{d}": f"{name}.size{d}" for d in range(len(array.shape))}
         wanted |= {size.name: sizes[size.name] for size in interface.sizes if size.name in sizes}

@@ -9,6 +9,7 @@ from math import lcm
 
 from tileroller.errors import Error
 from tileroller.expr import FALSE, TRUE, ZERO, Expr, Stage, const, equal, variable
+from tileroller.numerics.recipes import Recipe
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.indexing import Indexing
 
@@ -85,7 +86,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Parameter:
-    """An array, a `Quantized` of one or two arrays, a number, or a constant that the function was traced with."""
+    """An array, the arrays of a `Quantized`, a number, or a constant that the function was traced with."""
 
     name: str
     is_positional: bool
@@ -96,6 +97,11 @@ class Parameter:
     constant: str | None = None
     value_name: str = ""  # a number's, at launch
     is_signed: bool = False  # a whole number that is no seed, and would be taken as negative from 2^63 up
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Of its arrays, as a `Stored` has them."""
+        return tuple(array.name.rpartition(".")[2] if number else "" for number, array in enumerate(self.arrays))
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Interface:
     parameters: tuple[Parameter, ...]
     results: tuple[Array, ...]
     returns_tuple: bool
-    formats: tuple[str | None, ...]  # of each thing returned. One that has a format is a `Quantized` of two results
+    recipes: tuple[Recipe | None, ...]  # of each thing returned. One that has a recipe is a `Quantized` of its arrays
     conditions: tuple[Condition, ...]
     in_place: Mapping[tuple[str, str], Expr]  # when a result may be at the very address of an argument
 

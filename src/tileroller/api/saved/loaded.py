@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 from tileroller.api.building import COMPILING
@@ -16,10 +15,9 @@ from tileroller.api.saved.arguments import bind
 from tileroller.api.saved.checking import CheckedCall, described_arrays
 from tileroller.api.saved.contents import Contents, Step
 from tileroller.expr import FALSE
+from tileroller.numerics.recipes import Assembler, Recipe
 from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
-
-Assembler = Callable[..., object]  # makes a `Quantized` of data, scales and format=
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +26,7 @@ class SavedKernel:
 
     _contents: Contents
     _device: Device | None = None  # that stands in for the arrays' own
-    _quantized: Assembler | None = None
+    _quantized: Callable[..., object] | None = None  # the class `Quantized`
     _calls: Calls = field(default_factory=Calls, init=False)
 
     def __repr__(self) -> str:
@@ -54,14 +52,14 @@ class SavedKernel:
         given, own_device = described_arrays(interface, arguments, out)
         checked, device = CheckedCall(interface, given), self._device or own_device or Emulator()
         device.check(self._contents.code.target)
-        layout = call_layout(self._contents, checked, list(map(self._assembler, interface.formats)))
+        layout = call_layout(self._contents, checked, list(map(self._assembler, interface.recipes)))
         return Call(layout, self._contents.steps, device, allocates=not out)
 
-    def _assembler(self, format: str | None) -> Callable[[Any, Any], object] | None:
-        if format is None:
+    def _assembler(self, recipe: Recipe | None) -> Assembler | None:
+        if recipe is None:
             return None
         assert self._quantized is not None
-        return partial(self._quantized, format=format)
+        return Assembler(self._quantized, recipe)
 
     @property
     def assembly(self) -> str:
@@ -82,13 +80,11 @@ class SavedKernel:
         save(self._contents, path)
 
 
-def open_kernel(path: object, quantized: Assembler) -> SavedKernel:
+def open_kernel(path: object, quantized: Callable[..., object]) -> SavedKernel:
     return SavedKernel(read_contents(path), _quantized=quantized)
 
 
-def call_layout(
-    contents: Contents, checked: CheckedCall, assemblers: Sequence[Callable[[Any, Any], object] | None]
-) -> Layout:
+def call_layout(contents: Contents, checked: CheckedCall, assemblers: Sequence[Assembler | None]) -> Layout:
     interface = contents.interface
     parameters = [p for p in interface.parameters if not p.constant]
     names = [name for p in parameters for name in [array.name for array in p.arrays] or [p.value_name]]

@@ -61,13 +61,21 @@ class InPlace(Record):
     when: Value
 
 
+class Recipe(Record):
+    """Of a result in a format whose name does not tell its blocks. -1 stands for all rows or columns."""
+
+    format: str
+    block: tuple[int, int]
+    zero_points: bool
+
+
 class Interface(Record):
     name: str
     sizes: tuple[Size, ...]
     parameters: tuple[Parameter, ...]
     results: tuple[Array, ...]
     returns_tuple: bool
-    formats: tuple[str | None, ...]
+    formats: tuple[str | Recipe | None, ...]
     conditions: tuple[Condition, ...]
     in_place: tuple[InPlace, ...]
 

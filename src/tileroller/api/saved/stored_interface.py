@@ -8,6 +8,7 @@ from tileroller.api.saved import schema
 from tileroller.api.saved.interface import CONTIGUOUS, Array, Condition, Interface, Parameter, Range, Size
 from tileroller.codegen.stored.expressions import ExpressionReader, ExpressionWriter
 from tileroller.expr import FALSE
+from tileroller.numerics.recipes import Recipe
 from tileroller.numerics.types import as_dtype
 from tileroller.program.indexing import Indexing, Part
 
@@ -22,7 +23,7 @@ def write_interface(interface: Interface, write: ExpressionWriter) -> schema.Int
         parameters=tuple(_write_parameter(parameter, write) for parameter in interface.parameters),
         results=tuple(_write_array(result, write) for result in interface.results),
         returns_tuple=interface.returns_tuple,
-        formats=interface.formats,
+        formats=tuple(x and _write_recipe(x) for x in interface.recipes),
         conditions=tuple(
             schema.Condition(write(x.test), x.reason, None if x.unless is FALSE else write(x.unless))
             for x in interface.conditions
@@ -41,12 +42,21 @@ def read_interface(record: schema.Interface, signed: Collection[str], read: Expr
         parameters=tuple(_read_parameter(parameter, signed, read) for parameter in record.parameters),
         results=tuple(_read_array(result, read) for result in record.results),
         returns_tuple=record.returns_tuple,
-        formats=record.formats,
+        recipes=tuple(None if x is None else _read_recipe(x) for x in record.formats),
         conditions=tuple(
             Condition(read(x.test), x.reason, FALSE if x.unless is None else read(x.unless)) for x in record.conditions
         ),
         in_place={(x.result, x.argument): read(x.when) for x in record.in_place},
     )
+
+
+def _write_recipe(recipe: Recipe) -> str | schema.Recipe:
+    name = recipe.format.name
+    return name if recipe.format.block else schema.Recipe(name, recipe.block, recipe.zero_points)
+
+
+def _read_recipe(record: str | schema.Recipe) -> Recipe:
+    return Recipe.of(record) if isinstance(record, str) else Recipe.of(record.format, record.block, record.zero_points)
 
 
 def _write_parameter(parameter: Parameter, write: ExpressionWriter) -> schema.Parameter:

@@ -32,8 +32,7 @@ class SizedCall:
         self.skipped = [bool(self.checked.value(step.is_skipped)) for step in contents.steps]
 
     def __str__(self) -> str:
-        arguments = self._contents.interface.arguments
-        shown = (x for x in arguments if not x.name.endswith(".scales"))
+        shown = (parameter.arrays[0] for parameter in self._contents.interface.parameters if parameter.arrays)
         return ", ".join(f"{x.label} {x.dtype}{list(self.arrays[x.name].shape)}" for x in shown) or "no arrays"
 
     def work(self, stores: Sequence[Store], products_in_a_step: int) -> int:

@@ -95,9 +95,7 @@ class Suite:
     def _placed(self, argument: Any) -> Any:
         memory = self._machine.memory
         if isinstance(argument, Quantized):
-            data, scales = self._placed(argument.data), self._placed(argument.scales)
-            twin = Quantized(data, scales, argument.format, axis=argument.axis, layout=argument.layout)
-            return twin.T if argument.is_transposed else twin
+            return argument.with_arrays(self._placed)
         if not isinstance(argument, np.ndarray):
             return argument
         if (tensor := describe(argument)).extent()[1] > _LARGEST_BUFFER:

@@ -10,7 +10,8 @@ from tileroller.cli.gemm.settings import Settings
 from tileroller.cli.gemm.translation import ELEMENT_TYPES, Note, Unsupported, accumulation
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
-from tileroller.library.quantized import CHECKPOINT, SCALE_TILES, Quantized
+from tileroller.library.quantized import Quantized
+from tileroller.library.quantized_layouts import CHECKPOINT, SCALE_TILES
 from tileroller.numerics import mx
 from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, u8
 from tileroller.program.indexing import scale_tiles, stored_shape
