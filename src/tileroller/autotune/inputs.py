@@ -3,6 +3,7 @@
 operands of products   1 or 2, with a sign, times a power of two. Sums are then exact, and a missing term shows
 terms of reductions    eighths, never 0. Large ones are rare, so a maximum shows whether all were seen
 indices                inside their axes, and different as far as possible
+parts of a Quantized   an order is a permutation, scales are positive, and no code equals its zero
 lengths                integers that positions are compared with: rising, from a quarter of the axis to all of it
 """
 
@@ -23,6 +24,7 @@ from tileroller.program.tensor import Strided
 _LONG_SUM = 2**14  # from here on terms are all of one size, so that a sum in 14 bits stays exact
 _DECAY = 0.75  # of the share of terms, from one size to the next
 _QUANTILES = 2**15
+_ZEROS = np.array([-4, -3, 0], np.int8)  # with these, positive codes give positive values
 
 
 class Inputs:
@@ -57,6 +59,10 @@ class Inputs:
         return has_room
 
     def values(self, name: str, tensor: Strided, random: np.random.Generator, *, has_signs: bool) -> Table:
+        if name.endswith(".order"):
+            return random.permuted(np.broadcast_to(np.arange(tensor.shape[-1], dtype=np.int32), tensor.shape), axis=-1)
+        if name.endswith(".zeros"):
+            return np.asarray(random.choice(_ZEROS, tensor.shape))
         if name in self._length_limits:
             limit = min(self._length_limits[name], int(tensor.dtype.largest))
             lengths = np.sort(random.integers(limit // 4, limit + 1, prod(tensor.shape)))
@@ -71,7 +77,11 @@ class Inputs:
             table = _term_values(tensor.dtype)
         else:
             table = _other_values(tensor)
-        table = table if has_signs else table[table.astype(np.float32) > 0]
+        table = (
+            table
+            if has_signs and not name.endswith((".scales", ".outer_scale"))
+            else table[table.astype(np.float32) > 0]
+        )
         return np.asarray(table[random.integers(len(table), size=tensor.shape, dtype=np.uint16)])
 
 

@@ -10,7 +10,8 @@ from tileroller.autotune.sums import multiplied, rounded_elsewhere, summed, summ
 from tileroller.expr import Expr, subexpressions
 from tileroller.expr.algebra import COMPARISONS
 from tileroller.expr.functions import spelled_out
-from tileroller.numerics.types import as_dtype, f32, index
+from tileroller.numerics.rounding import converted
+from tileroller.numerics.types import DType, as_dtype, e8m0, f32, index
 from tileroller.program.arithmetic import UFUNCS, Float64
 from tileroller.program.program import stages_in
 from tileroller.program.rewrites import find_repair
@@ -74,6 +75,7 @@ class Intervals:
             doubts = [np.broadcast_to(self.decided(side)[1], side.low.shape).any(-1) for side in (a, b)]
             sums = Bounds.exactly(Float64().contract(stage, a.low, b.low))
             return self.doubted(sums, np.asarray(doubts[0] | doubts[1]))
+        a, b = (_decoded(x, own, stage.common) for x, own in zip(stage.formulas, (a, b), strict=True))
         are_narrow = all(x.op == "scaled" or x.dtype.bits <= 8 for x in stage.formulas)
         is_coarse = are_narrow or (self._accumulation == "tf32" and stage.common is f32)
         sums = multiplied(a, b, stage.dtype, is_coarse=is_coarse, is_promoted=self._accumulation != "fast")
@@ -91,6 +93,14 @@ class Intervals:
             return _folded(terms, np.add.accumulate, np.logical_or.accumulate, stage.dimension)
         add = partial(np.cumsum, axis=stage.dimension)
         return summed(terms, add, terms.low.shape[stage.dimension], stage.dtype, may_be_exact=True)
+
+
+def _decoded(operand: Expr, values: Bounds, common: DType) -> Bounds:
+    """A code times a scale that is no power of two is rounded to `common`, unless the scale is applied to a sum."""
+    if operand.op != "scaled" or operand.args[1].dtype is e8m0 or common.bits > 16:
+        return values
+    low, high = (converted(end, common).astype(end.dtype) for end in (values.low, values.high))
+    return Bounds(np.minimum(low, values.low), np.maximum(high, values.high), values.lost)
 
 
 def _folded(terms: Bounds, fold: Callable[..., Table], spread: Callable[..., Table], axis: int) -> Bounds:

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from tileroller.api.user_files import check_destination, write_file
 from tileroller.autotune.spelling import FIELDS, read_field
-from tileroller.cli.stand_ins import stand_in
+from tileroller.cli.stand_ins import is_only_a_format, stand_in
 from tileroller.errors import Error
 from tileroller.explorer import Subject, examine, examine_file, graphviz, page
 from tileroller.library.matmul import gemm
@@ -33,7 +33,7 @@ _SIZE = click.IntRange(min=1)
 @click.option("-m", type=_SIZE, default=4096)
 @click.option("-n", type=_SIZE, default=4096)
 @click.option("-k", type=_SIZE, default=4096)
-@click.option("--type-a", default="f16", help="An element type, or an MX format such as mxfp4.")
+@click.option("--type-a", default="f16", help="An element type, or a format such as mxfp4, nvfp4 or int4.")
 @click.option("--type-b", help="[default: as --type-a]")
 @click.option("--type-out", help="[default: as for matmul]")
 @click.option("--trans-a", is_flag=True, help="A is stored as K×M, not M×K. Storage is row-major.")
@@ -107,7 +107,7 @@ def _product(flags: Mapping[str, Any]) -> Subject:
 
 
 def _operand(type_name: str, side: int, depth: int, *, is_k_last: bool) -> Tensor | Quantized:
-    """A matrix of `side` by `depth`. MX blocks run along the depth."""
+    """A matrix of `side` by `depth`. Blocks run along the depth."""
     if is_k_last:
         return stand_in(type_name, (side, depth))
-    return stand_in(type_name, (depth, side), -2 if type_name.lower().startswith("mx") else -1).T
+    return stand_in(type_name, (depth, side), -2 if is_only_a_format(type_name) else -1).T

@@ -27,7 +27,10 @@ _LARGEST = 2**20
 _KEYS = ("name", "kernel", "sizes", "arguments", "out", "schedule")
 _LETTERS = "abcdefghijklmnopqrstuvwyz"  # for sizes; x stands between them
 _SIZE = "[0-9]{1,13}|[A-WYZ]"
-_ARRAY = re.compile(rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+)*)", re.IGNORECASE | re.ASCII)
+_ARRAY = re.compile(
+    rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+(?:=[\w×-]+)?)*)", re.IGNORECASE | re.ASCII
+)
+_SWITCHES = ("transposed", "column_blocks", "zeros", "order")
 _ARRAY_ADVICE = "give a type and sizes, as in `bf16 128x4096` or `mxfp4 NxK transposed`"
 
 
@@ -190,9 +193,26 @@ def _array(text: str, sizes: Mapping[str, int]) -> Any:
     extents, words = re.findall(_SIZE, match[2].upper()), match[3].lower().split()
     if unknown := [extent for extent in extents if not extent.isdigit() and extent not in sizes]:
         raise Error(f"{unknown[0]} has no value; give it one under `sizes:`")
-    layouts = [word for word in words if word not in ("transposed", "column_blocks")]
-    if len(set(words)) < len(words) or len(layouts) > 1 or not set(layouts) <= set(LAYOUTS):
-        raise Error(f"after the sizes may come transposed, column_blocks and one of {', '.join(LAYOUTS)}")
+    settings = dict(word.split("=") for word in words if word.startswith(("block=", "scales=")))
+    layouts, switches = [word for word in words if word in LAYOUTS], set(words) & set(_SWITCHES)
+    if len(layouts) > 1 or len(settings) + len(layouts) + len(switches) < len(words):
+        allowed = f"{', '.join(_SWITCHES)}, block=, scales= and one of {', '.join(LAYOUTS)}"
+        raise Error(f"after the sizes may come {allowed}")
     shape = tuple(int(extent) if extent.isdigit() else sizes[extent] for extent in extents)
-    array = stand_in(match[1], shape, -2 if "column_blocks" in words else -1, *layouts)
+    array = stand_in(
+        match[1],
+        shape,
+        -2 if "column_blocks" in words else -1,
+        *layouts,
+        block=_block(settings["block"]) if "block" in settings else None,
+        scales=settings.get("scales"),
+        zeros="zeros" in words,
+        order="order" in words,
+    )
     return array.T if "transposed" in words else array
+
+
+def _block(text: str) -> int | tuple[int, int]:
+    if not (match := re.fullmatch("(?:(-?[0-9]{1,13})[x×])?(-?[0-9]{1,13})", text)):
+        raise Error(f"block is {text!r:.60}; give a length, or rows and columns as in block=128x128")
+    return (int(match[1]), int(match[2])) if match[1] else int(match[2])

@@ -33,6 +33,12 @@ class Recipe(NamedTuple):
         """Those of the `Quantized`, in the order in which a kernel returns them."""
         return ("data", "scales", *["zeros"] * self.zero_points, *["outer_scale"] * self.format.has_outer_scale)
 
+    @property
+    def given_block(self) -> int | Block | None:
+        """As `Quantized` takes it. The scales of whole rows or matrices broadcast, and need none."""
+        rows, columns = self.block
+        return None if columns == WHOLE else columns if rows == 1 else self.block
+
     def scale_type(self, source: DType) -> DType:
         """Pairs of integer codes are decoded fastest with a scale of the other operand's type."""
         allowed = self.format.scales
@@ -55,7 +61,5 @@ class Assembler(NamedTuple):
     recipe: Recipe
 
     def __call__(self, arrays: Iterator[Any]) -> Any:
-        rows, columns = self.recipe.block
-        block = None if columns == WHOLE else columns if rows == 1 else (rows, columns)
         parts = {name: next(arrays) for name in self.recipe.arrays}
-        return self.make(**parts, format=self.recipe.format.name, block=block)
+        return self.make(**parts, format=self.recipe.format.name, block=self.recipe.given_block)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tileroller.cli.gemm.problem import GemmProblem, Matrix
 from tileroller.cli.gemm.values import Initialisation
 from tileroller.errors import Error
+from tileroller.library.quantized_layouts import rearranged, scale_order
 from tileroller.numerics import mx, packing
-from tileroller.numerics.types import DType
-from tileroller.program.indexing import scale_tiles, stored_indices, stored_shape
+from tileroller.numerics.types import DType, u8
+from tileroller.runtime.arrays import Stored
 
 _SEED = 31415
 _BATCH = 2**22  # elements to work on at a time
@@ -44,9 +45,8 @@ class Filled:
         if self.matrix.is_quantized:
             batches = np.array_split(data, data.size // _BATCH + 1)
             data = np.concatenate([packing.pack(batch, dtype) for batch in batches])
-        if self.matrix.is_shuffled and scales is not None:
-            plain, scales = scales, np.zeros(stored_shape(scale_tiles(1), scales.shape), np.uint8)
-            scales[tuple(stored_indices(scale_tiles(1), np.indices(plain.shape, sparse=True)))] = plain
+        if scales is not None:
+            scales = rearranged(Stored(scales, u8, scales.shape, ()), scale_order(self.matrix.layout, 1))
         return self.matrix.argument(place(data), None if scales is None else place(scales))
 
 

@@ -11,16 +11,17 @@ from tileroller.cli.gemm.translation import ELEMENT_TYPES, Note, Unsupported, ac
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
 from tileroller.library.quantized import Quantized
-from tileroller.library.quantized_layouts import CHECKPOINT, SCALE_TILES
+from tileroller.library.quantized_layouts import CHECKPOINT, PRESWIZZLED, SCALE_TILES, scale_order
 from tileroller.numerics import mx
 from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, u8
-from tileroller.program.indexing import scale_tiles, stored_shape
+from tileroller.program.indexing import stored_shape
 from tileroller.program.tensor import Tensor
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
 _FNUZ = {e4m3: e4m3fnuz, e5m2: e5m2fnuz}
 _FORMATS = {dtype: name for name, dtype in mx.FORMATS.items()}
+_LAYOUTS = {"None": CHECKPOINT, "PreSwizzleScale": SCALE_TILES, "PreSwizzleScaleGFX950": PRESWIZZLED}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Matrix:
     dtype: DType
     is_row_major: bool
     scaling: str = "None"
-    is_shuffled: bool = False  # of its scales
+    layout: str = CHECKPOINT
 
     @property
     def stored_shape(self) -> tuple[int, int]:
@@ -57,15 +58,14 @@ class Matrix:
     def argument(self, data: Any, scales: Any = None) -> Any:
         """From the arrays that are stored, of any kind."""
         if self.is_quantized:
-            layout = SCALE_TILES if self.is_shuffled else CHECKPOINT
-            data = Quantized(data, scales, _FORMATS[self.dtype], axis=self.block_axis, layout=layout)
+            data = Quantized(data, scales, _FORMATS[self.dtype], axis=self.block_axis, layout=self.layout)
         return data if self.is_row_major else data.T
 
     def stand_in(self) -> Any:
         rows, columns = self.stored_shape
         if not self.is_quantized:
             return self.argument(Tensor((rows, columns), self.dtype))
-        shape = stored_shape(scale_tiles(1), self.scale_shape) if self.is_shuffled else self.scale_shape
+        shape = stored_shape(scale_order(self.layout, 1), self.scale_shape)
         scales = None if self.scaling == "None" else Tensor(shape, u8)
         return self.argument(Tensor((rows, columns * self.dtype.bits // 8), u8), scales)
 
@@ -90,9 +90,9 @@ class GemmProblem:
             dtype = _FNUZ[dtype]
         if name in "CD":
             return Matrix(name, (m, n), dtype, is_row_major=False)
-        is_shuffled = scaling == "Separate" and settings["scaleSkipPermlane"] != "None"
+        layout = _LAYOUTS[settings["scaleSkipPermlane"]] if scaling == "Separate" else CHECKPOINT
         shape = (m, k) if name == "A" else (k, n)
-        return Matrix(name, shape, dtype, settings[f"trans_{name}"] == "T", scaling, is_shuffled)
+        return Matrix(name, shape, dtype, settings[f"trans_{name}"] == "T", scaling, layout)
 
     def scale_exponent(self, name: str) -> int:
         """E8M0 keeps only the exponent of a scaleValue."""
@@ -150,7 +150,7 @@ class GemmProblem:
             raise Error(f"scale_{name} needs a type of 8 bits or fewer, and type_{name} is {settings[f'type_{name}']}")
         elif scale_type not in ("None", "E8M0"):
             raise Unsupported(f"scaleType_{name} is {scale_type}; only E8M0 is supported")
-        elif matrix.is_shuffled and matrix.block_axis != -1:
+        elif matrix.layout != CHECKPOINT and matrix.block_axis != -1:
             raise Error("scaleSkipPermlane needs trans_A=T and trans_B=N")
 
     def _check_sizes(self, matrix: Matrix) -> None:

@@ -105,7 +105,8 @@ SPELLINGS = (
     Setting("loadLDS_X direct2LDS_X loadLDSScale_X loadScaleLDS_X storeLDS_D", BOOLEAN),
     Setting("streamKTwoTile streamKTwoTileDPFirst", BOOLEAN),
 )
-_LAYOUT = "operands and scales are read where they are"
+_LAYOUT = "operands are read where they are"
+_SCALE_LAYOUT = "scaleSkipPermlane alone decides the layout of scales, whose tiles are 32 rows by 8"
 # These have no meaning here, and `help` says why.
 HINTS = (
     Setting("prefetchLDSFactor", whole(0), 0, "the scheduler places the reads of LDS"),
@@ -120,11 +121,9 @@ HINTS = (
     Setting("unroll_x unroll_y", whole(0), 0, "every loop over a tile is unrolled"),
     Setting("matchMemoryAccess", BOOLEAN, True, "lanes always follow the order of memory"),
     Setting("pretileA pretileB", numbers("KxN", 0, 2, least=0), (), _LAYOUT),
-    Setting("pretileScale", BOOLEAN, False, _LAYOUT),
-    Setting("scalePreTileA scalePreTileB", numbers("KxN", 0, 2, least=0), (), _LAYOUT),
-    Setting(
-        "scaleShuffleTileA scaleShuffleTileB", numbers("MxKxS", 0, 3, least=0), (), "shuffled scales have one layout"
-    ),
+    Setting("pretileScale", BOOLEAN, False, _SCALE_LAYOUT),
+    Setting("scalePreTileA scalePreTileB", numbers("KxN", 0, 2, least=0), (), _SCALE_LAYOUT),
+    Setting("scaleShuffleTileA scaleShuffleTileB", numbers("MxKxS", 0, 3, least=0), (), _SCALE_LAYOUT),
     Setting("AsicRevisionId", whole(-1), -1, "a target has one revision"),
     Setting("visualize", BOOLEAN, False, "`tileroller explore` draws a kernel"),
 )
