@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import ml_dtypes
@@ -41,6 +41,16 @@ def values_of(name: str) -> Array:
     with np.errstate(invalid="ignore"):
         values: Array = codes.view(FORMATS[name]).astype(np.float64)
     return values
+
+
+@cache
+def scale_values(name: str) -> Array:
+    """The value of every code of a block scale. None has a sign, so E4M3 has only 128 codes."""
+    if name != "e5m3":
+        return values_of(name)[: 128 if name == "e4m3" else 256]
+    exponent, mantissa = np.divmod(np.arange(255), 8)  # ml_dtypes has no E5M3
+    significand = (exponent > 0) + mantissa / 8
+    return np.append(np.ldexp(significand, np.maximum(exponent, 1) - 15), np.nan)
 
 
 def encode(name: str, x: Array) -> Array:
@@ -91,6 +101,11 @@ def minimum(a: Array, b: Array) -> Array:
 def ignoring_signals(choose: Callable[..., Array], *sources: Array) -> Array:
     """gfx12's minimum and maximum, in which a signalling NaN loses to a number too."""
     return choose(*(np.where(np.isnan(x), np.nan, x) for x in sources))
+
+
+def propagating(choose: Callable[[Array, Array], Array], *sources: Array) -> Array:
+    """A minimum or maximum in which any NaN wins."""
+    return np.where(np.isnan(sources).any(axis=0), np.nan, reduce(choose, sources))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
