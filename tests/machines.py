@@ -56,6 +56,19 @@ def on_targets(*emulated, needs_code=False):
     return pytest.mark.parametrize("target", [pytest.param(name, marks=marks.get(name, ())) for name in names])
 
 
+_IN_TURN = ("gfx942", "sm_90a", "gfx950", "gfx1100", "sm_80", "gfx1201", "gfx1030")
+
+
+def in_turns(cases, each=2):
+    """Each case runs on so many of the targets in turn, and on the GPU."""
+    pairs = []
+    for number, case in enumerate(cases):
+        own = [_IN_TURN[(number + 3 * turn) % len(_IN_TURN)] for turn in range(each)]
+        local = [gpu_target(), *filter(is_local, _IN_TURN)] if gpu_target() else []
+        pairs += [pytest.param(case, x, marks=GPU_MARKS if is_local(x) else ()) for x in dict.fromkeys(own + local)]
+    return pytest.mark.parametrize(("case", "target"), pairs)
+
+
 EVERY_AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
 AMD_DIALECTS = sorted({TARGETS[name].dialect: name for name in reversed(EVERY_AMD)}.values())  # without siblings
 AMD = ("gfx942", "gfx950")

@@ -211,3 +211,18 @@ class TestOnTheGpu:
         assert "WRONG" in check(path, code=1)
         edit(path, *((r"\n  ret;\n}", "\n  trap;\n}") if is_ptx else ("s_endpgm", "s_trap 2\n  s_endpgm")))
         assert "FAULT" in check(path, code=1)
+
+
+@pytest.mark.parametrize(
+    ("function", "weight"),
+    [
+        (lambda x, w: x @ w.T, stand_in("int4", (2, 24, 128), block=32, zeros=True, order=True)),
+        (lambda x, w: x @ w.T, stand_in("nvfp4", (24, 128))),
+        (lambda x, w: tr.quantize(x, "int8", block=32) @ w.T, stand_in("e4m3", (24, 128), block=(8, 64))),
+        (lambda x, w: tr.quantize(x, "e4m3", block=64) @ w.T, stand_in("e4m3", (24, 128), block=(8, 64))),
+    ],
+)
+def test_quantized_operands(in_process, function, weight):
+    kernel = tr.kernel(lambda x, w: function(x, w).astype(tr.f32))
+    kernel.compile(tr.Tensor((5, 128), tr.bf16), weight, target="gfx942").save("k.tr")
+    assert "right in all" in check("k.tr")

@@ -33,6 +33,7 @@ def test_generate_and_validate(target, folder):
         "--type_A fp6 --type_B fp4 --trans_B T --mi 16x16x128 --initMode_B Identity --beta 0",
         f"--type_A fp4 --type_B fp8 {MX} --trans_B T --type_C bf16 --initMode_C 'NormalFromFloat(3, 0.5)'",
         f"--type_A fp4 --type_B fp4 {MX} --trans_A T --scaleSkipPermlane -K 256",
+        f"--type_A fp4 --type_B fp4 {MX} --trans_A T --scaleSkipPermlane PreSwizzleScaleGFX950 -K 288",
         "--type_A bf6 --type_B fp8 --scale_A SingleScale --scaleValue_A 0.25 --initMode_A BoundedAlternatingSign",
         "--hgemm --streamK --streamKTwoTile --numWGs 3 --wgts 32x32x16 --alpha -1.5 --initMode_A Ones",
         "-K 0 --initMode_A Zeros --initMode_C TrigonometricFromFloat",

@@ -48,6 +48,19 @@ def test_results_are_of_the_callers_kind(framework, dtype):
     assert_same(framework.get(narrow), exact(a) @ exact(b) / 64)
 
 
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("int4", {"block": 32, "zero_points": True}), ("int8", {}), ("nvfp4", {}), ("e4m3", {"block": (16, 32)})],
+)
+def test_every_format(framework, format, options):
+    w = rng.normal(size=(40, 64)).astype(F32)
+    q, wanted = (tr.quantize(each, format, **options).relayout("sm_90a") for each in (framework.put(w), w))
+    assert all(isinstance(array, framework.type) for array in q.arrays().values())
+    np.testing.assert_equal(q.with_arrays(framework.get).arrays(), wanted.arrays())
+    assert_same(framework.get(q.dequantize()), wanted.dequantize())
+    assert_same(framework.get(tr.matmul(q, framework.put(np.eye(64, dtype=F32)))), wanted.dequantize())
+
+
 def test_results_do_not_share_memory(framework):
     double = tr.kernel(lambda x: 2 * x)
     for shape in ((), (0, 4), (5,)):

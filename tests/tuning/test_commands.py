@@ -223,7 +223,11 @@ def test_merge_keys_truth_values_and_names_in_any_script(in_process):
         ("bf16 MxK", "bf17 MxK", "line 6: unknown element type bf17"),
         ("bf16 MxK", "bf16 MxN", "line 6: N has no value"),
         ("bf16 MxK", "bf16[M, K]", "line 6: .* is no number and no array"),
-        ("bf16 MxK", "bf16 MxK lane_words.1", "line 6: .* only MX formats"),
+        ("bf16 MxK", "bf16 MxK lane_words.1", "line 6: .* only a quantized one"),
+        ("bf16 MxK", "e4m3 MxK zeros", "line 6: .* which block= or scales= makes of it"),
+        ("bf16 MxK", "int4 MxK block=wide", "line 6: block is 'wide'"),
+        ("bf16 MxK", "int4 MxK block=32 block=64", "line 6: after the sizes may come"),
+        ("bf16 MxK", "nvfp4 MxK zeros", "line 6: nvfp4 has no zero points"),
         ("transposed", "flipped", "line 7: after the sizes may come"),
         ("K: 64", "K: 40", "line 7: .* multiples of 32"),
         ("K: 64", "K: 64, k: 32", "line 4: k appears twice"),
@@ -242,8 +246,25 @@ def test_merge_keys_truth_values_and_names_in_any_script(in_process):
         ("factor: 0.5", "<<: 7", "line 11: << merges only mappings"),
         (LIST, "kernels: [{name: É, arguments: {}}, {name: e\u0301, arguments: {}}]", "is taken"),
     ],
-    ids=range(26),
+    ids=range(30),
 )
 def test_a_wrong_list_is_refused_with_its_line(old, new, message):
     with pytest.raises(tr.Error, match=message):
         described(LIST.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("text", "block", "arrays"),
+    [
+        ("int4 8x256 zeros order", 128, ["u8 8 128", "bf16 8 2", "i8 8 2", "i32 256"]),
+        ("NVFP4 3x8x64 lane_words.1", 16, ["u8 3 8 32", "u8 3 8 4", "f32 3 1 1"]),
+        ("e4m3 200x256 block=128x128", (128, 128), ["u8 200 256", "f32 2 2"]),
+        ("int8 8x50 scales=f16", None, ["i8 8 50", "f16 8 1"]),
+        ("int8 50x8 block=-1 column_blocks", None, ["i8 50 8", "bf16 1 8"]),
+        ("mxfp4 40x64 preswizzled.1", 32, ["u8 40 32", "u8 2 256"]),
+    ],
+)
+def test_quantized_arguments(text, block, arrays):
+    Path("list.yaml").write_text(f"kernels:\n  - name: k\n    arguments:\n      b: {text}\n")
+    q = read_list(Path("list.yaml"))[0].arguments["b"]
+    assert (q.block, [" ".join(map(str, (x.dtype, *x.shape))) for x in q.arrays().values()]) == (block, arrays)

@@ -77,7 +77,7 @@ def _is_monotonic(x: Expr, args: list[Bounds], result: Bounds) -> Any:
     match x.op:
         case "add" | "sub" if not x.dtype.is_float:  # unless it wraps around
             return _width(result) == _width(first) + _width(last)
-        case "add" | "sub" | "mul" | "fma" | "neg" | "convert":
+        case "add" | "sub" | "mul" | "fma" | "scaled" | "neg" | "convert":
             return np.bool_(x.dtype.is_float or source.is_float)
         case "rcp" | "div" | "abs" | "bitcast":
             keeps_sign = _sign(last.low) == _sign(last.high)

@@ -77,11 +77,8 @@ class Inputs:
             table = _term_values(tensor.dtype)
         else:
             table = _other_values(tensor)
-        table = (
-            table
-            if has_signs and not name.endswith((".scales", ".outer_scale"))
-            else table[table.astype(np.float32) > 0]
-        )
+        if not has_signs or name.endswith((".scales", ".outer_scale")):
+            table = table[table.astype(np.float32) > 0]
         return np.asarray(table[random.integers(len(table), size=tensor.shape, dtype=np.uint16)])
 
 

@@ -27,9 +27,8 @@ _LARGEST = 2**20
 _KEYS = ("name", "kernel", "sizes", "arguments", "out", "schedule")
 _LETTERS = "abcdefghijklmnopqrstuvwyz"  # for sizes; x stands between them
 _SIZE = "[0-9]{1,13}|[A-WYZ]"
-_ARRAY = re.compile(
-    rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: [\w.]+(?:=[\w×-]+)?)*)", re.IGNORECASE | re.ASCII
-)
+_WORD = r"[\w.]+(?:=[\w×-]+)?"
+_ARRAY = re.compile(rf"(\w+) ((?:(?:{_SIZE}) ?[x×] ?)*(?:{_SIZE}))((?: {_WORD})*)", re.IGNORECASE | re.ASCII)
 _SWITCHES = ("transposed", "column_blocks", "zeros", "order")
 _ARRAY_ADVICE = "give a type and sizes, as in `bf16 128x4096` or `mxfp4 NxK transposed`"
 

@@ -34,11 +34,10 @@ def stand_in(
         return Tensor(shape, type_name)
     recipe = Recipe.of(type_name, block, zeros)
     format, (rows, columns) = recipe.format, recipe.block
-    if len(shape) < -axis or shape[axis] % format.row_multiple or shape[-1] % format.row_multiple:
+    multiple = format.row_multiple
+    if len(shape) < -axis or shape[axis] % multiple or shape[-1] % multiple:
         sizes = "×".join(map(str, shape))
-        raise Error(
-            f"{type_name} is stored as {sizes} here; K and rows must be multiples of {format.row_multiple} long"
-        )
+        raise Error(f"{type_name} is stored as {sizes} here; K and rows must be multiples of {multiple} long")
     blocks = list(shape)
     lengths = rows_and_columns(columns, axis) if rows == 1 else recipe.block
     for d in (-1, -2)[: len(shape)]:
