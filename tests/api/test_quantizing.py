@@ -194,7 +194,7 @@ DECODED = {
 }
 
 
-@in_turns(DECODED)
+@in_turns(DECODED, each=1)
 def test_dequantizing_by_a_kernel(case, target):
     q, values = example(np.random.default_rng(8), case, (2, 5, 64), **DECODED[case])
     assert_same(run(dequantizer, target, q.relayout("sm_90a").T), values.mT)

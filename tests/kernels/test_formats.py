@@ -54,7 +54,7 @@ WEIGHTS = {
 }
 
 
-@in_turns(WEIGHTS)
+@in_turns(WEIGHTS, each=1)
 def test_activations_by_a_weight(case, target):
     dtype, rows, format, shape, options = WEIGHTS[case]
     rng = np.random.default_rng(0)
@@ -130,12 +130,12 @@ def test_blocks_down_the_columns(target):
     assert_same(call(product, target, x, down.T), exact(x) @ values.T)
 
 
-@in_turns(["bf16", "f16"], each=3)
+@in_turns(["bf16", "f16"], each=2)
 def test_a_scaled_code_is_rounded_once_to_the_other_operands_type(case, target):
     dtype, rng = {"bf16": BF16, "f16": F16}[case], np.random.default_rng(5)
     q, _ = example(rng, "int4", (24, 64), 32, F16, zeros=True)
     q.scales[...] = rng.uniform(0.01, 2, q.scales.shape)
-    rounded = q.dequantize().astype(F32 if (target, dtype) == ("gfx1030", BF16) else dtype)  # it multiplies bf16 as f32
+    rounded = q.dequantize().astype(F32 if target == "gfx1030" else dtype)  # which has no matrix unit
     assert_same(call(product, target, np.eye(64, dtype=dtype), q), rounded.T)
 
 

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from machines import BF16, F16, GPU_MARKS, assert_same, is_local, run
+from machines import BF16, F16, F32, GPU_MARKS, assert_same, is_local, run
 from quantized import nibbles
 
 import tileroller as tr
@@ -31,11 +31,14 @@ def awkward(dtype):
 def check(target, rows, dtype, q, values):
     """Each row of activations picks one column. As in any product, 0 times a value that is not finite is NaN."""
     with np.errstate(all="ignore"):
-        rounded = values.astype(dtype).astype(np.float64)
-        picks = np.eye(DEPTH)
-        wanted = np.stack([(rounded * row).sum(-1) for row in picks])
+        rounded = values.astype(dtype).astype(F32)
+        is_wild, totals = ~np.isfinite(rounded), rounded.astype(np.float64).sum(-1)
+    wanted = np.where(is_wild.sum(-1, keepdims=True) > is_wild, np.nan, rounded).T
     for first in range(0, DEPTH, rows):
-        assert_same(run(product, target, picks[first : first + rows].astype(dtype), q), wanted[first : first + rows])
+        picks = np.eye(DEPTH, dtype=dtype)[first : first + rows]
+        assert_same(run(product, target, picks, q), wanted[first : first + rows])
+    all_wild = is_wild.all(-1)  # whose sums tell infinities from NaN
+    assert_same(run(product, target, np.ones((rows, DEPTH), dtype), q)[0, all_wild], totals[all_wild])
 
 
 def arrangements(codes):

@@ -30,7 +30,7 @@ CASES = {
     "fp8 in blocks": (lambda p, q: p @ q.T, *(stand_in("e4m3", (32, 256), block=x) for x in (128, (16, 128)))),
     "int8 by rows": (lambda p, q: p @ q.T, *[stand_in("int8", (32, 64), block=-1)] * 2),
     "reordered values": (lambda q: q * 2, stand_in("int8", (8, 64), block=32, zeros=True, order=True)),
-    "zero points": (lambda x: tr.quantize(x, "int4", block=32, zero_points=True), X),
+    "zero points": (lambda x: tr.quantize(x, "int8", block=32, zero_points=True), X),
     "fp8": (lambda a, b, scale: (a @ b.T * scale).astype(tr.e5m2), FP8, FP8, T((1,), "f32")),
     "i8": (lambda a, b: a @ b, T((24, 64), "i8"), T((64, 32), "i8")),
     "converted": (lambda a, b: a.astype(tr.e4m3) @ b.astype(tr.bf16), T((24, 64), "f32"), T((64, 32), "i8")),

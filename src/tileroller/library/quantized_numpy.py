@@ -63,7 +63,8 @@ class _Blocks:
     def spread(self, of_blocks: Expr, block: Block) -> Expr:
         array = self.value(of_blocks)
         for d, length in self._lengths(block):
-            array = array if length == WHOLE else array.take(np.arange(self._shape[d]) // length, d)
+            if length != WHOLE:
+                array = array.repeat(np.diff([*range(0, self._shape[d], length), self._shape[d]]), d)
         return self.named(array)
 
 

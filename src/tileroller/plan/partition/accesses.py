@@ -27,6 +27,7 @@ from tileroller.expr import (
     subexpressions,
     terms,
 )
+from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import i32, index, u8, u32
 from tileroller.plan.nest import Access, AlongAxis, Load, along, axes_of, is_batch, is_depth
 from tileroller.program.indexing import stored_indices
@@ -177,8 +178,10 @@ class Tensors:
     def _splits_bytes(self, memory: Memory, indices: Sequence[Expr]) -> bool:
         if not (d := self._packed(memory)):
             return False
-        if any(map(is_depth, axes_of(*indices))):  # an operand gets a layout that suits it
-            return False
+        if any(map(is_depth, axes_of(*indices))):  # an operand gets a layout that suits it, in whole blocks
+            whole = self._sizes.resolve(memory.shape[d])
+            length = self._sizes.resolve(self._extents.get(axis_of(indices[d]) or "", whole))
+            return length is not whole and not self._sizes.holds(equal(length % BLOCK, 0))
         return not (axis_of(indices[d]) or "").startswith(self._packed_axes)
 
     def _as_view(self, memory: Memory, indices: Sequence[Expr]) -> tuple[View, list[Expr]] | None:
