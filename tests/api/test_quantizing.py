@@ -123,7 +123,7 @@ RECIPES = {
 }
 
 
-@in_turns(RECIPES)
+@in_turns(RECIPES, each=1)
 def test_a_kernel_gives_numpys_bits(case, target):
     format, options, dtype, shape, is_one_launch = RECIPES[case]
     kernel, x = tr.kernel(lambda x: tr.quantize(x, format, **options)), hard_values(shape, dtype)

@@ -100,6 +100,8 @@ def test_what_no_graph_can_hold_runs_beside_it(compiled, tensor):
     assert torch.equal(run(x, w), x @ w.T / 2 + 1)
     run = compiled(lambda x: tr.quantize(x + x, "mxfp4").dequantize() + 1, fullgraph=False)
     assert torch.equal(run(x), 2 * x + 1)
+    run = compiled(lambda x: tr.quantize(x + x, "mxfp4").relayout("sm_90a").dequantize() + 1, fullgraph=False)
+    assert torch.equal(run(x), 2 * x + 1)
 
 
 @pytest.mark.parametrize(

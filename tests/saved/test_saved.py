@@ -214,7 +214,7 @@ def test_a_wrong_description_is_refused(tmp_path, monkeypatch, change, message):
         (lambda members, data: data["steps"][0].update(copied=[["$x", "out7"]]), "needs the value 'out7'"),
         (lambda members, data: data["steps"][0].update(is_skipped="%999"), "not among the expressions"),
         (lambda members, data: data["interface"]["sizes"].pop(), "do not fit together"),
-        (lambda members, data: data["interface"].update(formats=["mxfp4"]), "two for each Quantized"),
+        (lambda members, data: data["interface"].update(formats=["mxfp4"]), "that a Quantized is made of"),
         (lambda members, data: [members.pop(name) for name in list(members) if "launch" in name], "has no launch"),
     ],
 )

@@ -4,7 +4,7 @@
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 
@@ -49,6 +49,11 @@ def kernel_in_graph(*call: Any) -> Any:
 
 def outside_graph(*call: Any, **keywords: Any) -> Any:
     return _detours.outside_graph(*call, **keywords)
+
+
+def untraced(function: Callable[..., Any], *args: Any) -> Any:
+    """TorchDynamo passes over a frame that holds no tensor of its own, and would then trace the functions it calls."""
+    return outside_graph(function, *args) if _has_dynamo() else function(*args)
 
 
 def matmul_with_gradient(*call: Any) -> Any:

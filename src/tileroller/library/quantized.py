@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from tileroller.api.calls import common_device
-from tileroller.api.hooks import in_torch_compile, outside_graph
+from tileroller.api.hooks import in_torch_compile, outside_graph, untraced
 from tileroller.api.kernel import Kernel, kernel
 from tileroller.errors import Error
 from tileroller.library import quantized_numpy
@@ -123,8 +123,9 @@ class Quantized(Composite):
 
     def dequantize(self) -> Any:
         """As f32, in the kind of array that `data` is."""
-        if in_torch_compile():
-            return dequantizer(self)
+        return dequantizer(self) if in_torch_compile() else untraced(self._dequantized)
+
+    def _dequantized(self) -> Any:
         if host := self._host_memory():
             return host.from_numpy(self.with_arrays(host.to_numpy).dequantize())
         if not all(isinstance(part.array, np.ndarray) for part in self.parts):
@@ -134,8 +135,9 @@ class Quantized(Composite):
 
     def relayout(self, target: str | None = None) -> "Quantized":
         """The same values, in the layout that `target` multiplies fastest. Every target reads every layout."""
-        if in_torch_compile():
-            return cast(Quantized, outside_graph(self.relayout, target))
+        return cast(Quantized, untraced(self._laid_out_for, target))
+
+    def _laid_out_for(self, target: str | None) -> "Quantized":
         device, codes = device_of(self.data), self.parts[0]
         device = device if isinstance(device, Gpu) else Emulator()
         layout = layout_for(device.default_target if target is None else find_target(target))
