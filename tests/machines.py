@@ -56,6 +56,19 @@ def on_targets(*emulated, needs_code=False):
     return pytest.mark.parametrize("target", [pytest.param(name, marks=marks.get(name, ())) for name in names])
 
 
+_IN_TURN = ("gfx942", "sm_90a", "gfx950", "gfx1100", "sm_80", "gfx1201", "gfx1030")
+
+
+def in_turns(cases, each=2):
+    """Each case runs on so many of the targets in turn, and on the GPU."""
+    pairs = []
+    for number, case in enumerate(cases):
+        own = [_IN_TURN[(number + 3 * turn) % len(_IN_TURN)] for turn in range(each)]
+        local = [gpu_target(), *filter(is_local, _IN_TURN)] if gpu_target() else []
+        pairs += [pytest.param(case, x, marks=GPU_MARKS if is_local(x) else ()) for x in dict.fromkeys(own + local)]
+    return pytest.mark.parametrize(("case", "target"), pairs)
+
+
 EVERY_AMD = [name for name, target in TARGETS.items() if target.language == "amdgpu"]
 AMD_DIALECTS = sorted({TARGETS[name].dialect: name for name in reversed(EVERY_AMD)}.values())  # without siblings
 AMD = ("gfx942", "gfx950")
@@ -115,7 +128,7 @@ def run(function, target, *arguments, emulated=False, **options):
         if isinstance(x, tuple):
             return tuple(map(placed, x))
         if isinstance(x, tr.Quantized) and isinstance(x.data, np.ndarray) and is_local(target) and not emulated:
-            return tr.Quantized(placed(x.data), placed(x.scales), x.format, axis=x.axis, layout=x.layout)
+            return x.with_arrays(placed)
         if emulated or not is_local(target) or not isinstance(x, Padded | np.ndarray):
             return x.view if isinstance(x, Padded) else x
         x = x if isinstance(x, Padded) else Padded(x.copy().reshape(-1).view(np.uint8), x.copy())
@@ -143,6 +156,8 @@ def to_gpu(padded):
 def to_numpy(x):
     if isinstance(x, np.ndarray):
         return x
+    if isinstance(x, tr.Quantized):
+        return x.with_arrays(to_numpy)
     from tileroller.runtime.pytorch import download
 
     return download(x)
