@@ -55,7 +55,8 @@ def moe(
     count, top = gate_up.shape[0], experts.shape[1]
     is_known = (experts >= 0) & (experts < count)
     groups, places = _sorted(tr.where(is_known, experts, count).astype(i32).reshape(-1), count)
-    tokens = scattered(tr.arange(places.shape[0]) // top, places)
+    choices = tr.arange(places.shape[0])
+    tokens = scattered(choices // top, places)
 
     def project(rows: Array, matrices: Array, bias: Array) -> Array:
         product = rows @ matrices.T
@@ -64,7 +65,7 @@ def moe(
     hidden = project(x[tokens], gate_up, gate_up_bias)
     activated = check_activated((activation or _swiglu)(hidden), hidden, down)
     results = project(activated.astype(hidden.dtype), down, down_bias)
-    places = places.reshape(experts.shape)
+    places = scattered(places, choices).reshape(experts.shape)  # stored, since each is needed for a whole row
     is_known = places < groups.table[0, count]
     own = tr.take(results, tr.where(is_known, places, -1), axis=0, fill=0)
     return _summed(own * tr.where(is_known, weights.astype(f32), 0)[:, :, None]).astype(hidden.dtype)
@@ -85,8 +86,7 @@ def _sorted(keys: Array, count: int) -> tuple[Groups, Array]:
     groups, number = Groups.of(so_far[:count, -1]), tr.arange(length)
     earlier = (number // _CHUNK * _CHUNK)[:, None] + tr.arange(_CHUNK)
     alike = (tr.take(keys, earlier, fill=-1) == keys[:, None]) & (earlier < number[:, None])
-    places = groups.table[0][keys] + so_far[keys, number // _CHUNK] + alike.sum(axis=1)
-    return groups, scattered(places, number)  # stored, since each is needed for a whole row
+    return groups, groups.table[0][keys] + so_far[keys, number // _CHUNK] + alike.sum(axis=1)
 
 
 def _summed(terms: Array) -> Array:

@@ -130,6 +130,8 @@ def _vectors(
 ) -> Iterator[Vector]:
     c, bound = tiles.coordinates, place.digits
     memory = c.memory(view)
+    is_carried = not is_store and tiles.registers.is_fixed(tile)
+    elsewhere = (tiles.indexer.index(view), tiles.indexer.resolve(guard)) if is_carried else ()
     offset, guard = tiles.offset(view, place), tiles.resolve(guard, place)
     # A tile in an address or a guard is a function of its register dimensions, until those have their values.
     lookups = {
@@ -151,6 +153,7 @@ def _vectors(
         [c.value(tag) for tag in c.registers(tile) if tag not in bound],
         {tag: bound[tag] for tag in c.registers(tile) if tag in bound},
         is_store,
+        elsewhere,
     )
     done: dict[Expr, Expr] = {}
 

@@ -33,6 +33,7 @@ class Transfer:
     free: Sequence[Expr]
     bound: Digits
     is_store: bool
+    elsewhere: tuple[Expr, ...] = ()  # the offset and guard in any turn, where registers outlive a turn
 
 
 class Window(NamedTuple):
@@ -66,7 +67,8 @@ def vectors(transfer: Transfer, longest: int | None, exchanges: Sequence[Exchang
     parts: dict[Expr, tuple[Tag, int]] = {}  # the dimension that each is part of, and its weight there
     split = {dimension: _split(dimension, parts) for dimension in transfer.free}
     transfer = replace(transfer, offset=substitute(transfer.offset, split), guard=substitute(transfer.guard, split))
-    idle = [part for part in parts if part not in transfer.offset.variables | transfer.guard.variables]
+    deciding = transfer.offset, transfer.guard, *(substitute(x, split) for x in transfer.elsewhere)
+    idle = [part for part in parts if not any(part in x.variables for x in deciding)]
     bits = [part for part in reversed(parts) if part.hi == 1 and part not in idle]
     shape = _plain(transfer, bits, longest or WIDEST_BITS)
     if transfer.address is None and shape.length * transfer.bits < WIDEST_BITS:
