@@ -44,7 +44,7 @@ class Kernel(Operation):
     `tiles` say which tile of the result is being computed along each axis, and `tile` which in the order of work.
     The `result` has the positions and the layout in which results are computed.
     A `cluster` of several workgroups runs each point together, and their `rank` tells them apart.
-    If rows come in groups, `group` has the first row to store and the end of those, and `row_tiles` counts their tiles.
+    If rows come in groups, `group` has the tiles with its first row and its end, until `row_tiles` counts their tiles.
     """
 
     roles: ClassVar[Roles] = {
@@ -109,13 +109,9 @@ class DoWhile(Operation):
 
 @dataclass(frozen=True)
 class Conditional(Operation):
-    """Body or Else children. All lanes of a wave must agree on the condition.
-
-    One that `only_saves_work` would give the same result if it always ran its Body.
-    """
+    """Body or Else children. All lanes of a wave must agree on the condition."""
 
     condition: Expr
-    only_saves_work: bool = False
 
 
 @dataclass(frozen=True)

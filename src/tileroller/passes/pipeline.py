@@ -29,7 +29,6 @@ from tileroller.passes.pipelining.overlap_products import overlap_products
 from tileroller.passes.pipelining.ping_pong import ping_pong
 from tileroller.passes.pipelining.prefetch import prefetch
 from tileroller.passes.pipelining.read_ahead import read_ahead
-from tileroller.passes.pipelining.skip_idle_waves import skip_idle_waves
 from tileroller.passes.pipelining.specialise_waves import specialise_waves
 from tileroller.passes.pipelining.split_plain_turns import split_plain_turns
 from tileroller.passes.prune import prune
@@ -91,7 +90,6 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     split_plain_turns,
     specialise_waves,
     ping_pong,
-    skip_idle_waves,
     keep_neighbours,
     unroll_epilogue,
     order_epilogue,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tileroller.codegen.lane.statements import SwizzledMatrix, TensorMap
 from tileroller.errors import GraphError
-from tileroller.expr import ZERO, Expr, const, evaluate, substitute, terms
+from tileroller.expr import ZERO, Expr, const, evaluate, maximum, substitute, terms
 from tileroller.graph.coordinates import CoordinateGraph, Tensor
 from tileroller.graph.hypergraph import Tag
 
@@ -44,7 +44,8 @@ def with_sliding_end(tensor: TensorMap, start: Sequence[Expr]) -> tuple[TensorMa
     The rows become a long window, and a second dimension says where in the tensor that ends. A third steps back by the
     window's length, as addresses wrap at 2^64. The map's own address cannot: the engine reads it for what is outside.
     """
-    pitch, (columns, end, *others), window = tensor.strides[0], tensor.sizes, const(_WINDOW)
+    (columns, end, *others), window = tensor.sizes, const(_WINDOW)
+    pitch = maximum(tensor.strides[0], _WIDTHS[0])  # a single row may have none
     slid = replace(
         tensor,
         sizes=(columns, window, window + 1, window + 1, *others),

@@ -90,7 +90,7 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     rows, columns = map(c.value, inside)
     indices = {d: tiles.resolve(c.value(d), place) for d in c.strides(in_tensor)}
     tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
-    if tensor.sizes[1].stage > Stage.LAUNCH and not tiles.target.has(Capability.QUEUED_TENSOR_COPY):
+    if tensor.sizes[1].stage > Stage.LAUNCH:
         tensor, starts = with_sliding_end(tensor, starts)
     boxes = []
     for digits in tiles.registers.combinations([d for d in c.registers(tile) if c.kind(d) is Kind.STEP], {}):
@@ -109,9 +109,8 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     spared = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.spared), None)
     if spared is not None and starts[spared] % tensor.box[spared] is not ZERO:  # a user's pass has shifted the boxes
         spared = None
-    return lane.TensorCopy(
-        replace(tensor, to_tf32=copy.to_tf32), tuple(boxes), into_lds, barrier, guard, receivers, spared
-    )
+    tensor = replace(tensor, to_tf32=copy.to_tf32)
+    return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, spared)
 
 
 def _hinted(tiles: Tiles, tag: Tag, vector: Vector) -> Sequence[lane.Access]:

@@ -39,9 +39,6 @@ def with_early_start(program: lane.LaneProgram) -> tuple[Statement, ...]:
     return (*body[:first], _AwaitPreviousKernel(tuple(tensors), ~program.holds_next), *body[first:])
 
 
-_LEVEL = 'L1'
-
-
 class Printer(Copies):
     def __init__(self, target: Target, threads: int) -> None:
         super().__init__(target)
@@ -75,7 +72,7 @@ class Printer(Copies):
                     self.line("mov.b32", self.register_of(word), 0)
                 self.line(guard + _access_opcode("ld", access), _vector(registers), address)
             case lane.Touch(access):
-                self.line(f"{self.only_if(access.guard)}prefetch.global.{_LEVEL}", self._address(access))
+                self.line(f"{self.only_if(access.guard)}prefetch.global.L1", self._address(access))
             case lane.Store(source, access):
                 words = self._words(source)
                 self.line(self.only_if(access.guard) + _access_opcode("st", access), self._address(access), words)

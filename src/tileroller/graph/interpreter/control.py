@@ -228,8 +228,6 @@ def _do_while(placed: Placed, loop: ops.DoWhile) -> Routine:
 
 
 def _conditional(placed: Placed, operation: ops.Conditional) -> Routine:
-    if operation.only_saves_work:  # waves may disagree on it, and here they run in step
-        return body(placed)
     taken, otherwise, condition = body(placed), body(placed, Link.ELSE), _scalars(placed, operation.condition)
     return lambda branch, bound: (taken if all(condition(branch, bound)) else otherwise)(branch, bound)
 

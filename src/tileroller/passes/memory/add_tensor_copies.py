@@ -27,8 +27,7 @@ def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
             side = next((axis for axis in "mn" if axis in c.along(tile)), None)
             rank = graph.mapper.all(graph.kernel, "rank") if side != plan.cluster_axis else ()
             # Spared rows only give results that are not stored.
-            spared = None if plan.chain or (plan.has_groups and side == "m") else side
-            copy = ops.CopyTile(to_cluster=bool(rank), spared=spared, to_tf32=plan.uses_tf32)
+            copy = ops.CopyTile(to_cluster=bool(rank), spared=None if plan.chain else side, to_tf32=plan.uses_tf32)
             most_rows = plan.chain.box_rows if plan.chain and side != "m" else None
             cut_into_boxes(c, *as_copy(graph, store, copy), rank, most_rows or MAX_BOX)
             for indices in frame_tiles(graph, tile):

@@ -14,7 +14,7 @@ A small tile is multiplied in less time than a load takes. So its loads start as
 from dataclasses import replace
 from itertools import takewhile
 
-from tileroller.expr import TRUE, Expr, ceil_div, select
+from tileroller.expr import TRUE, ZERO, Expr, ceil_div, select
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind, MacroTile, Space
 from tileroller.graph.edges import Flatten
@@ -25,12 +25,12 @@ from tileroller.passes.queries import product_loops
 from tileroller.plan.plan import Plan
 
 _LARGEST_BRIEF_AREA = 64 * 128
-_FAR = 5  # turns
-_ALWAYS = False
+_FAR = 16  # turns
 
 
 def prefetch(graph: KernelGraph, plan: Plan) -> None:
     c, control = graph.coordinates, graph.control
+    is_small = plan.extent("m") * plan.extent("n") <= _LARGEST_BRIEF_AREA
     for loop in product_loops(graph):
         if plan.chain:
             if not plan.uses_engine:
@@ -46,11 +46,11 @@ def prefetch(graph: KernelGraph, plan: Plan) -> None:
         handovers = [carry_load(graph, tag) for tag in for_lanes]
         if not plan.uses_engine:
             fetching = [tag for tag in graph.body(loop) if tag not in control.find(ops.LoadTile)] + loads
-            is_brief = plan.extent("m") * plan.extent("n") <= _LARGEST_BRIEF_AREA and plan.stages > 1
+            is_brief = is_small and plan.stages > 1
             _rotate(graph, plan, loop, fetching, carries=is_brief and not (for_lanes or plan.matrix.is_outer_product))
         elif for_lanes:
             _one_ahead(graph, loop, for_lanes)
-            if plan.scales_sums or _ALWAYS:
+            if plan.scales_sums and is_small:
                 _far_ahead(graph, loop, for_lanes)
         control.insert_before(graph.body(loop)[0], *handovers)
 
@@ -122,12 +122,15 @@ def _one_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag]) -> None:
 
 
 def _far_ahead(graph: KernelGraph, loop: Tag, loads: list[Tag]) -> None:
-    """Memory may take longer than a turn, but the cache does not."""
+    """Busy memory takes many short turns to answer, but the cache does not. Other loops lose more than they gain."""
     c, counter, touches = graph.coordinates, graph.mapper.one(loop, "counter"), list(map(graph.clone, loads))
     for tag in touches:
         tile = graph.mapper.one(tag, "dest")
         c.set_registers(unread := c.tile(c.get(tile, MacroTile), c.shape(tile)), c.registers(tile))
         graph.replace(tag, replace(graph.control.get(tag, ops.LoadTile), only_to_cache=True), dest=unread)
+    early, start = c.dimension(Kind.LOOP, _FAR - 1, "early turn"), graph.control.get(loop, ops.ForLoop).start
+    opening = _at(graph, list(map(graph.clone, touches)), TRUE, {counter: start + 1 + c.value(early)})
+    graph.control.insert_before(loop, graph.add(ops.ForLoop(ZERO, c.size(early)), opening, counter=early))
     graph.control.insert_before(graph.body(loop)[0], _at(graph, touches, TRUE, {counter: c.value(counter) + _FAR}))
 
 

@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import reduce
 from operator import add, and_
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, assume, conjuncts, const, convert, minimum, select, substitute
+from tileroller.expr import ONE, TRUE, ZERO, Expr, assume, conjuncts, const, convert, minimum, select
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Kind, MacroTile, referenced
 from tileroller.graph.edges import PassThrough, Split, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.numerics.types import i32, index
-from tileroller.passes.queries import product_loops, tensor_stores
+from tileroller.passes.queries import tensor_stores
 from tileroller.plan.plan import Plan
 from tileroller.program.stages import HEIGHT_STEP
 
@@ -68,10 +68,7 @@ def cut_at_groups(graph: KernelGraph, plan: Plan) -> None:
     c.define_as(axis, low)
     c.update(number, size=c.value(count))
     grid = [*(tag for tag in batch if tag != axis), number, columns]
-    graph.connect(graph.kernel, grid=grid, tiles=grid, group=(first_row, end), row_tiles=count)
-    for loop in product_loops(graph):
-        for load in list(control.descendants(loop, ops.LoadTile)):
-            _load_zeros_after(graph, load, c.value(end))
+    graph.connect(graph.kernel, grid=grid, tiles=grid, group=(), row_tiles=count)
 
 
 class _Table:
@@ -106,20 +103,6 @@ def _stop_at(graph: KernelGraph, store: Tag, ends: tuple[Tag, ...], end: Expr) -
     c, operation = graph.coordinates, graph.control.get(store, ops.StoreTile)
     others = (test for test in conjuncts(operation.guard) if set(ends).isdisjoint(referenced(test)))
     graph.replace(store, replace(operation, guard=reduce(and_, others, TRUE)))
-    for tag in _rows_of(graph, graph.mapper.one(store, "dest")):
-        c.update(tag, size=end)
-
-
-def _load_zeros_after(graph: KernelGraph, load: Tag, end: Expr) -> None:
-    """The next group's rows would do no harm, but zeros take neither bandwidth nor much power."""
-    c, operation, view = graph.coordinates, graph.control.get(load, ops.LoadTile), graph.mapper.one(load, "source")
-    for tag in (rows := _rows_of(graph, view)):
-        c.update(tag, size=end)
-    if not rows and (position := c.along(graph.mapper.one(load, "dest")).get("m")):
-        first_row = c.value(graph.mapper.all(graph.kernel, "group")[0])
-        graph.replace(load, replace(operation, guard=operation.guard & (first_row + c.value(position) < end)))
-
-
-def _rows_of(graph: KernelGraph, view: Tag) -> list[Tag]:
-    c = graph.coordinates
-    return [x for x in c.strides(view) if c.kind(x) is Kind.SUBDIMENSION and c.axis(x) == "m" and c.size(x) is not ONE]
+    for tag in c.strides(graph.mapper.one(store, "dest")):
+        if c.kind(tag) is Kind.SUBDIMENSION and c.axis(tag) == "m" and c.size(tag) is not ONE:
+            c.update(tag, size=end)

@@ -103,10 +103,11 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
 
 
 def _for_groups(options: list[Candidate], most_rows: int) -> list[int]:
-    """Their menu. Rows beyond the largest group seem free while memory is the limit, but they take stages from it."""
+    """Their menu. While memory is the limit all tiles seem alike, but those that suit the groups are faster."""
     heights = [way.columns if way.swapped else way.rows for way in options]
     tallest = max(2 * most_rows, min(heights), 2 * HEIGHT_STEP)
-    return [i for i, height in enumerate(heights) if height <= tallest and height.bit_count() == 1] or [0]
+    suited = [i for i, height in enumerate(heights) if height <= tallest and height.bit_count() == 1]
+    return [i for i in suited if options[i].teams == 1] or suited or [0]
 
 
 def _filled_groups(rows: int, groups: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tileroller.errors import Unfit
-from tileroller.expr import TRUE
+from tileroller.expr import TRUE, ZERO
 from tileroller.plan.choosing.operands import Side, sides
 from tileroller.plan.nest import Access, Load, Output, nodes_of, tile_axis
 from tileroller.plan.plan import Plan
@@ -209,6 +209,9 @@ def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
     obstacles = [no_engine(plan), _staging_obstacle(problem, plan, by_engine=True)]
     for access in (output.access for output in _staged(problem)):
         obstacles.append(tensor_obstacle(problem, access, ("m", "n")))
+        strides = problem.strides(access)
+        if problem.nest.groups and (len(strides) + 2 > MOST_DIMENSIONS or strides.get("m", ZERO).hi >= 2**37):
+            obstacles.append(f"the engine cannot stop at the end of a group in {label(access.tensor)}")
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
             obstacles.append(f"the rows of {label(access.tensor)} are no multiple of {VECTOR_BYTES} bytes long")
     return next(filter(None, obstacles), None)
@@ -230,10 +233,6 @@ def tensor_obstacle(problem: Problem, access: Access, axes: Sequence[str]) -> st
         return f"the address or a stride of {label(access.tensor)} is no multiple of {VECTOR_BYTES} bytes"
     if any(stride.lo < 0 for stride in strides.values()):
         return f"{label(access.tensor)} has a negative stride"
-    has_ends = bool(problem.nest.groups and "m" in strides)
-    if has_ends and strides["m"].hi >= 2**37:
-        return f"the rows of {label(access.tensor)} may be 16 GiB apart"
-    dimensions = len(strides) + 2 * has_ends  # to stop at the end of a group
-    if dimensions > MOST_DIMENSIONS or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
+    if len(strides) > MOST_DIMENSIONS or any(problem.size(axis).hi > LARGE_SIZE for axis in strides):
         return f"{label(access.tensor)} has more than {MOST_DIMENSIONS} dimensions, or one of more than 2^30 elements"
     return None
