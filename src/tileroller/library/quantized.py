@@ -10,6 +10,7 @@ from tileroller.api.calls import common_device
 from tileroller.api.hooks import in_torch_compile, mark_unseen, outside_graph
 from tileroller.api.kernel import kernel
 from tileroller.errors import Error
+from tileroller.library.checkpoints import read_layer
 from tileroller.numerics import mx, packing
 from tileroller.numerics.formats import Format, find_format
 from tileroller.numerics.types import DType, e8m0, f32, i8, i32, u8
@@ -101,6 +102,11 @@ class Quantized(Composite):
 
     def __repr__(self) -> str:
         return f"<Quantized {self.format}{list(self.shape)}, {self.layout} layout>"
+
+    @staticmethod
+    def from_checkpoint(tensors: Any, scheme: str, *, block: Any = None, zero_overflow: Any = None) -> "Quantized":
+        """One layer's weight, [..., N, K], from its tensors by the last parts of their names in a checkpoint."""
+        return Quantized(**read_layer(tensors, scheme, block, zero_overflow))
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Error("NumPy cannot work on a Quantized; use tileroller.matmul, or .dequantize() for its values")
