@@ -1,7 +1,8 @@
 """Layers for PyTorch models. `torch.compile` and gradients work without importing this."""
 
 from tileroller.pytorch.conversion import convert
+from tileroller.pytorch.experts import Experts
 from tileroller.pytorch.linear import Linear
 from tileroller.pytorch.loading import load
 
-__all__ = ["Linear", "convert", "load"]
+__all__ = ["Experts", "Linear", "convert", "load"]

@@ -1,4 +1,4 @@
-"""Choosing which of a model's layers get MX weights, and saying why the others do not."""
+"""Choosing which of a model's layers get quantised weights, and saying why the others do not."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from tileroller.errors import Error
-from tileroller.numerics import mx
+from tileroller.numerics.recipes import Recipe
 from tileroller.pytorch.dense import quantized_weight, why_not_dense
-from tileroller.pytorch.linear import adopt, check_target
+from tileroller.pytorch.experts import PROJECTIONS, adopt_experts, is_experts, why_not_experts
+from tileroller.pytorch.linear import adopt_linear
+from tileroller.pytorch.module import QuantizedModule, as_rows, check_target
 
 _SKIPPED, _EMBEDDING = "it is in skip", "it is an embedding's table"
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
@@ -23,13 +25,22 @@ class Converted(list[str]):
     left: dict[str, str]
 
 
-def convert(model: Any, format: str = "mxfp4", *, skip: Collection[str] = (), target: str | None = None) -> Converted:
-    """Turn the `torch.nn.Linear` layers of `model` into `Linear`s, in place, and return their names.
+def convert(
+    model: Any,
+    format: str = "mxfp4",
+    *,
+    block: int | tuple[int, int] | None = None,
+    zero_points: bool = False,
+    skip: Collection[str] = (),
+    target: str | None = None,
+) -> Converted:
+    """Turn the linear layers and the experts of `model` into `Linear`s and `Experts`, in place, and return their names.
 
     The modules named in `skip` stay with all that they hold, and so do embeddings. A warning says which other weights
     stay dense, and why. A model on the CPU needs a `target` to run.
     """
-    mx.element_type(format)
+    recipe = Recipe.of(format, block, zero_points)
+    multiple = recipe.format.row_multiple
     check_target(target)
     if not isinstance(model, torch.nn.Module):
         raise Error(f"convert takes a torch.nn.Module, and was given a {type(model).__name__}")
@@ -37,17 +48,22 @@ def convert(model: Any, format: str = "mxfp4", *, skip: Collection[str] = (), ta
     if isinstance(skip, str) or set(skip) - set(modules):
         raise Error(f"skip is {skip!r}; give a list of names from the model's named_modules()")
     skipped = {inner for name in skip for inner in modules[name].modules()}
-    converted = _choose(model, skipped)
+    converted = _choose(model, skipped, multiple)
     summary = _summary(model, converted.left)
     if not converted:
-        wanted = f"torch.nn.Linear with a dense weight of its own and a multiple of {mx.BLOCK} inputs"
+        inputs = f" and a multiple of {multiple} inputs" if multiple > 1 else ""
+        wanted = f"torch.nn.Linear or experts with a dense weight of its own{inputs}"
         raise Error(f"the model holds no {wanted}" + (f"; convert {summary}" if summary else ""))
     if summary:
         warnings.warn(f"convert {summary}", stacklevel=2)
     widening = widening_layers(model, converted)
     for name in converted:
         layer = modules[name]
-        adopt(layer, quantized_weight(layer.weight, format), name, target, widens=name in widening)
+        if is_experts(layer):
+            weights = {part: quantized_weight(as_rows(layer, getattr(layer, part)), recipe) for part in PROJECTIONS}
+            adopt_experts(layer, weights, name, target)
+        else:
+            adopt_linear(layer, quantized_weight(layer.weight, recipe), name, target, widens=name in widening)
     return converted
 
 
@@ -67,18 +83,21 @@ def widening_layers(model: Any, names: Collection[str]) -> set[str]:
     return {
         name
         for name in names
-        if model.get_submodule(name).weight.element_size() > narrowest or any(f".{x}." in f".{name}." for x in listed)
+        if isinstance(layer := model.get_submodule(name), torch.nn.Linear)
+        and (layer.weight.element_size() > narrowest or any(f".{x}." in f".{name}." for x in listed))
     }
 
 
-def _choose(model: Any, skipped: Collection[Any]) -> Converted:
+def _choose(model: Any, skipped: Collection[Any], multiple: int) -> Converted:
     owners = defaultdict(list)
     for module in model.modules():
         for parameter in module.parameters(recurse=False):
             owners[id(parameter)].append(module)
     converted, reasons = Converted(), {}
     for name, module in model.named_modules():
-        if reason := _SKIPPED if module in skipped else _why_left(module, owners):
+        if isinstance(module, QuantizedModule):
+            continue
+        if reason := _SKIPPED if module in skipped else _why_left(module, owners, multiple):
             reasons[name] = reason
         else:
             converted.append(name)
@@ -87,27 +106,37 @@ def _choose(model: Any, skipped: Collection[Any]) -> Converted:
     return converted
 
 
-def _why_left(module: Any, owners: Mapping[int, list[Any]]) -> str | None:
+def _why_left(module: Any, owners: Mapping[int, list[Any]], multiple: int) -> str | None:
     if isinstance(module, _EMBEDDINGS):
         return _EMBEDDING
-    if not isinstance(module, torch.nn.Linear):
+    if is_experts(module):
+        if reason := why_not_experts(module):
+            return reason
+        weights = [getattr(module, part) for part in PROJECTIONS]
+    elif not isinstance(module, torch.nn.Linear):
         return f"it belongs to a {type(module).__name__}, which is no torch.nn.Linear"
-    if type(module) is not torch.nn.Linear:
+    elif type(module) is not torch.nn.Linear:
         return f"it belongs to a {type(module).__name__}, a subclass that may compute something else"
+    else:
+        weights = [module.weight]
     if "forward" in vars(module):
         return "its layer's forward was replaced, as for offloading"
+    return next(filter(None, (_why_weight_is_left(module, weight, owners, multiple) for weight in weights)), None)
+
+
+def _why_weight_is_left(module: Any, weight: Any, owners: Mapping[int, list[Any]], multiple: int) -> str | None:
     tensors = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
-    if reason := why_not_dense(module.weight, [name for name, _ in tensors]):
+    if reason := why_not_dense(weight, [name for name, _ in tensors]):
         return f"the layer is not dense: {reason}"
-    sharing = owners.get(id(module.weight), [])
+    sharing = owners.get(id(weight), [])
     if any(isinstance(other, _EMBEDDINGS) for other in sharing):
         return _EMBEDDING
     if not sharing:
         return "its layer's weight is no parameter"
     if len(sharing) > 1:
         return "it is tied to another module's"
-    if module.in_features % mx.BLOCK:
-        return f"its layer's inputs are no multiple of {mx.BLOCK}"
+    if as_rows(module, weight).shape[-1] % multiple:
+        return f"its layer's inputs are no multiple of {multiple}"
     return None
 
 

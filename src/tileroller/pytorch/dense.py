@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized, quantize
-from tileroller.numerics import mx
+from tileroller.numerics.formats import MATRIX, ROW, WHOLE, held_as
+from tileroller.numerics.recipes import Assembler, Recipe
+from tileroller.numerics.types import as_dtype, f32, i8
+from tileroller.pytorch.stacking import stacked
+from tileroller.runtime.pytorch import element_type
 
 # Floats of 8 bits come with a scale, even when that is in another file of the checkpoint.
 _DENSE_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -29,18 +33,41 @@ def why_not_dense(weight: Any, siblings: Iterable[str]) -> str | None:
     return None
 
 
-def quantized_weight(weight: Any, format: str) -> Quantized:
+def quantized_weight(weight: Any, recipe: Recipe) -> Quantized:
     if weight.is_meta:
-        return zero_weight(weight.shape[0], weight.shape[1], format, weight.device)
+        return zero_weight(tuple(weight.shape), recipe, weight.dtype, weight.device)
+
+    def quantized(values: Any) -> Quantized:
+        return quantize(values, recipe.format.name, block=recipe.block, zero_points=recipe.zero_points)
+
     if weight.is_cuda:
-        return quantize(weight.detach(), format)
-    q = quantize(weight.detach().cpu(), format)
-    return Quantized(q.data.to(weight.device), q.scales.to(weight.device), format)
+        return quantized(weight.detach())
+    values = weight.detach().cpu()
+    # NumPy's temporaries are several times the size of what it quantises.
+    q = stacked(map(quantized, values), len(values), "the experts") if values.ndim > 2 else quantized(values)
+    return Quantized(**{part: x.to(weight.device) for part, x in q.arrays().items()}, format=q.format, block=q.block)
 
 
-def zero_weight(rows: int, columns: int, format: str, device: Any) -> Quantized:
-    if columns % mx.BLOCK:
-        raise Error(f"in_features is {columns}; an MX weight needs a multiple of {mx.BLOCK}")
-    lengths = columns * mx.element_type(format).bits // 8, columns // mx.BLOCK
-    data, scales = (torch.zeros(rows, length, dtype=torch.uint8, device=device) for length in lengths)
-    return Quantized(data, scales, format)
+def zero_weight(shape: tuple[int, ...], recipe: Recipe, dtype: Any, device: Any) -> Quantized:
+    *batch, rows, columns = shape
+    format = recipe.format
+    if columns % format.row_multiple:
+        raise Error(f"in_features is {columns}; an {format.name} weight needs a multiple of {format.row_multiple}")
+    blocks = [1 if x == WHOLE else -(-size // x) for size, x in zip((rows, columns), recipe.block, strict=True)]
+    kinds = {
+        "data": ((rows, columns * format.codes.bits // 8), format.codes),
+        "scales": (blocks, recipe.scale_type(as_dtype(dtype))),
+        "zeros": (blocks, i8),
+        "outer_scale": ((1, 1), f32),
+    }
+    arrays = (
+        torch.zeros(*batch, *sizes, dtype=element_type(held_as(kind)), device=device)
+        for sizes, kind in map(kinds.__getitem__, recipe.arrays)
+    )
+    return cast(Quantized, Assembler(Quantized, recipe)(arrays))
+
+
+def recipe_of(q: Quantized) -> Recipe:
+    """For other values in the same form."""
+    block = q.block or (MATRIX if q.scales.shape[-2:] in ((), (1, 1)) else ROW)
+    return Recipe.of(q.format, block, q.zeros is not None)

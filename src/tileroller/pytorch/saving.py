@@ -3,7 +3,7 @@
 That function builds the dense model, and draws at random each weight that it does not find. It takes a quantisation
 method that it does not know for none, and the process that calls it may never have imported tileroller. So the files
 themselves must stop it. transformers has no hook for saving, and `convert` may have seen only a part of the model, so
-the method is wrapped for all models. Those without MX layers pass straight through.
+the method is wrapped for all models. Those without our layers pass straight through.
 """
 
 import inspect
@@ -18,11 +18,11 @@ import torch
 
 from tileroller.errors import Error
 from tileroller.files import write_atomically
-from tileroller.pytorch.weight import Weight
+from tileroller.pytorch.stored import described_weight
 
 # The entry of config.json that names a file of weights. from_pretrained refuses this value, and quotes it.
 CONFIG_KEY = "transformers_weights"
-_ADVICE = "this model has MX weights; load it with tileroller.pytorch.load(folder)"
+_ADVICE = "this model has quantised weights; load it with tileroller.pytorch.load(folder)"
 
 
 def guard_save_pretrained() -> None:
@@ -40,12 +40,14 @@ def _guarded(save: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(save)
     def save_pretrained(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if not any(map(_has_mx_weight, model.modules())):
+        if not any(hasattr(module, "_quantized_forms") for module in model.modules()):
             return save(model, *args, **kwargs)
         call = parameters.bind(model, *args, **kwargs)
         given = call.arguments
         if given.get("push_to_hub"):
-            raise Error("save_pretrained would upload MX weights before they are marked as such; call push_to_hub()")
+            raise Error(
+                "save_pretrained would upload quantised weights before they are marked as such; call push_to_hub()"
+            )
         if "save_original_format" in parameters.parameters:
             given["save_original_format"] = False  # its patterns would split and join our tensors like dense ones
         given["state_dict"] = _with_stand_ins(given.get("state_dict") or model.state_dict())
@@ -57,14 +59,9 @@ def _guarded(save: Callable[..., Any]) -> Callable[..., Any]:
     return save_pretrained
 
 
-def _has_mx_weight(module: Any) -> bool:
-    """Reading another layer's `weight` may compute it."""
-    return hasattr(module, "weight_scales") and isinstance(getattr(module, "weight", None), Weight)
-
-
 def _with_stand_ins(state: dict[str, Any]) -> dict[str, Any]:
     """A `weight` of the wrong shape stops even a loader that brings its own config, or one with strict=False."""
-    keys = [key.removesuffix("_format") for key in state if key.endswith(".weight_format")]
+    keys = filter(None, map(described_weight, state))
     return state | {key: torch.tensor(list(_ADVICE.encode()), dtype=torch.uint8, device="cpu") for key in keys}
 
 

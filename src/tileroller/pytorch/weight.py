@@ -1,4 +1,4 @@
-"""What a model gets when it reads the `weight` of an MX layer."""
+"""What a model gets when it reads the weight of a quantised layer."""
 
 from typing import Any, NoReturn
 
@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
+from tileroller.numerics import mx
 
 
 class _NoSuchAttribute(Error, AttributeError):
@@ -29,7 +30,7 @@ class Weight(Quantized):
 
     @data.setter
     def data(self, values: Any) -> None:
-        raise Error("assigning to the data of an MX weight would not change its layer; use load_state_dict")
+        raise Error("assigning to the data of a quantised weight would not change its layer; use load_state_dict")
 
     @property
     def T(self) -> "Weight":
@@ -53,7 +54,7 @@ class Weight(Quantized):
     __add__ = __radd__ = __sub__ = __rsub__ = __getitem__ = __setitem__ = _refuse
 
     def _refusal(self, operation: str) -> str:
-        problem = f"{operation} cannot read an MX weight"
+        problem = f"{operation} cannot read an {'MX' if self.format in mx.FORMATS else self.format} weight"
         if self._layer_name is None:
             return f"{problem}; use its dequantize(), or have convert skip the layer"
         return (

@@ -1,0 +1,134 @@
+"""The experts of a transformers model, with quantised weights, on `moe`."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+
+from tileroller.api.kernel import kernel
+from tileroller.errors import Error
+from tileroller.library.experts import moe
+from tileroller.library.quantized import Quantized
+from tileroller.pytorch.gates import Gate, find_gate, gated
+from tileroller.pytorch.module import QuantizedModule, as_rows
+from tileroller.pytorch.operators import needs_gradient
+from tileroller.pytorch.weight import Weight
+from tileroller.tracing import functions
+
+PROJECTIONS = "gate_up_proj", "down_proj"
+_BIASES = "gate_up_proj_bias", "down_proj_bias"
+
+
+class Experts(QuantizedModule):
+    """Frozen, quantised experts, called as transformers calls its own. `convert` and `load` make these."""
+
+    _gate: Gate
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise Error("Experts are made of a model's own, by convert or load; for bare weights, use tileroller.moe")
+
+    @property
+    def gate_up_proj(self) -> Weight:
+        return self._as_the_model_had("gate_up_proj")
+
+    @property
+    def down_proj(self) -> Weight:
+        return self._as_the_model_had("down_proj")
+
+    def forward(self, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+        x, place = hidden_states, "cuda" if hidden_states.is_cuda else "cpu"
+        if torch.is_autocast_enabled(place) and x.dtype != torch.float64:
+            x = x.to(torch.get_autocast_dtype(place))
+        gate_up, down = self._transposed("gate_up_proj").T, self._transposed("down_proj").T
+        biases = [getattr(self, name, None) for name in _BIASES]
+        with torch.no_grad():
+            result = _experts(x, gate_up, down, top_k_index, top_k_weights, *biases, *self._gate, target=self.target)
+        if needs_gradient(inputs := [x, top_k_weights, *[bias for bias in biases if bias is not None]]):
+            result = _WithoutGradient.apply(result, *inputs)
+        return result.to(hidden_states.dtype)
+
+    def extra_repr(self) -> str:
+        count, hidden, intermediate = self._weight("down_proj").shape
+        sizes = f"experts={count}, hidden={hidden}, intermediate={intermediate}"
+        return f"{sizes}, activation={self._gate[0]}, {super().extra_repr()}"
+
+    def _as_the_model_had(self, name: str) -> Weight:
+        return self._weight(name).T if self.is_transposed else self._weight(name)
+
+
+@kernel
+def _experts(
+    x: Any,
+    gate_up: Any,
+    down: Any,
+    experts: Any,
+    weights: Any,
+    gate_up_bias: Any,
+    down_bias: Any,
+    formula: str,
+    is_interleaved: bool,
+    limit: Any,
+    alpha: Any,
+) -> Any:
+    """The activation comes as text and numbers, which a compiled graph and a pickled model can hold."""
+
+    def activation(h: Any) -> Any:
+        return gated(functions, h, formula, is_interleaved, limit, alpha)
+
+    biases = {"gate_up_bias": gate_up_bias, "down_bias": down_bias}
+    return moe(x, gate_up, down, experts, weights, activation=activation, **biases).astype(x.dtype)
+
+
+def _refuse_gradient(gradient: Any, like: Any) -> Any:
+    raise Error("quantised experts have no gradient; to train through them, keep them dense with convert's skip=")
+
+
+# An operator, so that a compiled graph refuses when its backward pass runs, and not as it is traced.
+_refusal = torch.library.custom_op(
+    "tileroller::no_gradient", _refuse_gradient, mutates_args=(), schema="(Tensor gradient, Tensor like) -> Tensor"
+)
+_refusal.register_fake(lambda gradient, like: torch.empty_like(like))
+
+
+class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Models are often called outside `torch.no_grad()`. That works, and a backward pass is refused."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Any, *inputs: Any) -> Any:
+        ctx.save_for_backward(*inputs)
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+        return None, *[_refusal(gradient, x) for x in ctx.saved_tensors]
+
+
+def is_experts(module: Any) -> bool:
+    """Whether it has transformers' common interface for experts."""
+    return hasattr(module, "_apply_gate") and hasattr(module, "is_transposed") and not isinstance(module, Experts)
+
+
+def why_not_experts(module: Any) -> str | None:
+    """Of a module that `is_experts`."""
+    kind = type(module).__name__
+    names = {name for name, _ in chain(module.named_parameters(), module.named_buffers())}
+    if not names.issuperset(PROJECTIONS):
+        return f"the experts of a {kind} have no gate_up_proj and down_proj"
+    if others := names - {*PROJECTIONS, *_BIASES}:
+        return f"the experts of a {kind} also have {min(others)}"
+    if getattr(module, "has_post_expert_norm", False) or getattr(module, "_is_expert_parallel", False):
+        return f"the experts of a {kind} end in a norm, or are spread over devices"
+    if _gate_of(module) is None:
+        return f"the experts of a {kind} have an activation that tileroller does not know"
+    return None
+
+
+def adopt_experts(module: Any, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
+    gate = _gate_of(module)
+    Experts.adopt(module, weights, name, target)
+    module._gate = gate
+
+
+def _gate_of(module: Any) -> Gate | None:
+    return find_gate(module, as_rows(module, module.gate_up_proj).shape[-2])
