@@ -1,4 +1,4 @@
-"""The MX `Linear`, its stored state, and `convert`."""
+"""The quantised `Linear`, its stored state, and `convert`."""
 
 import copy
 import io
@@ -41,6 +41,71 @@ def test_it_computes_what_the_dense_layer_does(dense, x, format):
     layer = converted(dense, format)
     assert type(layer) is Linear
     assert torch.equal(layer(x), dense(x))
+
+
+FORMS = [
+    ("int4", {"block": 16, "zero_points": True}),
+    ("int8", {}),
+    ("e4m3", {"block": (8, 16)}),
+    ("e5m2", {}),
+    ("nvfp4", {}),
+]
+
+
+@pytest.mark.parametrize(("format", "options"), FORMS)
+def test_the_other_formats(dense, x, device, compiled, format, options):
+    dense.weight.data *= torch.rand_like(dense.weight)
+    convert(layer := copy.deepcopy(dense), format, **options)
+    values = tr.quantize(dense.weight.detach(), format, **options).dequantize()
+    assert torch.equal(layer.weight.dequantize(), values)
+    with torch.no_grad():
+        y = layer(x)
+        torch.testing.assert_close(y.float(), x.float() @ values.T + dense.bias, rtol=0.01, atol=0.06)
+        assert torch.equal(compiled(layer)(x), y)
+    for state in (layer.state_dict(), dense.state_dict()):
+        for made_on in (device, "meta"):
+            other = Linear(32, 16, device=made_on, dtype=torch.bfloat16, format=format, **options)
+            other.load_state_dict(state, assign=made_on == "meta")
+            torch.testing.assert_close(other.state_dict(), layer.state_dict(), rtol=0, atol=0)
+    assert torch.equal(layer.half().bfloat16().cpu().weight.dequantize(), values.cpu())  # no cast rounds a scale
+
+
+def version_2():
+    arrays = {
+        "data": torch.tensor([[0x21, 0xF7] + [0] * 14], dtype=torch.uint8),
+        "scales": torch.tensor([[2, 3]], dtype=torch.float16),
+        "zeros": torch.tensor([[0, 1]], dtype=torch.int8),
+        "outer_scale": torch.tensor([[0.5]]),
+        "order": torch.arange(32, dtype=torch.int32).flip(0),
+    }
+    types = {"data": "uint8", "scales": "float16", "zeros": "int8", "outer_scale": "float32", "order": "int32"}
+    described = text({"version": 2, "format": "int4", "layout": "checkpoint", "block": 16, "arrays": types})
+    return {f"weight_{part}": array for part, array in arrays.items()} | {"weight_format": described}
+
+
+def test_version_2_is_read_for_good():
+    """The state decides the block, and which arrays there are."""
+    layer = Linear(32, 1, bias=False, format="int4")
+    empty = copy.deepcopy(layer.state_dict())
+    layer.load_state_dict(version_2())
+    assert layer.weight.dequantize().tolist() == [[-1.5] * 16 + [0] * 12 + [-1, 7, 2, 1]]
+    layer.load_state_dict(empty)
+    torch.testing.assert_close(layer.state_dict(), empty, rtol=0, atol=0)
+    assert json.loads(bytes(Linear(32, 1).state_dict()["weight_format"].tolist()))["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weight_zeros": None}, "has no weight_zeros"),
+        ({"weight_order": None}, "has no weight_order"),
+        ({"weight_scales": torch.ones(1, 2).bfloat16()}, "was saved as float16"),
+    ],
+)
+def test_a_lost_or_rounded_array_is_noticed(change, message):
+    state = {key: value for key, value in (version_2() | change).items() if value is not None}
+    with pytest.raises(tr.Error, match=message):
+        Linear(32, 1, bias=False, format="int4").load_state_dict(state, strict=False)
 
 
 def test_inputs_of_any_rank(dense, x):
@@ -105,7 +170,8 @@ def test_version_1_is_read_for_good():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"weight_format": text({"version": 2})}, "version 2"),
+        ({"weight_format": text({"version": 3})}, "version 3"),
+        ({"weight_format": text({"version": 2})}, "does not describe a weight"),
         ({"weight_format": text({"version": 1, "format": "mxfp8_e4m3"})}, "says mxfp8_e4m3"),
         ({"weight_format": text({"version": 1, "format": "mxfp4", "layout": "other"})}, "no layout 'other'"),
         ({"weight_format": torch.ones(128)}, "does not describe a weight"),
@@ -181,7 +247,7 @@ def test_what_convert_leaves_alone():
     head.weight = embedding.weight
     parts = {"first": shared, "again": shared, "odd": nn.Linear(33, 8), "embedding": embedding, "head": head}
     model = nn.ModuleDict(parts | {"kept": nn.Sequential(nn.Linear(32, 8)), "attention": nn.MultiheadAttention(32, 2)})
-    for wrong in ({"skip": "kept"}, {"skip": ["absent"]}, {"format": "int4"}):
+    for wrong in ({"skip": "kept"}, {"skip": ["absent"]}, {"format": "int3"}):
         with pytest.raises(tr.Error, match=r"skip is|unknown format"):
             convert(model, **wrong)
     with pytest.warns(UserWarning, match="in odd.weight: its layer's inputs are no multiple of 32"):

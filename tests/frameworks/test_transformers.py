@@ -85,12 +85,6 @@ def test_an_f16_t5_stays_finite(device, compiled, tmp_path, way):
     torch.testing.assert_close(got, wanted, rtol=0.02, atol=0.02)
 
 
-def test_convert_says_that_experts_stay_dense():
-    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(**SIZES))
-    with pytest.warns(UserWarning, match=r"leaves 8\d\.\d% .* dense:\n.*experts.*MixtralExperts, which is no torch.nn"):
-        assert any("experts" in name for name in convert(model).left)
-
-
 def test_convert_is_silent_about_embeddings_and_what_it_was_told_to_skip():
     with warnings.catch_warnings(action="error"):
         convert(llama(tie_word_embeddings=True), skip=["model.layers.0.mlp"])

@@ -92,7 +92,7 @@ def _to_numpy(name: str, tensor: Any, types: tuple[str, ...], scheme: str) -> tu
 
 def _from_numpy(array: NDArray[Any], device: Any) -> Any:
     # A tensor that is mapped from a file can start at any byte, and fast copies need 16.
-    if not array.flags.c_contiguous or array.ctypes.data % 16:
+    if not (array.flags.c_contiguous and array.flags.writeable) or array.ctypes.data % 16:
         array = array.copy()
     if device is None:
         return array

@@ -25,10 +25,10 @@ def signed_codes(words: NDArray[Any], bits: int, order: NDArray[Any] | None) -> 
         return data
     if bits == 8:
         return data.take(order, -1)
-    low, high = (data.take(half // 2, -1) >> (half % 2 * 4).astype(np.uint8) for half in (order[::2], order[1::2]))
-    low &= 15
-    low |= high << 4
-    return np.asarray(low)
+    low, high = (_nibbles(data, half) for half in (order[::2], order[1::2]))
+    high <<= 4
+    low |= high
+    return low
 
 
 def awq_codes(words: NDArray[Any]) -> NDArray[Any]:
@@ -42,3 +42,10 @@ def awq_codes(words: NDArray[Any]) -> NDArray[Any]:
 
 def _bytes(words: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(words).view(np.uint8)
+
+
+def _nibbles(data: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+    taken = data.take(columns // 2, -1)
+    taken >>= (columns % 2 * 4).astype(np.uint8)
+    taken &= 15
+    return taken
