@@ -1,4 +1,4 @@
-"""Random layers, packed as each format's description says. A writer gives the tensors, and the weight that they mean."""
+"""Random layers, packed as each format's description says. A writer gives the tensors and the weight they mean."""
 
 import json
 import re

@@ -65,7 +65,8 @@ def test_experts_compute_what_the_dense_ones_do(device, compiled, kind, format, 
             assert torch.equal(run(*inputs), y)
     inputs[0].requires_grad_()
     for run in (experts, compiled(experts)):
-        assert torch.equal(result := run(*inputs), y)
+        result = run(*inputs)
+        assert torch.equal(result, y)
         with pytest.raises(tr.Error, match="experts have no gradient"):
             result.sum().backward()
 

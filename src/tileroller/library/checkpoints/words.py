@@ -45,7 +45,7 @@ def _bytes(words: NDArray[Any]) -> NDArray[Any]:
 
 
 def _nibbles(data: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
-    taken = data.take(columns // 2, -1)
+    taken: NDArray[Any] = data.take(columns // 2, -1)
     taken >>= (columns % 2 * 4).astype(np.uint8)
     taken &= 15
     return taken

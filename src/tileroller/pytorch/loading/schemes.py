@@ -52,7 +52,7 @@ def find_scheme(folder: Path) -> Scheme | None:
         return None
     try:
         entries = [part.get(key) for part in (config, config.get("text_config") or {}) for key in CONFIG_ENTRIES]
-        settings = next(filter(None, entries), {})
+        settings: dict[str, Any] = next(filter(None, entries), {})
         for name, method in _SIDE_FILES.items():
             if (folder / name).is_file() and settings.get("quant_method", method) == method:
                 settings = {"quant_method": method} | read_json(folder / name) | settings
