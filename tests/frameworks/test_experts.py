@@ -109,6 +109,7 @@ def test_a_whole_model_compiles(kind):
 )
 def test_converted_experts_are_saved_and_loaded(tmp_path, kind, format, options):
     model = tiny(kind, torch.bfloat16)
+    model.model.norm.float().weight.data.uniform_()  # which transformers would round as it loads
     dense_state = copy.deepcopy(model.state_dict())
     assert "model.layers.0.mlp.experts" in convert(model, format, **options)
     model.save_pretrained(tmp_path)

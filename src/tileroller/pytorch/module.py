@@ -78,7 +78,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Behind `to`, `cuda` and `half`. Scales pass as integers, so that no cast rounds them."""
-        own = list(self.buffers(recurse=False))
+        own = [array for name in self._quantized_forms for array in self._transposed(name).arrays().values()]
 
         def move(tensor: Any) -> Any:
             if tensor.is_floating_point() and any(tensor is buffer for buffer in own):

@@ -6,7 +6,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tileroller.errors import Error
+
+_DENSE_TYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -28,6 +32,9 @@ class Tensors:
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._files
+
     def __getitem__(self, key: str) -> Any:
         return self._files[key].get_tensor(key)
 
@@ -35,7 +42,10 @@ class Tensors:
         return self._files[key].get_slice(key)
 
     def is_dense(self, key: str) -> bool:
-        return self.lazy(key).get_dtype() in ("F16", "BF16", "F32", "F64")
+        return self.dense_type(key) is not None
+
+    def dense_type(self, key: str) -> Any:
+        return _DENSE_TYPES.get(self.lazy(key).get_dtype())
 
 
 @contextmanager

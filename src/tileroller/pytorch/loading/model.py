@@ -5,6 +5,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +31,9 @@ def load(folder: str | os.PathLike[str], *, target: str | None = None, zero_over
     `zero_overflow` is that of `Quantized.from_checkpoint`, for the few GPTQ checkpoints that need it.
     """
     check_target(target)
-    try:
-        import transformers
-    except ImportError:
-        raise Error("load needs the package transformers; install it") from None
+    _check_packages()
+    import transformers
+
     path = Path(folder)
     if not (path / "config.json").is_file():
         raise Error(f"{path} has no config.json; give the folder of a checkpoint, or one that save_pretrained wrote")
@@ -51,6 +52,8 @@ def load(folder: str | os.PathLike[str], *, target: str | None = None, zero_over
                 place.read(tensors, None, zero_overflow).dequantize() if is_dense else _stand_in(skeleton, place, dtype)
             )
         model = _dense_model(path, skeleton, state, dtype, is_strict=scheme is not None)
+        if layers and scheme is None:
+            _restore_types(model, tensors)
         _quantize(model, [place for place in places if not place.is_router], tensors, target, zero_overflow)
     if (path / "generation_config.json").is_file():
         try:
@@ -58,6 +61,13 @@ def load(folder: str | os.PathLike[str], *, target: str | None = None, zero_over
         except (OSError, ValueError, TypeError) as error:
             raise Error(f"{path / 'generation_config.json'} cannot be read: {error}") from None
     return model
+
+
+def _check_packages() -> None:
+    for name, oldest in {"transformers": (5, 17), "safetensors": (0, 8)}.items():
+        version = import_module(name).__version__ if find_spec(name) else "0.0"
+        if tuple(map(int, version.split(".")[:2])) < oldest:
+            raise Error(f"load needs the package {name}, {oldest[0]}.{oldest[1]} or later; install it")
 
 
 def _skeleton(path: Path) -> Any:
@@ -91,7 +101,7 @@ def _first_type(tensors: Tensors) -> Any:
     """For a config that names none. A norm's gain or a bias has the model's, and is small."""
     keys = (key for key in tensors if key.endswith((".weight", ".bias")) and tensors.is_dense(key))
     key = min(keys, key=lambda key: tensors.lazy(key).get_shape()[1:], default=None)
-    return tensors[key].dtype if key else torch.get_default_dtype()
+    return tensors.dense_type(key) if key else torch.get_default_dtype()
 
 
 def _dense_tensors(
@@ -139,6 +149,13 @@ def _dense_model(path: Path, skeleton: Any, state: dict[str, Any], dtype: Any, *
             f"{path} has {key}, which {type(model).__name__} has no place for, and which may change its weights"
         )
     return model
+
+
+def _restore_types(model: Any, tensors: Tensors) -> None:
+    """What we saved comes back bit for bit. transformers has given each tensor the type that it would choose."""
+    for key, tensor in model.state_dict(keep_vars=True).items():
+        if key in tensors and tensors.dense_type(key) not in (None, tensor.dtype):
+            tensor.data = tensors[key]
 
 
 def _quantize(model: Any, places: Sequence[Place], tensors: Tensors, target: str | None, overflow: str | None) -> None:
