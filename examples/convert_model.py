@@ -1,4 +1,4 @@
-"""Convert a Hugging Face language model to MX weights, and report its memory, its speed and the change in its logits.
+"""Convert a Hugging Face language model to quantised weights, and report its memory, speed and change in logits.
 
 It needs a GPU, PyTorch and transformers.
 """
@@ -99,7 +99,8 @@ def main():
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name on the hub, or a folder")
     source.add_argument("--random-weights", type=str.upper, choices=SMOLLM2, help="download nothing")
-    parser.add_argument("--format", default="mxfp4", help="such as mxfp4, mxfp6_e2m3 or mxfp8_e4m3")
+    parser.add_argument("--format", default="mxfp4", help="such as mxfp4, nvfp4, int4, int8 or e4m3")
+    parser.add_argument("--block", type=int, help="how many weights share a scale, for the integer and fp8 formats")
     given = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("this example needs a GPU")
@@ -107,7 +108,7 @@ def main():
     model, tokens, title = untrained(given.random_weights) if given.random_weights else trained(given.model)
     logits, dense = model.eval()(tokens).logits, measure(model)
     try:
-        layers = convert(model, given.format)
+        layers = convert(model, given.format, block=given.block)
     except tr.Error as error:
         raise SystemExit(error) from None
 

@@ -43,7 +43,7 @@ def t5():
 
 
 def dense_twin(dense, converted):
-    """With the values that the MX weights hold."""
+    """With the values that the quantised weights hold."""
     for name, module in converted.named_modules():
         if isinstance(module, Linear):
             dense.get_submodule(name).weight.copy_(module.weight.dequantize())

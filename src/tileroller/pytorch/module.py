@@ -9,6 +9,7 @@ from tileroller.errors import Error
 from tileroller.library.quantized import ARRAYS, Quantized
 from tileroller.pytorch.dense import quantized_weight, recipe_of, why_not_dense
 from tileroller.pytorch.saving import guard_save_pretrained
+from tileroller.pytorch.stacking import stacked, unstacked
 from tileroller.pytorch.stored import PARTS, description, stored_weight
 from tileroller.pytorch.weight import Weight
 from tileroller.targets import find_target
@@ -26,7 +27,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
     @classmethod
     def adopt(cls, layer: Any, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
         """Make a dense layer one of ours. It stays the same object, so its hooks and references to it stay good."""
-        weights = {weight: _laid_out(q, target) for weight, q in weights.items()}
+        weights = {weight: laid_out(q, target) for weight, q in weights.items()}
         for weight in weights:
             layer._dtype = getattr(layer, weight).dtype
             delattr(layer, weight)
@@ -45,7 +46,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         guard_save_pretrained()
 
     def _hold(self, weights: Mapping[str, Quantized]) -> None:
-        weights = {name: _laid_out(q, self.target) for name, q in weights.items()}
+        weights = {name: laid_out(q, self.target) for name, q in weights.items()}
         for name, q in weights.items():
             for part in ARRAYS:
                 self.register_buffer(f"{name}_{part}", getattr(q, part))
@@ -130,7 +131,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
             q = quantized_weight(as_rows(self, state[key]).to(device), recipe_of(own))
         else:
             return None
-        return _laid_out(q, self.target)
+        return laid_out(q, self.target)
 
     def _make_room(self, name: str, q: Quantized) -> None:
         """Buffers that fit stay, so that captured graphs see the new weight."""
@@ -160,5 +161,9 @@ def _check_shape(key: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> N
         raise Error(f"{key} holds a weight of shape {shape}, and this layer's is {wanted}")
 
 
-def _laid_out(q: Quantized, target: str | None) -> Quantized:
+def laid_out(q: Quantized, target: str | None) -> Quantized:
+    if q.data.is_cpu and target and q.data.ndim > 2:  # NumPy's temporaries are several times what it lays out
+        if next(unstacked(q)).relayout(target).layout == q.layout:
+            return q
+        return stacked((each.relayout(target) for each in unstacked(q)), q.shape[0], "the experts")
     return q.relayout(target) if q.data.is_cuda or (q.data.is_cpu and target) else q

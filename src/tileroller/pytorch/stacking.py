@@ -1,6 +1,6 @@
 """Joining weights that were quantised one by one, without changing a value."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import gcd
 from typing import Any
 
@@ -8,6 +8,8 @@ import torch
 
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
+
+_OPTIONAL = "zeros", "order"  # which a reader leaves out where they change nothing
 
 
 def concatenated(matrices: Sequence[Quantized], names: Sequence[str]) -> Quantized:
@@ -58,7 +60,11 @@ def stacked(matrices: Iterable[Quantized], count: int, name: str) -> Quantized:
     return Quantized(**arrays, format=first.format, block=first.block, layout=first.layout)
 
 
-_OPTIONAL = "zeros", "order"  # which a reader leaves out where they change nothing
+def unstacked(q: Quantized) -> Iterator[Quantized]:
+    """Views of its matrices."""
+    for index in range(q.shape[0]):
+        arrays = {part: x[index % len(x)] if x.ndim > 2 else x for part, x in q.arrays().items()}
+        yield Quantized(**arrays, format=q.format, block=q.block, layout=q.layout)
 
 
 def _neutral(q: Quantized, part: str) -> Any:

@@ -12,7 +12,7 @@ from tileroller.library.quantized import Quantized
 from tileroller.pytorch.experts import PROJECTIONS, is_experts, why_not_experts
 from tileroller.pytorch.loading.files import Tensors
 from tileroller.pytorch.loading.layers import StoredLayer
-from tileroller.pytorch.module import as_rows
+from tileroller.pytorch.module import as_rows, laid_out
 from tileroller.pytorch.stacking import concatenated, stacked
 
 # transformers' steps that make a stack of experts, and the axis of each.
@@ -39,11 +39,11 @@ class Place(NamedTuple):
         def expert(layers: list[StoredLayer]) -> Quantized:
             shape = self.shape[1] // len(layers), self.shape[2]
             q = concatenated([checked(layer, shape) for layer in layers], [layer.name for layer in layers])
-            return q.relayout(target) if target else q
+            return laid_out(q, target)
 
         if self.is_stacked:
             return stacked(map(expert, self.layers), len(self.layers), self.key)
-        return checked(self.layers[0][0], self.shape)
+        return laid_out(checked(self.layers[0][0], self.shape), target)
 
 
 def find_places(model: Any, layers: Sequence[StoredLayer]) -> list[Place]:
