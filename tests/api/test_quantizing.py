@@ -123,7 +123,7 @@ RECIPES = {
 }
 
 
-@in_turns(RECIPES)
+@in_turns(RECIPES, each=1)
 def test_a_kernel_gives_numpys_bits(case, target):
     format, options, dtype, shape, is_one_launch = RECIPES[case]
     kernel, x = tr.kernel(lambda x: tr.quantize(x, format, **options)), hard_values(shape, dtype)
@@ -194,7 +194,7 @@ DECODED = {
 }
 
 
-@in_turns(DECODED)
+@in_turns(DECODED, each=1)
 def test_dequantizing_by_a_kernel(case, target):
     q, values = example(np.random.default_rng(8), case, (2, 5, 64), **DECODED[case])
     assert_same(run(dequantizer, target, q.relayout("sm_90a").T), values.mT)
