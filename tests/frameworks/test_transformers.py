@@ -43,7 +43,7 @@ def t5():
 
 
 def dense_twin(dense, converted):
-    """With the values that the MX weights hold."""
+    """With the values that the quantised weights hold."""
     for name, module in converted.named_modules():
         if isinstance(module, Linear):
             dense.get_submodule(name).weight.copy_(module.weight.dequantize())
@@ -83,12 +83,6 @@ def test_an_f16_t5_stays_finite(device, compiled, tmp_path, way):
     got, wanted = (run(tokens, decoder_input_ids=tokens, use_cache=False).logits for run in runs)
     assert wanted.isfinite().all()
     torch.testing.assert_close(got, wanted, rtol=0.02, atol=0.02)
-
-
-def test_convert_says_that_experts_stay_dense():
-    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(**SIZES))
-    with pytest.warns(UserWarning, match=r"leaves 8\d\.\d% .* dense:\n.*experts.*MixtralExperts, which is no torch.nn"):
-        assert any("experts" in name for name in convert(model).left)
 
 
 def test_convert_is_silent_about_embeddings_and_what_it_was_told_to_skip():

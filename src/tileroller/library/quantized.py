@@ -11,6 +11,7 @@ from tileroller.api.hooks import in_torch_compile, outside_graph, untraced
 from tileroller.api.kernel import Kernel, kernel
 from tileroller.errors import Error
 from tileroller.library import quantized_numpy
+from tileroller.library.checkpoints import read_layer
 from tileroller.library.quantized_layouts import (
     CHECKPOINT,
     LAYOUTS,
@@ -98,6 +99,11 @@ class Quantized(Composite):
 
     def __repr__(self) -> str:
         return f"<Quantized {self.format}{list(self.shape)}, {self.layout} layout>"
+
+    @staticmethod
+    def from_checkpoint(tensors: Any, scheme: str, *, block: Any = None, zero_overflow: Any = None) -> "Quantized":
+        """One layer's weight, [..., N, K], from its tensors by the last parts of their names in a checkpoint."""
+        return Quantized(**read_layer(tensors, scheme, block, zero_overflow))
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Error("NumPy cannot work on a Quantized; use tileroller.matmul, or .dequantize() for its values")
