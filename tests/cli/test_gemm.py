@@ -15,6 +15,7 @@ from tileroller.runtime.driver import Properties
 from tileroller.runtime.gpu import Gpu
 
 MX = "--scale_A Separate --scale_B=separate --scaleType_A E8M0 --scaleBlockSize 32"
+SHORT = "--scale_A Separate --scale_B Separate --scaleBlockSize 16"
 
 
 @on_targets(*AMD, needs_code=True)
@@ -35,6 +36,9 @@ def test_generate_and_validate(target, folder):
         f"--type_A fp4 --type_B fp4 {MX} --trans_A T --scaleSkipPermlane -K 256",
         f"--type_A fp4 --type_B fp4 {MX} --trans_A T --scaleSkipPermlane PreSwizzleScaleGFX950 -K 288",
         "--type_A bf6 --type_B fp8 --scale_A SingleScale --scaleValue_A 0.25 --initMode_A BoundedAlternatingSign",
+        f"--arch gfx1250 --type_A fp4 --type_B fp4 {SHORT} --scaleType_A E4M3 --scaleType_B E4M3 --trans_A T",
+        f"--arch gfx1250 --type_A fp8 --type_B fp4 {SHORT} --scaleType_B E5M3 --trans_B T",
+        "--type_A fp4 --type_B fp4 --scale_A SingleScale --scaleType_A E5M3 --scaleValue_A 1.4",
         "--hgemm --streamK --streamKTwoTile --numWGs 3 --wgts 32x32x16 --alpha -1.5 --initMode_A Ones",
         "-K 0 --initMode_A Zeros --initMode_C TrigonometricFromFloat",
     ],
@@ -146,21 +150,21 @@ def test_what_needs_a_gpu_says_so(line):
 
 @pytest.mark.parametrize("has_bindings", [True, False])
 def test_the_emulator_stands_in_for_a_gpu_that_cannot_be_used(monkeypatch, has_bindings):
-    class Ampere(Gpu):
+    class Volta(Gpu):
         framework = "PyTorch"
 
         @property
         def driver(self):
             if not has_bindings:
                 raise Error("running on an NVIDIA GPU needs cuda-bindings")
-            return SimpleNamespace(properties=lambda ordinal: Properties("NVIDIA A100", "sm_80a", 108))
+            return SimpleNamespace(properties=lambda ordinal: Properties("Tesla V100", "sm_70a", 80))
 
-    monkeypatch.setattr(validation, "local_gpu", lambda ordinal: Ampere(ordinal, is_amd=False))
+    monkeypatch.setattr(validation, "local_gpu", lambda ordinal: Volta(ordinal, is_amd=False))
     for flags, target in (("", "gfx950"), ("--arch gfx942", "gfx942")):
         result = gemm(f"-M 64 -N 32 -K 64 {flags} generate validate")
         assert f"target     {target}" in result.stdout and "emulator\nverdict    correct in all" in result.stdout
         (note,) = result.stderr.splitlines()
-        assert "the emulator stands in" in note and ("A100" if has_bindings else "cuda-bindings") in note
+        assert "the emulator stands in" in note and ("V100" if has_bindings else "cuda-bindings") in note
     assert "benchmark needs a GPU (gfx950)" in gemm(f"{SMALL} benchmark", code=3).stderr
 
 

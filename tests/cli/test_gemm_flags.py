@@ -143,7 +143,7 @@ def test_a_hint_with_no_meaning_says_so_in_one_line(flag, folder):
         ("--arch gfx90a --workgroupRemapXCC generate", 3, "chiplets"),
         ("--arch gfx1201 --d2lds AB generate", 3, "straight into LDS"),
         ("--load_A TDMToLDS generate", 3, "no engine"),
-        ("--type_A fp4 --scale_A Separate --scaleBlockSize 16 generate", 3, "blocks of 32"),
+        ("--type_A fp4 --scale_A Separate --scaleBlockSize 64 generate", 3, "blocks of 16 and 32"),
     ],
 )
 def test_errors_go_to_standard_error(line, code, message):

@@ -184,3 +184,59 @@ def check_preswizzled(left, target, schedule=None):
     rng = np.random.default_rng(6)
     (a, x), (b, y) = [integers(rng, (40, 320), BF16)] * 2 if left == "bf16" else operand(40, left), operand(70, "mxfp4")
     assert_same(run(product, target, a, b, schedule=schedule), exact(x) @ y.T)
+
+
+SCALED_BY_THE_UNIT = {
+    ("nvfp4", "nvfp4"): "scale16",
+    ("e2m1:e5m3:16", "e2m1:e5m3:16"): "scale16",
+    ("mxfp8_e4m3", "nvfp4"): "scale16",
+    ("e3m2:e8m0:16", "mxfp4"): "scale16",
+    ("e2m1:e4m3:32", "mxfp6_e2m3"): "scale",
+}
+
+
+def _uneven(rng, format, rows):
+    return tr.quantize(
+        (rng.standard_normal((rows, 18, 16)) * 2 ** rng.uniform(-2, 2, (rows, 18, 1))).reshape(rows, -1), format
+    )
+
+
+def _assert_close_product(result, a, b):
+    x, y = exact(a.dequantize()), exact(b.dequantize())
+    assert (abs(result - x @ y.T) <= 2e-6 * abs(x) @ abs(y).T).all()
+
+
+@pytest.mark.parametrize(("left", "right"), SCALED_BY_THE_UNIT)
+@pytest.mark.parametrize("path", ["lds", "registers"])
+def test_gfx1250_applies_other_scales_on_its_matrix_unit(left, right, path):
+    rng = np.random.default_rng(0)
+    a, b = _uneven(rng, left, 40), _uneven(rng, right, 20)
+    compiled = product.compile(a, b, target="gfx1250", schedule=tr.Schedule(scales=path))
+    assert f"v_wmma_{SCALED_BY_THE_UNIT[left, right]}_f32" in compiled.assembly
+    _assert_close_product(compiled(a, b), a, b)
+
+
+@in_turns([("e2m1:e5m3:16", "e2m1:e4m3:32"), ("e3m2:e8m0:16", "nvfp4")])
+def test_other_targets_decode_those_formats(case, target):
+    rng = np.random.default_rng(0)
+    a, b = _uneven(rng, case[0], 9), _uneven(rng, case[1], 20)
+    _assert_close_product(run(product, target, a, b), a, b)
+
+
+@on_both_vendors
+def test_every_e5m3_scale(target):
+    """It is an f16 without a sign, whose largest exponent is one like the others."""
+    codes = np.arange(256, dtype=np.uint8).reshape(128, 2)
+    wanted = exact((codes.astype(np.uint16) << 7).view(F16))
+    wanted[-4:] = np.append(65536 + 8192 * np.arange(7), np.nan).reshape(4, 2)
+    q = tr.Quantized(np.full((128, 16), 0x22, np.uint8), codes, "e2m1:e5m3:16")
+    assert_same(q.dequantize()[:, ::16], wanted.astype(F32))
+    assert_same(run(tr.kernel(lambda q: q.astype(tr.f32)), target, q)[:, ::16], wanted.astype(F32))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_80"])
+def test_scales_that_are_alike_in_only_the_first_turn(target):
+    rng = np.random.default_rng(0)
+    x, scales = integers(rng, (5, 47), BF16), integers(rng, (48, 2), BF16)
+    result = run(tr.kernel(lambda x, s: (x @ tr.repeat(s, 64, 1)[:, 3:50].T).astype(tr.f32)), target, x, scales)
+    assert_same(result, (exact(x) @ exact(scales).repeat(64, 1)[:, 3:50].T).astype(F32))

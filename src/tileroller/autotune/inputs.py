@@ -5,6 +5,7 @@ terms of reductions    eighths, never 0. Large ones are rare, so a maximum shows
 indices                inside their axes, and different as far as possible
 parts of a Quantized   an order is a permutation, scales are positive, and no code equals its zero
 lengths                integers that positions are compared with: rising, from a quarter of the axis to all of it
+tables of groups       uneven groups that take all rows
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from tileroller.expr.algebra import READ
 from tileroller.numerics.types import DType, e8m0
 from tileroller.program.program import Store, stages_in, stages_of
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import DEPTH, Computed, Contract, Memory, Reduce, position, reads
+from tileroller.program.stages import DEPTH, HEIGHT_STEP, Computed, Contract, Memory, Reduce, position, reads
 from tileroller.program.tables import Table
 from tileroller.program.tensor import Strided
 
@@ -31,7 +32,7 @@ class Inputs:
     def __init__(self, stores: Sequence[Store], sizes: Sizes) -> None:
         formulas = [x for store in stores for x in store.update.formulas]
         stages = stages_of(formulas)
-        loads = reads([*formulas, *(x for stage in stages for x in stage.formulas)])
+        loads = reads(everything := [*formulas, *(x for stage in stages for x in stage.formulas)])
         self.names = list(dict.fromkeys(x.value.name for x in loads if isinstance(x.value, Memory)))
         self._terms = {memory.name for stage in stages for memory in _entering(stage.formulas)}
         self._operands: dict[str, Table] = {}
@@ -47,7 +48,12 @@ class Inputs:
                 for memory in (memory for memory in _entering([index]) if memory.dtype.is_integer):
                     limit = self.index_limits.get(memory.name, int(memory.dtype.largest))
                     self.index_limits[memory.name] = min(limit, sizes.of(size))
-        self._length_limits = _length_limits(stages, sizes)
+        self._length_limits = _length_limits(stages, sizes) | _required_limits(everything, sizes)
+        self._group_rows = {
+            groups[0].name: sizes.of(store.update.shape[groups[1]])
+            for store in stores
+            if (groups := store.update.groups)
+        }
 
     def shrink_indices(self) -> bool:
         """For a function that computes with them. False once they are all 0."""
@@ -61,6 +67,8 @@ class Inputs:
     def values(self, name: str, tensor: Strided, random: np.random.Generator, *, has_signs: bool) -> Table:
         if name.endswith(".order"):
             return random.permuted(np.broadcast_to(np.arange(tensor.shape[-1], dtype=np.int32), tensor.shape), axis=-1)
+        if name in self._group_rows:
+            return _group_table(self._group_rows[name], *tensor.shape, random)
         if name.endswith(".zeros"):
             return np.asarray(random.choice(_ZEROS, tensor.shape))
         if name in self._length_limits:
@@ -82,6 +90,13 @@ class Inputs:
         return np.asarray(table[random.integers(len(table), size=tensor.shape, dtype=np.uint16)])
 
 
+def _group_table(rows: int, heights: int, boundaries: int, random: np.random.Generator) -> Table:
+    """As `RowGroup` has it. The largest of many groups has about three times the mean."""
+    shares = random.lognormal(0, 0.5, boundaries - 1)
+    lengths = np.append(0, random.multinomial(rows, shares / shares.sum()))
+    return np.cumsum(-(-lengths // np.maximum(HEIGHT_STEP * np.arange(heights), 1)[:, None]), 1, np.int32)
+
+
 def _length_limits(stages: Iterable[Computed], sizes: Sizes) -> dict[str, int]:
     """For each array of integers that are bounds on the positions along an axis, the longest such axis."""
     limits: dict[str, int] = {}
@@ -96,6 +111,21 @@ def _length_limits(stages: Iterable[Computed], sizes: Sizes) -> dict[str, int]:
                 for name in (x.value.name for x in loads):
                     limits[name] = max(limits.get(name, 0), sizes.of(extents[place]))
     return limits
+
+
+def _required_limits(formulas: Iterable[Expr], sizes: Sizes) -> dict[str, int]:
+    """For each array of integers that would stop the kernel by passing a size."""
+    checks = (x.args[1] for x in subexpressions(formulas) if x.op == "asserted")
+    tests = (x for x in subexpressions(checks) if x.op == "le" and x.args[0].dtype.is_integer)
+    return {
+        x.value.name: sizes.of(test.args[1])
+        for test in tests
+        for x in reads(test.args[:1])
+        if isinstance(x.value, Memory)
+        and test.args[1].variables
+        and sizes.knows(test.args[1])
+        and not reads(test.args[1:])
+    }
 
 
 def _entering(formulas: Iterable[Expr]) -> list[Memory]:

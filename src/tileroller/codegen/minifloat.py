@@ -1,7 +1,7 @@
 """Floats of 8 bits or fewer, in integer arithmetic, for targets that cannot convert them."""
 
 from tileroller.expr import Expr, apply, bitcast, const, equal, minimum, select
-from tileroller.numerics.types import DType, e5m2, e8m0, f32, u32
+from tileroller.numerics.types import DType, e5m2, e5m3, e8m0, f32, u32
 
 _NAN, _INFINITY = 0x7FC00000, 0x7F800000
 
@@ -16,8 +16,8 @@ def decode(word: Expr, dtype: DType) -> Expr:
     if dtype is e8m0:
         code = word & 0xFF
         return bitcast(select(equal(code, 0xFF), _NAN, apply("max", code << 23, 2**22)), f32)
-    top = 2 ** (dtype.bits - 1)
-    size, sign = word & (top - 1), (word << (32 - dtype.bits)) & 2**31
+    top = 2 ** (dtype.bits - (dtype is not e5m3))
+    size, sign = word & (top - 1), 0 if dtype is e5m3 else (word << (32 - dtype.bits)) & 2**31
     # With its fields in an f32's places a code is off by a power of two, subnormal or not.
     in_place = (size << (23 - dtype.mantissa_bits)) | sign
     bits = bitcast(bitcast(in_place, f32) * 2.0 ** bias_gap(dtype), u32)
@@ -39,7 +39,7 @@ def encode(x: Expr, dtype: DType) -> Expr:
     ruler = const(smallest_normal * 2**dropped, f32)  # its last bit is worth one subnormal step
     subnormal = bitcast(bitcast(size, f32) + ruler, u32) - bitcast(ruler, u32)
     code = select(bitcast(size, f32) < smallest_normal, subnormal, normal)
-    signed = code | ((bitcast(x, u32) >> 31) << (dtype.bits - 1))
+    signed = code if dtype is e5m3 else code | ((bitcast(x, u32) >> 31) << (dtype.bits - 1))
     if dtype.nan_code == 2 ** (dtype.bits - 1):  # in the place of negative zero
         signed = select(equal(code, 0), 0, signed)
     return select(equal(x, x), signed, dtype.nan_code or 0)

@@ -31,6 +31,8 @@ class Order:
 def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
     c, control, mapper = graph.coordinates, graph.control, graph.mapper
     indexer, grid, numbers = Indexer(c), mapper.one(graph.kernel, "grid"), mapper.all(graph.kernel, "tiles")
+    if mapper.all(graph.kernel, "row_tiles"):
+        raise Error("it depends on the groups' ends, which are in memory")
     counts = [int(evaluate(c.size(tag), launch)) for tag in numbers]
     cluster = control.get(graph.kernel, ops.Kernel).cluster
     workgroups = int(evaluate(c.size(grid), launch)) * cluster  # the grid counts clusters

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tileroller.expr.semantics import typed
-from tileroller.numerics.types import DType, boolean, index
+from tileroller.numerics.types import DType, boolean, f64, index
 
 UNBOUNDED = 2**62
 
@@ -183,7 +183,7 @@ def _constant(value: Any, dtype: DType) -> Expr:
         return node("const", (), index, value, value, value, abs(value))
     with np.errstate(all="ignore"):
         rounded = typed(value, dtype)
-    return node("const", (), dtype, float(rounded) if dtype.is_float else int(rounded))
+    return node("const", (), dtype, float(typed(rounded, f64)) if dtype.is_float else int(rounded))
 
 
 _whole_constant = lru_cache(maxsize=4096)(_constant)  # floats could not be keys: -0.0 equals 0.0

@@ -11,7 +11,7 @@ from tileroller.numerics import functions
 from tileroller.numerics.functions import rounded_once
 from tileroller.numerics.random import lfsr_step
 from tileroller.numerics.rounding import converted, rounded_to_tf32
-from tileroller.numerics.types import DType, index
+from tileroller.numerics.types import DType, f32, index
 
 
 def _bitcast(x: Any, dtype: DType) -> Any:
@@ -62,7 +62,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "exp2": np.exp2,
     # What the compiler needs for its own work.
-    "scaled": lambda x, scale, zero=0: (np.float32(x) - np.float32(zero)) * np.float32(scale),
+    "scaled": lambda x, scale, zero=0: (np.float32(x) - np.float32(zero)) * converted(scale, f32),
     "tf32": rounded_to_tf32,
     "prng": lfsr_step,
     "magic": lambda divisor: _magic(int(divisor)),

@@ -69,6 +69,7 @@ class Buffer:
     size: int
     alignment: int = 16
     offset: int | None = None
+    has_scales: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class MacroTile:
     name: str
     dtype: DType
     space: Space = Space.VALUE
+    block: int = 1  # elements along the depth that one stored scale stands for
 
 
 Coordinate = Dimension | Tensor | Buffer | MacroTile

@@ -157,7 +157,12 @@ class Mask(Operation):
     Both conditions are on the indices `row` and `column`.
     """
 
-    roles: ClassVar[Roles] = {"tile": Role.NAMED, "row": Role.NAMED, "column": Role.NAMED, "plain": Role.NAMED}
+    roles: ClassVar[Roles] = {
+        "tile": Role.NAMED,
+        "row": Role.NAMED,
+        "column": Role.NAMED,
+        "plain": Role.NAMED | Role.OPTIONAL,
+    }
 
     needed: Expr
     unmasked: Expr

@@ -33,7 +33,8 @@ def scale_order(layout: str, block: int = mx.BLOCK) -> Indexing:
 
 
 def can_have(layout: str, format: Format, shape: tuple[int, ...], axis: int) -> bool:
-    suits = format.codes.bits == 4 if layout == LANE_WORDS else len(shape) > 1 and format.scales == (e8m0,)
+    is_mx = format.scales == (e8m0,) and format.block == mx.BLOCK
+    suits = format.codes.bits == 4 if layout == LANE_WORDS else len(shape) > 1 and is_mx
     return layout == CHECKPOINT or (axis == -1 and suits)
 
 

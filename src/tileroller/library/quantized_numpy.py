@@ -11,7 +11,8 @@ from tileroller.expr import Expr, evaluate, variable
 from tileroller.numerics import packing
 from tileroller.numerics.formats import WHOLE, Block, held_as
 from tileroller.numerics.recipes import Recipe
-from tileroller.numerics.types import as_dtype
+from tileroller.numerics.rounding import converted
+from tileroller.numerics.types import as_dtype, f32
 from tileroller.program.evaluation import spread
 from tileroller.program.indexing import Indexing, stored_indices, stored_shape
 from tileroller.runtime.arrays import Stored
@@ -71,11 +72,11 @@ class _Blocks:
 def dequantized(parts: Sequence[Stored]) -> NDArray[np.float32]:
     elements = {part.role: _elements(part) for part in parts}
     codes, zeros, scales, outer = (
-        np.asarray(elements.get(role, int(role != "zeros"))).astype(np.float32)
+        np.asarray(converted(elements.get(role, int(role != "zeros")), f32))
         for role in ("", "zeros", "scales", "outer_scale")
     )
     with np.errstate(all="ignore"):
-        values = (codes - zeros) * scales * outer
+        values: NDArray[np.float32] = (codes - zeros) * scales * outer
     if "order" in elements:
         return np.take_along_axis(values, np.broadcast_to(np.argsort(elements["order"]), values.shape), -1)
     return values

@@ -1,13 +1,14 @@
 """The formats of quantized arrays, as data. An element is (code - zero) · scale · outer scale."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from tileroller.errors import Error
 from tileroller.numerics import mx
-from tileroller.numerics.types import DType, bf16, e2m1, e4m3, e5m2, e8m0, f16, f32, i4, i8, u8
+from tileroller.numerics.types import DType, bf16, e2m1, e4m3, e5m2, e5m3, e8m0, f16, f32, i4, i8, u8
 
 Block = tuple[int, int]  # rows and columns
 WHOLE = -1
@@ -49,10 +50,23 @@ FORMATS = {
 }
 
 
+def spelled(codes: DType, scales: DType, block: int) -> str:
+    return f"{codes}:{scales}:{block}"
+
+
+# Their relatives that matrix units take, which have no names of their own
+_SPELLED = {
+    name: Format(name, codes, (scales,), block, has_outer_scale=scales is not e8m0)
+    for codes, scales, block in product(mx.FORMATS.values(), (e8m0, e4m3, e5m3), (16, 32))
+    for name in [spelled(codes, scales, block)]
+}
+_SPELLED |= {spelled(x.codes, x.scales[0], x.block): x for x in FORMATS.values() if x.block}
+
+
 def find_format(name: object) -> Format:
-    if isinstance(name, str) and name.lower() in FORMATS:
-        return FORMATS[name.lower()]
-    raise Error(f"unknown format {name!r}; use one of {', '.join(FORMATS)}")
+    if isinstance(name, str) and (format := FORMATS.get(name.lower(), _SPELLED.get(name.lower()))):
+        return format
+    raise Error(f"unknown format {name!r}; use one of {', '.join(FORMATS)}, or codes:scales:block as in e2m1:e5m3:16")
 
 
 def checked_block(block: Any, format: Format) -> int | Block | None:

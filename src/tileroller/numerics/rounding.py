@@ -1,16 +1,24 @@
 """Conversions between element types, in NumPy, as kernels do them."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.numerics.types import DType, i4
+from tileroller.numerics.types import DType, e5m3, i4
+
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
+_EXPONENTS, _MANTISSAS = np.divmod(np.arange(255), 8)
+_E5M3 = np.append(np.ldexp((_EXPONENTS > 0) + _MANTISSAS / 8, np.maximum(_EXPONENTS, 1) - 15), np.nan)
 
 
 def converted(values: Any, dtype: DType) -> Any:
     """Rounded once, to nearest even. Floats saturate in integer types and in floats of 8 bits or fewer."""
     x = np.asarray(values)
+    if x.dtype == e5m3.numpy:
+        x = np.asarray(_E5M3[x.view(np.uint8)])
+    if dtype is e5m3:
+        return _nearest_e5m3(x.astype(np.float64))[()]
     if dtype.is_integer and x.dtype.kind not in "iubO" and x.dtype != i4.numpy:
         return _truncated(x.astype(np.float64), dtype)[()]
     if dtype.is_float and dtype.bits < 32:
@@ -25,6 +33,12 @@ def rounded_to_tf32(values: Any) -> Any:
     bits = np.asarray(values).view(np.uint32)
     rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
     return np.where(np.isnan(values), np.float32(np.nan), rounded.view(np.float32))[()]
+
+
+def _nearest_e5m3(x: NDArray[np.float64]) -> NDArray[Any]:
+    halfway = (_E5M3[:-2] + _E5M3[1:-1]) / 2
+    down, up = (np.searchsorted(halfway, abs(x), side) for side in _SIDES)
+    return np.where(np.isnan(x), e5m3.nan_code or 0, np.where(down % 2, up, down)).astype(np.uint8).view(e5m3.numpy)
 
 
 def _truncated(x: NDArray[np.float64], dtype: DType) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import ml_dtypes
@@ -25,7 +26,7 @@ class DType:
 
     def __eq__(self, other: object) -> bool:
         """Inside a kernel, `x.dtype == np.float16` must not be quietly false."""
-        return self is other or (other.__class__ is not DType and _named(other) is self)
+        return self is other or (not isinstance(other, DType) and _named(other) is self)
 
     def __hash__(self) -> int:
         return hash(self.numpy)
@@ -77,6 +78,12 @@ class DType:
         return int(self._limits.minexp)
 
 
+class _E5M3(DType):
+    """A type of block scales, which has no sign. Only the latest ml_dtypes knows it, so NumPy holds opaque bytes."""
+
+    _limits = SimpleNamespace(max=114688.0, min=0.0, nmant=3, minexp=-14)
+
+
 f64 = DType("f64", 64, "f", np.dtype(np.float64))
 f32 = DType("f32", 32, "f", np.dtype(np.float32))
 f16 = DType("f16", 16, "f", np.dtype(np.float16))
@@ -88,6 +95,7 @@ e5m2fnuz = DType("e5m2fnuz", 8, "f", np.dtype(ml_dtypes.float8_e5m2fnuz), 0x80)
 e2m3 = DType("e2m3", 6, "f", np.dtype(ml_dtypes.float6_e2m3fn))
 e3m2 = DType("e3m2", 6, "f", np.dtype(ml_dtypes.float6_e3m2fn))
 e2m1 = DType("e2m1", 4, "f", np.dtype(ml_dtypes.float4_e2m1fn))
+e5m3 = _E5M3("e5m3", 8, "f", np.dtype("V1"), 0xFF)
 e8m0 = DType("e8m0", 8, "f", np.dtype(ml_dtypes.float8_e8m0fnu), 0xFF)
 i4 = DType("i4", 4, "i", np.dtype(ml_dtypes.int4))  # only for the codes of quantized arrays
 i8 = DType("i8", 8, "i", np.dtype(np.int8))
@@ -111,6 +119,7 @@ ELEMENT_TYPES = (
     e3m2,
     e2m1,
     e8m0,
+    e5m3,
     i4,
     i8,
     u8,
@@ -120,7 +129,7 @@ ELEMENT_TYPES = (
     boolean,
 )
 _BY_NAME = {name: dtype for dtype in ELEMENT_TYPES for name in (dtype.name, dtype.numpy.name)}
-_BY_NAME |= {"float": f64, "double": f64, "single": f32, "half": f16, "int": i64}
+_BY_NAME |= {"float": f64, "double": f64, "single": f32, "half": f16, "int": i64, "|v1": e5m3}
 _BY_CODE = {code: t for t in (f64, f32, f16, i8, u8, i32, u32, i64, boolean) for code in (t.numpy.str, t.numpy.str[1:])}
 
 

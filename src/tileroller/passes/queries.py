@@ -8,7 +8,7 @@ from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Tensor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.numerics.types import DType, e8m0
+from tileroller.numerics.types import DType
 from tileroller.plan.nest import is_depth
 from tileroller.plan.plan import Plan
 
@@ -31,7 +31,7 @@ def staging_stores(graph: KernelGraph, plan: Plan) -> dict[Tag, str]:
     for store in graph.control.descendants(graph.kernel, ops.StoreTile):
         tile = graph.mapper.one(store, "source")
         if c.is_lds(graph.mapper.one(store, "dest")) and graph.control.get(store, ops.StoreTile).guard is TRUE:
-            is_scale = c.get(tile, MacroTile).dtype is e8m0
+            is_scale = c.get(tile, MacroTile).block > 1
             paths[store] = "registers" if is_scale else plan.loads["m" not in c.along(tile)]
     return paths
 

@@ -76,6 +76,15 @@ def masks_of(terms: Sequence[tuple[Expr, Expr]]) -> list[Expr]:
     return list(dict.fromkeys(found))
 
 
+def common_guards(nest: Nest, depth: str) -> list[Expr]:
+    """Conditions on the position along `depth`, outside which all operands of the products along it are zero."""
+    operands = [x.value.value for product in nest.products if product.depth == depth for x in (product.a, product.b)]
+    guards = [parts_of(x.guard) if isinstance(x, Load) else [] for x in operands]
+    if any(fold.axis == depth for fold in nest.all(Fold)):
+        return []
+    return [part for part in guards[0] if depth in axes_of(part) and all(part in others for others in guards)]
+
+
 def _absorbed(x: Expr) -> Expr:
     """As if all that is not constant were finite."""
     for place, arg in enumerate(x.args):

@@ -141,7 +141,8 @@ def classify(nest: Nest, sizes: Mapping[str, int], tensors: Mapping[str, Strided
 
         return Problem(nest, tuple((x, classified(x, size)) for x, size in sizes.items()), tuple(placements.items()))
 
-    loose = problem(_chain_size_class if nest.inner_products else _size_class)
+    is_masked = any(all(x.depth in axes_of(*(y.guard for y in x.loads)) for x in (p.a, p.b)) for p in nest.products)
+    loose = problem(_chain_size_class if nest.inner_products else _masked_size_class if is_masked else _size_class)
     return problem(_tight_size_class) if _divides_in_64_bits(loose) else loose
 
 
@@ -154,9 +155,11 @@ def _divides_in_64_bits(problem: Problem) -> bool:
 
 
 def _chain_size_class(name: str, size: int) -> int:
+    return FEW_ROWS if name == "m" and size <= FEW_ROWS else _masked_size_class(name, size)
+
+
+def _masked_size_class(name: str, size: int) -> int:
     """Sums of a few small sizes cannot overflow, so masks that are made of them can be solved."""
-    if name == "m" and size <= FEW_ROWS:
-        return FEW_ROWS
     return SMALL if size <= SMALL else _size_class(name, size)
 
 

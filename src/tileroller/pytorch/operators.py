@@ -7,6 +7,7 @@ is wrong, or that no graph can hold, goes `outside_graph`, where it runs or is r
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -111,7 +112,7 @@ def _describe(argument: Any, tensors: list[Any], integers: list[int], floats: li
         return "quantized", argument.format, tuple(arrays), block, axis, argument.layout, argument.is_transposed
     if isinstance(argument, DType):
         return "dtype", argument.name
-    if argument is None or isinstance(argument, bool | str | type | torch.dtype):
+    if argument is None or isinstance(argument, bool | str | type | torch.dtype | FunctionType):
         return "constant", argument
     if isinstance(argument, int) and -(2**63) <= argument < 2**64:
         offset = 2**64 if argument >= 2**63 else 0  # an operator's integers are signed

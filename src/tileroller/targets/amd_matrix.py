@@ -1,15 +1,16 @@
 """AMD's matrix instructions: MFMA on 64 lanes and WMMA on 32."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
 from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, f16, f32, f64, i8, i32
+from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e5m3, e8m0, f16, f32, f64, i8, i32
 from tileroller.targets.target import MatrixInstruction
 
 Rows = tuple[MatrixInstruction, ...]
 _F8F6F4 = {e4m3: "FP8", e5m2: "BF8", e2m3: "FP6", e3m2: "BF6", e2m1: "FP4"}  # in the order of their numbers
+_SCALES = {e8m0: "E8", e4m3: "E4M3", e5m3: "E5M3"}
 
 
 def _operand(axis: str, size: int, depth: int, lanes: int, run: int | None = None) -> Layout:
@@ -92,6 +93,17 @@ def _f8f6f4_wmma(lhs: DType, rhs: DType) -> MatrixInstruction:
     return _scaled(_wmma(formats, 128, lhs, rhs), [16 if t.bits == 8 else 32 for t in (lhs, rhs)], (first, second))
 
 
+def _with_other_scales(row: MatrixInstruction) -> Iterator[MatrixInstruction]:
+    """Blocks may be half as long. FP4 may have scales with a mantissa, but of one type on both sides."""
+    narrow = [(a, b) for a, b in ((e8m0 if x is not e2m1 else t for x in row.inputs) for t in (e4m3, e5m3))]
+    for block, (lhs, rhs) in product((32, 16), dict.fromkeys([(e8m0, e8m0), *narrow])):
+        if (block, lhs, rhs) != (row.scale_block, *row.scale_types):
+            opcode = row.opcode.replace("ma_f32", "ma_scale16_f32" if block == 16 else "ma_scale_f32")
+            formats = (f"matrix_{x}_scale_fmt:MATRIX_SCALE_FMT_{_SCALES[t]}" for x, t in (("a", lhs), ("b", rhs)))
+            name = " ".join([opcode, *row.name.split()[1:], *formats])
+            yield replace(row, name=name, scaled_name=opcode, scale_types=(lhs, rhs), scale_block=block)
+
+
 def _with_narrow_sums(*rows: MatrixInstruction) -> Rows:
     """These, and then their twins whose results are packed in 16 bits."""
     twins = []
@@ -124,10 +136,12 @@ RDNA4 = (
     _wmma(_SIGNED, 16, i8, i8),
     *(_wmma(suffix, 16, lhs, rhs) for suffix, lhs, rhs in _OCP_PAIRS),
 )
+_F8F6F4_WMMA = [_f8f6f4_wmma(lhs, rhs) for lhs, rhs in product(_F8F6F4, _F8F6F4)]
 CDNA5 = (
     *_with_narrow_sums(_wmma("_f16", 32, f16, f16), _wmma("_bf16", 32, bf16, bf16)),
     _wmma("_f32", 4, f32, f32),
     _wmma(_SIGNED, 64, i8, i8),
     *_with_narrow_sums(*(_wmma(suffix, depth, lhs, rhs) for depth in (128, 64) for suffix, lhs, rhs in _OCP_PAIRS)),
-    *(_f8f6f4_wmma(lhs, rhs) for lhs, rhs in product(_F8F6F4, _F8F6F4)),
+    *_F8F6F4_WMMA,
+    *(other for row in _F8F6F4_WMMA for other in _with_other_scales(row)),
 )

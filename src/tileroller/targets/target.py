@@ -6,7 +6,8 @@ from math import prod
 from typing import Literal
 
 from tileroller.graph.layout import Digit, Layout
-from tileroller.numerics.types import DType
+from tileroller.numerics.mx import BLOCK
+from tileroller.numerics.types import DType, e8m0
 
 
 class Capability(Enum):
@@ -41,6 +42,8 @@ class MatrixInstruction:
     passes: int = 0  # of four cycles each, where the code must count them
     scaled_name: str | None = None  # of the form that takes block scales, which lie like these operands:
     scales: tuple[Layout, Layout] | None = None
+    scale_types: tuple[DType, DType] = (e8m0, e8m0)
+    scale_block: int = BLOCK
     sums_narrowly: bool = False  # in fewer bits than its accumulator has
     opt_in: str | None = None  # the `accumulation` that a schedule must give, since it is less precise
 
@@ -76,6 +79,11 @@ class MatrixInstruction:
     @property
     def opcode(self) -> str:
         return self.name.split()[0]
+
+    @property
+    def needs_scales(self) -> bool:
+        """It has no form without them."""
+        return self.scaled_name == self.opcode
 
     @property
     def is_outer_product(self) -> bool:

@@ -2,9 +2,22 @@
 
 from typing import Any, NamedTuple
 
-from tileroller.expr import ONE, ZERO, Expr, const, convert, select
+from tileroller.expr import ONE, ZERO, Expr, const, convert
+from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32, index
-from tileroller.program.stages import DEPTH, HEIGHT_STEP, TALLEST_TILE, RowGroup, Scatter, Update, at, guarded, position
+from tileroller.program.stages import (
+    DEPTH,
+    HEIGHT_STEP,
+    TALLEST_TILE,
+    Map,
+    RowGroup,
+    Scatter,
+    Update,
+    at,
+    guarded,
+    or_zero,
+    position,
+)
 from tileroller.tracing import functions as tr
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.recording import current
@@ -27,7 +40,8 @@ class Groups(NamedTuple):
         has_ended = at(self.table.element, [ZERO, DEPTH + ONE]) <= convert(position(-1), i32)
         group = named(RowGroup((rows,), convert(has_ended, i32), "add", count - ONE, use=current().uses[RowGroup]))
         own = convert(at(group, [position(-2)]), index)
-        return array(computed((rows, columns), each.dtype, at(each.element, [own, position(-2), position(-1)])))
+        picker = Map((rows, columns), at(each.element, [own, position(-2), position(-1)]))  # a place to cut at
+        return array(computed((rows, columns), each.dtype, named(picker)))
 
 
 def required(x: Array, condition: Array, message: str) -> Array:
@@ -39,7 +53,10 @@ def only_where(condition: Array, x: Array) -> Array:
     """Zeros elsewhere, where nothing is read."""
 
     def chosen(is_wanted: Expr, element: Expr) -> Expr:
-        return select(is_wanted, guarded(element, is_wanted), 0)
+        source = element = guarded(element, is_wanted)
+        while source.op == "convert":
+            source = source.args[0]
+        return element if source.op == READ else or_zero(element, is_wanted)
 
     return array(elementwise(x.default_type, chosen, condition, x))
 

@@ -109,6 +109,8 @@ class _Writer:
         shape, element = self.terms(stage.shape), self.term(stage.element)
         entry: schema.AnyNode
         match stage:
+            case stages.RowGroup():
+                entry = schema.RowGroup(shape, element, self.term(stage.length), stage.use)
             case stages.Reduce():
                 entry = schema.Reduce(shape, element, stage.combine, self.term(stage.length), self.term(stage.guard))
             case stages.Contract():
@@ -117,7 +119,7 @@ class _Writer:
             case stages.Scan():
                 entry = schema.Scan(shape, element, stage.dimension)
             case stages.Scatter():
-                entry = schema.Scatter(shape, element, self.update(stage.update))
+                entry = schema.Scatter(shape, element, self.update(stage.update), stage.replaces_all)
             case _:
                 assert isinstance(stage, stages.Map), "a new kind of stage needs a record"
                 entry = schema.Map(shape, element)
@@ -175,11 +177,13 @@ def _array(entry: schema.Memory | schema.Update | schema.Stage, made: list[Any])
             return Update(shape, _all(entry.indices, made), made[entry.value], made[entry.guard])
         case schema.Reduce():
             return stages.Reduce(shape, made[entry.element], entry.combine, made[entry.length], made[entry.guard])
+        case schema.RowGroup():
+            return stages.RowGroup(shape, made[entry.element], "add", made[entry.length], use=entry.use)
         case schema.Contract():
             other, length = made[entry.other], made[entry.length]
             return stages.Contract(shape, made[entry.element], other, length, read_type(entry.common))
         case schema.Scan():
             return stages.Scan(shape, made[entry.element], entry.dimension)
         case schema.Scatter():
-            return stages.Scatter(shape, made[entry.element], made[entry.update])
+            return stages.Scatter(shape, made[entry.element], made[entry.update], entry.replaces_all)
     return stages.Map(shape, made[entry.element])

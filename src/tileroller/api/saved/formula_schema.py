@@ -56,6 +56,11 @@ class Reduce(Stage):
     guard: int
 
 
+class RowGroup(Stage):
+    length: int
+    use: int
+
+
 class Contract(Stage):
     other: int
     length: int
@@ -68,9 +73,10 @@ class Scan(Stage):
 
 class Scatter(Stage):
     update: int
+    replaces_all: bool = False
 
 
-AnyNode = Term | Memory | Update | Map | Reduce | Contract | Scan | Scatter
+AnyNode = Term | Memory | Update | Map | Reduce | RowGroup | Contract | Scan | Scatter
 
 
 class Array(Record):

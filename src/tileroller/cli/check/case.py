@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from tileroller.library.quantized import Quantized
 from tileroller.numerics import mx, packing
-from tileroller.numerics.types import DType
+from tileroller.numerics.formats import spelled
+from tileroller.numerics.rounding import converted
+from tileroller.numerics.types import DType, e8m0
 from tileroller.schedule import Schedule
 
 Table = NDArray[Any]
@@ -78,13 +80,20 @@ def padded(values: Table, gap: int, offset: int = 0) -> Table:
 
 
 def block_scaled(
-    random: Random, rows: int, depth: int, dtype: DType, *, has_scales: bool = True, along_rows: bool = True
+    random: Random,
+    rows: int,
+    depth: int,
+    dtype: DType,
+    scale_type: DType = e8m0,
+    block: int = mx.BLOCK,
+    *,
+    has_scales: bool = True,
+    along_rows: bool = True,
 ) -> tuple[Quantized, Table]:
     """A matrix of `rows` by `depth`, and its values. Its scales differ from block to block."""
-    name = next(name for name, element in mx.FORMATS.items() if element is dtype)
-    elements = integers(random, (rows, depth), dtype)
-    exponents = random.integers(-1, 2, (rows, depth // mx.BLOCK)) * has_scales
-    values, scales = np.ldexp(exact(elements), exponents.repeat(mx.BLOCK, 1)), (exponents + 127).astype(np.uint8)
+    name, elements = spelled(dtype, scale_type, block), integers(random, (rows, depth), dtype)
+    factors = random.choice([0.5, 1, 2 if scale_type is e8m0 else 1.5] if has_scales else [1], (rows, depth // block))
+    values, scales = exact(elements) * factors.repeat(block, 1), converted(factors, scale_type).view(np.uint8)
     if along_rows:
         return Quantized(packing.pack(elements, dtype), scales if has_scales else None, name), values
     data = packing.pack(elements.T.copy(), dtype)

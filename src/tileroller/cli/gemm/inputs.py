@@ -13,13 +13,13 @@ from tileroller.cli.gemm.values import Initialisation
 from tileroller.errors import Error
 from tileroller.library.quantized_layouts import rearranged, scale_order
 from tileroller.numerics import mx, packing
-from tileroller.numerics.types import DType, u8
+from tileroller.numerics.rounding import converted
+from tileroller.numerics.types import DType, f64, u8
 from tileroller.runtime.arrays import Stored
 
 _SEED = 31415
 _BATCH = 2**22  # elements to work on at a time
 _MOST_BYTES = 2**33
-_BIAS = 127  # of E8M0
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,10 @@ class Filled:
         part = (rows, columns) if self.matrix.is_row_major else (columns, rows)
         values = self.elements[part].astype(np.float64)
         if self.scales is not None:
-            scales = self.scales[part].repeat(mx.BLOCK, self.matrix.block_axis) if self.scales.ndim else self.scales
-            values = np.ldexp(values, scales.astype(np.int16) - _BIAS)
+            scales = (
+                self.scales[part].repeat(self.matrix.block, self.matrix.block_axis) if self.scales.ndim else self.scales
+            )
+            values = values * converted(scales.view(self.matrix.scale_type.numpy), f64)
         return values if self.matrix.is_row_major else values.T
 
     def argument(self, place: Callable[[NDArray[Any]], Any] = np.asarray) -> Any:
@@ -64,12 +66,16 @@ def filled(problem: GemmProblem, name: str) -> Filled:
         elements[first : first + step] = np.clip(values, -matrix.dtype.largest, matrix.dtype.largest)
     match matrix.scaling:
         case "SingleScale":
-            return Filled(matrix, elements, np.array(_BIAS + problem.scale_exponent(name), np.uint8))
+            return Filled(matrix, elements, _as_bytes(problem.scale_value(name), matrix.scale_type))
         case "Separate":
             spread = 3 if "bounded" in how.mode.lower() else 0
-            scales = _BIAS - random.integers(spread + 1, size=matrix.scale_shape, dtype=np.uint8)
-            return Filled(matrix, elements, scales)
+            scales = 0.5 ** random.integers(spread + 1, size=matrix.scale_shape, dtype=np.uint8)
+            return Filled(matrix, elements, _as_bytes(scales, matrix.scale_type))
     return Filled(matrix, elements)
+
+
+def _as_bytes(scales: Any, dtype: DType) -> NDArray[np.uint8]:
+    return np.asarray(converted(scales, dtype)).view(np.uint8)
 
 
 def _values(how: Initialisation, rows: NDArray[Any], length: int, dtype: DType, random: np.random.Generator) -> Any:

@@ -13,14 +13,16 @@ from tileroller.library.matmul import gemm
 from tileroller.library.quantized import Quantized
 from tileroller.library.quantized_layouts import CHECKPOINT, PRESWIZZLED, SCALE_TILES, scale_order
 from tileroller.numerics import mx
-from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, u8
+from tileroller.numerics.formats import spelled
+from tileroller.numerics.rounding import converted
+from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, e5m3, e8m0, f64, u8
 from tileroller.program.indexing import stored_shape
 from tileroller.program.tensor import Tensor
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
 _FNUZ = {e4m3: e4m3fnuz, e5m2: e5m2fnuz}
-_FORMATS = {dtype: name for name, dtype in mx.FORMATS.items()}
+_SCALE_TYPES = {"None": e8m0, "E8M0": e8m0, "E4M3": e4m3, "E5M3": e5m3}
 _LAYOUTS = {"None": CHECKPOINT, "PreSwizzleScale": SCALE_TILES, "PreSwizzleScaleGFX950": PRESWIZZLED}
 
 
@@ -34,6 +36,8 @@ class Matrix:
     is_row_major: bool
     scaling: str = "None"
     layout: str = CHECKPOINT
+    scale_type: DType = e8m0
+    block: int = mx.BLOCK
 
     @property
     def stored_shape(self) -> tuple[int, int]:
@@ -52,13 +56,14 @@ class Matrix:
     def scale_shape(self) -> tuple[int, ...]:
         """As stored, before any shuffle."""
         rows, columns = self.stored_shape
-        blocks = (rows, columns // mx.BLOCK) if self.block_axis == -1 else (rows // mx.BLOCK, columns)
+        blocks = (rows, columns // self.block) if self.block_axis == -1 else (rows // self.block, columns)
         return blocks if self.scaling == "Separate" else ()
 
     def argument(self, data: Any, scales: Any = None) -> Any:
         """From the arrays that are stored, of any kind."""
         if self.is_quantized:
-            data = Quantized(data, scales, _FORMATS[self.dtype], axis=self.block_axis, layout=self.layout)
+            format = spelled(self.dtype, self.scale_type, self.block)
+            data = Quantized(data, scales, format, axis=self.block_axis, layout=self.layout)
         return data if self.is_row_major else data.T
 
     def stand_in(self) -> Any:
@@ -92,11 +97,14 @@ class GemmProblem:
             return Matrix(name, (m, n), dtype, is_row_major=False)
         layout = _LAYOUTS[settings["scaleSkipPermlane"]] if scaling == "Separate" else CHECKPOINT
         shape = (m, k) if name == "A" else (k, n)
-        return Matrix(name, shape, dtype, settings[f"trans_{name}"] == "T", scaling, layout)
+        scale_type = _SCALE_TYPES[settings[f"scaleType_{name}"]] if scaling != "None" else e8m0
+        block = settings["scaleBlockSize"] if scaling == "Separate" and settings["scaleBlockSize"] > 0 else mx.BLOCK
+        return Matrix(name, shape, dtype, settings[f"trans_{name}"] == "T", scaling, layout, scale_type, block)
 
-    def scale_exponent(self, name: str) -> int:
-        """E8M0 keeps only the exponent of a scaleValue."""
-        return frexp(self.settings[f"scaleValue_{name}"])[1] - 1
+    def scale_value(self, name: str) -> float:
+        """As its type keeps it. E8M0 keeps only the exponent."""
+        value, dtype = self.settings[f"scaleValue_{name}"], self.matrix(name).scale_type
+        return 2.0 ** (frexp(value)[1] - 1) if dtype is e8m0 else float(converted(converted(value, dtype), f64))
 
     def compile(self, schedule: Schedule) -> CompiledKernel:
         def compiled(*arguments: Any, out: Any) -> CompiledKernel:
@@ -110,15 +118,14 @@ class GemmProblem:
 
     def check(self, note: Note) -> None:
         """`note` hears of each setting that has no effect."""
+        block, has_blocks = self.settings["scaleBlockSize"], "Separate" in (self.settings[f"scale_{x}"] for x in "AB")
+        if has_blocks and block > 0 and block not in (16, 32):
+            raise Unsupported(f"scaleBlockSize is {block}; only blocks of 16 and 32 are supported")
         for name in "AB":
             self._check_scales(self.matrix(name), note)
             self._check_sizes(self.matrix(name))
         self._check_instruction()
-        block = self.settings["scaleBlockSize"]
-        if "Separate" in (self.settings["scale_A"], self.settings["scale_B"]):
-            if block > 0 and block != mx.BLOCK:
-                raise Unsupported(f"scaleBlockSize is {block}; only blocks of {mx.BLOCK} are supported")
-        elif block > 0 or not self.settings.is_default("scaleSkipPermlane"):
+        if not has_blocks and (block > 0 or not self.settings.is_default("scaleSkipPermlane")):
             note(f"{'scaleBlockSize' if block > 0 else 'scaleSkipPermlane'} has no meaning without Separate scales")
 
     def _check_instruction(self) -> None:
@@ -141,15 +148,16 @@ class GemmProblem:
                 note(f"scaleValue_{name} has no meaning without scale_{name}=SingleScale")
         elif value < 2.0**-127:
             raise Error(f"scaleValue_{name} is {value}; use a power of two from 2^-127 to 2^127")
-        elif value != (kept := 2.0 ** self.scale_exponent(name)):
-            note(f"scaleValue_{name} becomes {kept}: an E8M0 scale is a power of two")
+        elif value != (kept := self.scale_value(name)):
+            rule = "is a power of two" if matrix.scale_type is e8m0 else "has three bits of mantissa"
+            note(f"scaleValue_{name} becomes {kept}: an {matrix.scale_type.name.upper()} scale {rule}")
         if matrix.scaling == "None":
             if scale_type != "None":
                 note(f"scaleType_{name} has no meaning without scale_{name}")
         elif matrix.dtype.bits > 8:
             raise Error(f"scale_{name} needs a type of 8 bits or fewer, and type_{name} is {settings[f'type_{name}']}")
-        elif scale_type not in ("None", "E8M0"):
-            raise Unsupported(f"scaleType_{name} is {scale_type}; only E8M0 is supported")
+        elif matrix.layout != CHECKPOINT and (matrix.scale_type, matrix.block) != (e8m0, mx.BLOCK):
+            raise Unsupported(f"scaleSkipPermlane needs E8M0 scales for blocks of {mx.BLOCK}")
         elif matrix.layout != CHECKPOINT and matrix.block_axis != -1:
             raise Error("scaleSkipPermlane needs trans_A=T and trans_B=N")
 

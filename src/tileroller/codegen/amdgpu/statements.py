@@ -14,7 +14,7 @@ from tileroller.codegen.lane.statements import Access, Statement
 from tileroller.codegen.lane.words import byte_source, pack
 from tileroller.errors import GraphError, Unfit
 from tileroller.expr import TRUE, Expr, Stage, conjuncts, const, node, select, terms
-from tileroller.numerics.types import e8m0, u32
+from tileroller.numerics.types import u32
 from tileroller.targets import MatrixInstruction, Target
 
 _MEMORY_WIDTHS = {4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
@@ -119,12 +119,16 @@ class Selection(Values):
             self.assign(self.register_of(word), const(0, word.dtype))
         operands: list[Operand] = [*map(self._fragment, fragments), result if adds else 0]
         if matrix.scaled_name and (count := max(len(fragment.scales) for fragment in fragments)):
-            scales = [self.lower(pack(fragment.scales or [const(1, e8m0)] * count)[0]) for fragment in fragments]
+            ones = ([const(1, dtype)] * count for dtype in matrix.scale_types)
+            words = [pack(fragment.scales or unit) for fragment, unit in zip(fragments, ones, strict=True)]
             if count == 1:  # the instruction can pick a byte of each word
-                (first, a), (second, b) = map(byte_source, scales)
-                scales = [first, second]
+                (first, a), (second, b) = (byte_source(self.lower(word)) for (word,) in words)
+                operands += [self.register(first, "v"), self.register(second, "v")]
                 modifiers[:0] = f"op_sel:[{a % 2},{b % 2},0]", f"op_sel_hi:[{a // 2},{b // 2},0]"
-            operands += [self.register(scale, "v") for scale in scales]
+            elif count <= 4:
+                operands += [self.register(self.lower(word), "v") for (word,) in words]
+            else:
+                operands += [self._fragment(lane.Fragment(own, ())) for own in words]
             opcode = matrix.scaled_name
         text = " ".join(modifiers)
         self.emit(Instruction(Unit.MATRIX, opcode, (result,), tuple(operands), text, (self.exec,), matrix=matrix))

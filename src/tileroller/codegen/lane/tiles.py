@@ -14,7 +14,6 @@ from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.ownership import Ownership
-from tileroller.numerics.mx import BLOCK
 from tileroller.targets import MatrixInstruction, Target
 
 
@@ -98,7 +97,8 @@ class Tiles:
                     yield from registers.write(dest, result, apply("fma", a, b, registers.read(dest, result)))
                 continue
             keys = [(role, tuple(digits.get(d, 0) for d in c.registers(t))) for role, t in (("lhs", lhs), ("rhs", rhs))]
-            operands |= {key: self._operand(tag, key[0], digits, place) for key in keys if key not in operands}
+            for key in (key for key in keys if key not in operands):
+                operands[key] = self._operand(tag, key[0], digits, place, instruction.scale_block)
             words = registers.destination(dest, [[result] for result in results])
             adds = accumulates or any(step.dest == words for step in steps)
             steps.append(lane.MatrixStep(words, operands[keys[0]], operands[keys[1]], adds))
@@ -109,11 +109,11 @@ class Tiles:
         elements = self.registers.combinations(self.coordinates.registers(tile), digits)
         return [self.registers.read(tile, inner) for inner in elements]
 
-    def _operand(self, tag: Tag, role: str, digits: Digits, place: Place) -> lane.MatrixOperand:
+    def _operand(self, tag: Tag, role: str, digits: Digits, place: Place, block: int) -> lane.MatrixOperand:
         c, tile = self.coordinates, self.mapper.one(tag, role)
         if views := self.mapper.all(tag, f"{role}_view"):
             side, depth = (c.value(d) for d in c.registers(tile) if d not in digits)
             offset = self.offset(views[0], place.binding(self.registers.constants(digits)))
             return swizzled_matrix(offset, side, depth, c.memory(views[0]).dtype.bits)
-        scales = [x for scale in self.mapper.all(tag, f"{role}_scale") for x in self._fragment(scale, digits)[::BLOCK]]
+        scales = [x for scale in self.mapper.all(tag, f"{role}_scale") for x in self._fragment(scale, digits)[::block]]
         return lane.Fragment(pack(self._fragment(tile, digits)), tuple(scales))

@@ -3,8 +3,10 @@ will do."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import reduce
+from operator import and_
 
-from tileroller.expr import TRUE, Expr, Stage, bitcast, convert, rewrite, select, subexpressions, substitute
+from tileroller.expr import FALSE, TRUE, Expr, Stage, bitcast, convert, rewrite, select, subexpressions, substitute
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile, Space, referenced
 from tileroller.graph.hypergraph import Tag
@@ -13,6 +15,7 @@ from tileroller.passes.build.chains import Chain
 from tileroller.passes.build.folds import Folds
 from tileroller.passes.build.frames import Frame, Frames
 from tileroller.passes.build.views import Views
+from tileroller.plan.masks import common_guards, restated
 from tileroller.plan.nest import (
     AlongAxis,
     Draw,
@@ -239,6 +242,7 @@ class Builder:
                 for side in (product.a, product.b):
                     if side not in tiles:
                         tiles[side] = self._operand(side, homes[side], product.common)
+            self._mask(tiles[operands[0]][0], homes[operands[0]], depth)
             for fold, side in folds.items():
                 self._folds.carry([fold], homes[side])
             for product in products:
@@ -251,6 +255,13 @@ class Builder:
         for product in products if self._nest.folds_of_results else ():
             # One copy for all that follows, which can then share its arithmetic.
             main.known[product] = c.value(self.assigned("sums", main.known[product], main, product.axes))
+
+    def _mask(self, tile: Tag, frame: Frame, depth: str) -> None:
+        guards = (restated(part, self._problem, depth) for part in common_guards(self._nest, depth))
+        if needed := [found.maybe for found in guards if found]:
+            row, column = (self._frames.place(frame, axis).value for axis in ("m", depth))
+            mask = ops.Mask(self.value(reduce(and_, needed), frame), FALSE)
+            self._frames.emit([depth], mask, tile=tile, row=row, column=column)
 
     def _operand_frame(self, operand: Operand) -> Frame:
         """It has positions of its own, since other lanes will load it."""

@@ -11,14 +11,13 @@ from itertools import groupby
 
 from tileroller.expr import ONE, ZERO, const, equal
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind, MacroTile, Space
+from tileroller.graph.coordinates import Buffer, Kind, MacroTile, Space
 from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.layout import Layout
 from tileroller.numerics.mx import BLOCK
-from tileroller.numerics.types import e8m0
 from tileroller.passes.layout.layouts import (
     VECTOR_BITS,
     as_inner,
@@ -154,7 +153,7 @@ def _one_read_at_a_time(graph: KernelGraph, loop: Tag, read: Tag) -> None:
     """From the first read of an operand on. Scales are few, and make better vectors if all are read at once."""
     c, loads = graph.coordinates, graph.control.descendants(loop, ops.LoadTile)
     reads = [tag for tag in loads if c.is_lds(graph.mapper.one(tag, "source"))]
-    scales = [tag for tag in reads if c.memory(graph.mapper.one(tag, "source")).dtype is e8m0]
+    scales = [tag for tag in reads if c.get(c.storage(graph.mapper.one(tag, "source")), Buffer).has_scales]
     reads = [tag for tag in reads if tag not in scales]
     reads = reads or list(graph.control.descendants(loop, ops.Rearrange))
     graph.control.insert_before(reads[0], *scales)
@@ -245,9 +244,9 @@ def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag, waves: int) -> L
     order = sorted(c.along(tile), key=lambda axis: axis == contiguous_axis(graph, source))
     packed = [view for view in _views(graph, tile)[1] if c.memory(view).dtype.bits < 8]
     runs, least = _runs(graph, [x for x in (source, graph.mapper.one(store, "dest"), *packed) if x is not None])
-    if c.get(tile, MacroTile).dtype is e8m0:  # a stored scale stands for a whole block
+    if (block := c.get(tile, MacroTile).block) > 1:
         depth = list(c.along(tile))[1]
-        runs[depth], least[depth] = BLOCK * runs.get(depth, 1), BLOCK
+        runs[depth], least[depth] = block * runs.get(depth, 1), block
     if plan.producer_has_lanes:  # copies are whole vectors
         least |= runs
     layout = blocked({axis: plan.extent(axis) for axis in order}, runs, least, waves * plan.lanes)

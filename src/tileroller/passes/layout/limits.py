@@ -8,7 +8,6 @@ from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import MacroTile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.numerics.types import e8m0
 from tileroller.passes.queries import is_inner, product_loops, staging_stores, vector_length
 from tileroller.plan.plan import Plan
 
@@ -43,7 +42,7 @@ def _values(graph: KernelGraph, store: Tag) -> int:
     """Whole words, but single elements where each is converted or is loaded alone."""
     c, tile = graph.coordinates, graph.mapper.one(store, "source")
     dtype, elements, writer = c.get(tile, MacroTile).dtype, c.count(c.registers(tile)), graph.writers(tile)[0]
-    if dtype is e8m0:  # there is one for a whole block
+    if c.get(tile, MacroTile).block > 1:
         return 0
     if not isinstance(graph.control[writer], ops.LoadTile):
         return elements

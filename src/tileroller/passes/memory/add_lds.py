@@ -14,7 +14,6 @@ from tileroller.graph.coordinates import Buffer, Kind, MacroTile, Space
 from tileroller.graph.edges import Formula, PassThrough
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import Connection, KernelGraph
-from tileroller.numerics.mx import BLOCK
 from tileroller.passes.queries import contiguous_axis, frame_tiles, is_inner, origin, product_loops
 from tileroller.plan.plan import Plan
 
@@ -136,11 +135,12 @@ def _scale(graph: KernelGraph, plan: Plan, scale: Tag, operand: Tag, first_multi
     c.reshape(scale, positions)
     if plan.scales != "lds" or not c.strides(source):
         return scale
-    twin, blocks = _twin(graph, scale, Space.VALUE), c.count(positions[1:]) // BLOCK
-    buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, c.count(positions[:1]) * blocks))
+    c.update(scale, block=(length := plan.matrix.scale_block))
+    twin, blocks = _twin(graph, scale, Space.VALUE), c.count(positions[1:]) // length
+    buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, c.count(positions[:1]) * blocks, has_scales=True))
     views = []
     for side, depth in (positions, c.shape(twin)):
-        c.define_as(block := c.dimension(Kind.LINEAR, blocks, "block", c.axis(depth)), c.value(depth) // BLOCK)
+        c.define_as(block := c.dimension(Kind.LINEAR, blocks, "block", c.axis(depth)), c.value(depth) // length)
         views.append(c.view(buffer, (side, block), (8 * blocks, 8)))
     graph.control.insert_after(load, graph.add(ops.StoreTile(), source=scale, dest=views[0]))
     graph.control.insert_before(first_multiply, graph.add(ops.LoadTile(), source=views[1], dest=twin))

@@ -15,7 +15,6 @@ from tileroller.graph.coordinates import Buffer, CoordinateGraph, Kind
 from tileroller.graph.edges import Flatten, Split, Xor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.numerics.types import e8m0
 from tileroller.plan.plan import PANEL_BYTES, Plan
 
 CHUNK_BITS = 128
@@ -24,7 +23,7 @@ CHUNK_BITS = 128
 def swizzle_lds(graph: KernelGraph, plan: Plan) -> None:
     c = graph.coordinates
     for buffer in c.find(Buffer):
-        for view in c.views(buffer) if c.get(buffer, Buffer).dtype is not e8m0 else ():  # scales are too few to matter
+        for view in c.views(buffer) if not c.get(buffer, Buffer).has_scales else ():  # scales are too few to matter
             row, column = c.strides(view)
             axis, width = str(c.axis(column)), c.count([column])
             if plan.loads["m" not in (c.axis(row), axis)] == "tdm":

@@ -43,7 +43,8 @@ def _bound(graph: KernelGraph, plan: Plan, loop: Tag, tag: Tag) -> None:
     stop = kept("end of tiles", select(needed.start < needed.stop, ceil_div(needed.stop, step), start))
     turn = c.dimension(Kind.LOOP, tiles, "turn", c.axis(number))
     graph.replace(loop, ops.ForLoop(ZERO, assume(stop - start, 0, tiles.hi)), counter=turn)
-    if plan.is_batch_invariant:  # which turns are plain depends on the other rows, and those round in another way
+    # Which turns are plain depends on the other rows, and those round in another way.
+    if plan.is_batch_invariant or not graph.mapper.all(tag, "plain"):
         c.define_as(number, start + c.value(turn))
         return
 

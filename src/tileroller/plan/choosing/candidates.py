@@ -15,6 +15,7 @@ from tileroller.plan.choosing.operands import (
     families,
     scales_of_sums,
     sides,
+    skips_turns,
     takes_one_tile_at_a_time,
 )
 from tileroller.plan.choosing.paths import engine_obstacle
@@ -50,7 +51,7 @@ class Traits:
     work: float  # operations for each element
     random_work: float  # and those for random words, which four elements along n have in common
     exchanges: bool = False  # lanes need each other's results
-    has_barriers: bool = False  # outside the loop along K
+    rules_out_teams: bool = False  # it has barriers outside the loop along K, or that loop's length varies
     columns: tuple[int, int] = (1, 1)  # the least that a tile has, and what they are a multiple of
     owns_rows: bool = False
     by_lanes: tuple[bool, bool] = (False, False)  # the producer's lanes fetch it
@@ -89,7 +90,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         sum(x.dtype.is_float for x in nodes),
         sum(not x.dtype.is_float for x in nodes) / 4,
         exchanges_results(nest),
-        len(nest.all(Fold)) > len(nest.folds_of_results) or any(map(nest.repacks, nest.outputs)),
+        len(nest.all(Fold)) > len(nest.folds_of_results) or any(map(nest.repacks, nest.outputs)) or skips_turns(nest),
         (problem.least_columns, max(nest.block, ROWS if scales_of_sums(problem, probe) else 1)),
         not takes_one_tile_at_a_time(nest),
         (not m.staged.is_regular, not n.staged.is_regular),
@@ -158,7 +159,7 @@ def _suits(way: Candidate, traits: Traits, given: Schedule) -> bool:
             return False
     if (given.batch_invariant and way.k_waves > 1) or (traits.has_pieces and way.swapped and way.waves > 1):
         return False
-    return not (way.teams > 1 and (traits.has_barriers or traits.owns_rows)) and not (
+    return not (way.teams > 1 and (traits.rules_out_teams or traits.owns_rows)) and not (
         way.cluster > 1 and traits.owns_rows
     )
 

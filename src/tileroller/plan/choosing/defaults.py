@@ -97,17 +97,16 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             if options:
                 ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int) if nest.groups else np.array([m])
                 times = estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1)
-                order = ranking(times, _for_groups(options, int(ms.max())) if nest.groups else on_menu)
+                order = _for_groups(options, times, int(ms.max())) if nest.groups else ranking(times, on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
         yield from product_schedules(problem, target, given, m, n, k, batch)
 
 
-def _for_groups(options: list[Candidate], most_rows: int) -> list[int]:
-    """Their menu. While memory is the limit all tiles seem alike, but those that suit the groups are faster."""
-    heights = [way.columns if way.swapped else way.rows for way in options]
-    tallest = max(2 * most_rows, min(heights), 2 * HEIGHT_STEP)
-    suited = [i for i, height in enumerate(heights) if height <= tallest and height.bit_count() == 1]
-    return [i for i in suited if options[i].teams == 1] or suited or [0]
+def _for_groups(options: list[Candidate], times: Array, most_rows: int) -> list[int]:
+    """Best first. While memory is the limit all tiles seem alike, but those that suit the groups are faster."""
+    heights = np.array([way.columns if way.swapped else way.rows for way in options])
+    suits = (heights <= max(2 * most_rows, heights.min(), 2 * HEIGHT_STEP)) & (heights & (heights - 1) == 0)
+    return sorted(range(len(options)), key=lambda i: (not suits[i], options[i].teams, times[i]))
 
 
 def _filled_groups(rows: int, groups: int) -> int:

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from tileroller.errors import Unfit
 from tileroller.numerics.mx import BLOCK
-from tileroller.numerics.types import DType, e8m0, working_type
+from tileroller.numerics.types import DType, working_type
+from tileroller.plan.masks import common_guards
 from tileroller.plan.nest import Fold, Load, Nest, Operand, Product, Shifted, is_depth, nodes_of, tile_axis
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
@@ -57,11 +58,17 @@ class Side:
         """One that the multiply gets."""
         return self.is_as_stored and self.operand.scale is not None
 
-    def suits_scales_of(self, instruction: MatrixInstruction) -> bool:
+    @property
+    def scale_block(self) -> int:
+        """0 if one scale is for all."""
+        access = self.operand.coding[0].access
+        return access.block(self.operand.depth) if access.axes else 0
+
+    def suits_scales_of(self, instruction: MatrixInstruction, *, is_right: bool) -> bool:
         """Whether that can apply this operand's scales itself."""
-        (scale, *zeros), depth = self.operand.coding, self.operand.depth
-        has_blocks = scale.access.block(depth) == BLOCK or not scale.access.axes
-        return bool(instruction.scaled_name) and scale.dtype is e8m0 and has_blocks and not zeros
+        scale, *zeros = self.operand.coding
+        has_blocks = self.scale_block in (0, BLOCK, instruction.scale_block)
+        return scale.dtype is instruction.scale_types[is_right] and has_blocks and not zeros
 
     @property
     def can_scale_sums(self) -> bool:
@@ -116,13 +123,19 @@ def takes_one_tile_at_a_time(nest: Nest) -> bool:
     return not nest.owns_rows and all(product.b.axis == "n" for product in nest.products)
 
 
+def skips_turns(nest: Nest) -> bool:
+    """Whether a mask gives each tile of a plain product a number of turns of its own."""
+    return not nest.inner_products and any(common_guards(nest, product.depth) for product in nest.products)
+
+
 def can_stream(problem: Problem) -> bool:
     """Stream-K shares out one loop, and only one of the waves that have had a part in a sum goes on with it."""
     nest = problem.nest
     is_reduced = nest.folds_of_results or any(is_depth(fold.axis) for fold in nest.all(Fold))
     is_reduced = is_reduced and not nest.inner_products  # a chain says how its folds merge
     is_alone = takes_one_tile_at_a_time(nest) and not (is_reduced or any(map(nest.repacks, nest.outputs)))
-    return len({product.depth for product in nest.products}) == 1 and is_alone and not nest.groups
+    is_uneven = nest.groups or skips_turns(nest)
+    return len({product.depth for product in nest.products}) == 1 and is_alone and not is_uneven
 
 
 @lru_cache(maxsize=64)
@@ -135,6 +148,9 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
         common = working_type(common)
     types = {axis: {side.dtype for side in everything if side.axis == axis} for axis in "mn"}
     scaled = [side for side in everything if side.has_scale]
+    # Lanes cannot transpose packed elements on their way to LDS: a vector's worth each way fills all their registers.
+    packed = (side for side in everything if side.is_as_stored and side.dtype.bits < 8)
+    across = {side.dtype.bits for side in packed if problem.contiguous_axis(side.staged.access) == side.operand.axis}
     # Where a lane holds runs of an instruction's rows, those had better be what is contiguous in the result.
     rows_along_n = problem.contiguous_axis(problem.nest.outputs[0].access) == "n"
     # The lanes of one wave hold a whole row of a wide instruction's result, but not a whole column.
@@ -142,8 +158,13 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
 
     def as_they_are(i: MatrixInstruction, rows: str, columns: str) -> bool:
         fit = types[rows] == {i.inputs[0]} and types[columns] == {i.inputs[1]}
-        can_scale = all(side.suits_scales_of(i) if i.scaled_name else side.can_scale_sums for side in scaled)
-        return fit and not i.decodes_late and can_scale
+        can_scale = all(
+            side.suits_scales_of(i, is_right=side.axis == columns) if i.scaled_name else side.can_scale_sums
+            for side in scaled
+        )
+        is_needed = not i.needs_scales or any(side.scale_block == i.scale_block for side in scaled)
+        probe = Plan(target, i.shape, (1, 1), i)
+        return fit and not i.decodes_late and can_scale and is_needed and all(map(probe.reads_transposed, across))
 
     def decoding_late(i: MatrixInstruction, rows: str, columns: str) -> bool:
         is_narrow = all(dtype.bits <= 8 for dtype in types[rows])
@@ -158,7 +179,11 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
         return i.decodes_late and types[rows] == types[columns] == {i.inputs[0]} and is_needed and is_possible
 
     def widened(i: MatrixInstruction, rows: str, columns: str) -> bool:
-        return i.inputs == (common, common) and not i.decodes_late and not as_they_are(i, rows, columns)
+        return (
+            i.inputs == (common, common)
+            and not (i.decodes_late or i.needs_scales)
+            and not as_they_are(i, rows, columns)
+        )
 
     def can_take(i: MatrixInstruction, *, swapped: bool) -> bool:
         if i.run_axis == "row":

@@ -9,10 +9,16 @@ from math import prod
 from tileroller.errors import Unfit
 from tileroller.expr import Expr, subexpressions
 from tileroller.expr.functions import spelled_out
-from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import f32
 from tileroller.plan.choosing.chains import chain_plan
-from tileroller.plan.choosing.operands import can_stream, families, scales_of_sums, sides, takes_one_tile_at_a_time
+from tileroller.plan.choosing.operands import (
+    can_stream,
+    families,
+    scales_of_sums,
+    sides,
+    skips_turns,
+    takes_one_tile_at_a_time,
+)
 from tileroller.plan.choosing.paths import has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
@@ -104,7 +110,7 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
         raise Unfit(f"the columns of tile {plan.tile} must be a multiple of {nest.block}, which are used together")
     is_streamed, is_shared = schedule.stream_k not in (None, "none"), schedule.ping_pong or (schedule.cluster or 1) > 1
     if is_streamed and not nest.groups and len({x.depth for x in nest.products}) == 1 and not can_stream(problem):
-        raise Unfit("Stream-K cannot share out a product beside a reduction or a packed result; leave stream_k out")
+        raise Unfit("Stream-K cannot share out a product with a reduction, mask or packed result; leave stream_k out")
     if nest.groups and (plan.extent("m") % HEIGHT_STEP or plan.extent("m") > TALLEST_TILE):
         raise Unfit(
             f"for groups, the rows of tile {plan.tile} must be a multiple of {HEIGHT_STEP} up to {TALLEST_TILE}"
@@ -113,6 +119,8 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
         raise Unfit("only the GPU knows how many tiles the groups have; leave out persistent=False and stream_k")
     if is_shared and not takes_one_tile_at_a_time(nest):
         raise Unfit("each workgroup takes whole rows of this product; leave cluster and ping_pong out")
+    if schedule.ping_pong and skips_turns(nest):
+        raise Unfit("a mask gives each tile another number of turns; leave ping_pong out")
     if schedule.batch_invariant and is_streamed:
         raise Unfit("Stream-K cuts sums where the number of rows says; leave out stream_k or batch_invariant")
 
@@ -263,7 +271,7 @@ def _stage_bytes(problem: Problem, plan: Plan) -> int:
     total = 0
     for side in sides(problem):
         bits = 8 if side.bits_in_lds(plan) == 6 and plan.target.fp6_padding else side.bits_in_lds(plan)
-        scales = plan.extent("k") // BLOCK if side.has_scale and plan.matrix.scaled_name else 0
+        scales = plan.extent("k") // plan.matrix.scale_block if side.has_scale and plan.matrix.scaled_name else 0
         padding = VECTOR_BYTES * plan.target.has(Capability.QUEUED_TENSOR_COPY)
         total += plan.extent(side.axis) * (plan.extent("k") * bits // 8 + scales + padding)
     return total

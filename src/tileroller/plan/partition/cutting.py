@@ -87,7 +87,7 @@ class _Cutter:
 
     def _grant(self, requests: Iterable[Request]) -> bool:
         """Whether there was a new one. What is cut off is looked at at once, or a chain would take a round a link."""
-        pending, is_changed = list(requests), False
+        pending, is_changed, earlier = list(requests), False, set(self._cuts.reasons)
         while pending:
             request = pending.pop()
             for origin in self._inliner.origins.get(request.stage, ()):
@@ -97,7 +97,7 @@ class _Cutter:
                         self._note("split", origin, request.reason)
                     continue
                 named = [origin] if request.operand is None else sources([origin.formulas[request.operand]])
-                for stage in (self._narrowest(self._pickers.get(x, x)) for x in named):
+                for stage in (self._narrowest(self._pickers.get(x, x), earlier) for x in named):
                     if stage not in self._cuts.reasons and not isinstance(stage, Scatter):
                         self._cuts.reasons[stage], is_changed = request.reason, True
                         self._note("cut after" if request.operand is None else "cut before", origin, request.reason)
@@ -106,12 +106,12 @@ class _Cutter:
                             pending += (x for x in own.fuser.requests if x.operand is not None)
         return is_changed
 
-    def _narrowest(self, stage: Computed) -> Computed:
-        """Among the maps that follow it and hide it from all else."""
+    def _narrowest(self, stage: Computed, in_vain: set[Computed]) -> Computed:
+        """Among the maps that follow it and hide it from all else, up to one where a cut was `in_vain`."""
         best = stage
         while len(own := self._readers[stage]) == 1 and isinstance(reader := own[0], Map):
             uses = [x for x in reads(reader.formulas) if x.value == stage]
-            if uses != [read_whole(stage)] or reader.shape != stage.shape or reader in self._cuts.reasons:
+            if uses != [read_whole(stage)] or reader.shape != stage.shape or reader in in_vain:
                 break
             stage = reader
             best = stage if 8 <= stage.dtype.bits < best.dtype.bits else best

@@ -38,6 +38,11 @@ def _scale_checks(target: Target, rows: list[MatrixInstruction]) -> Iterator[Che
     for row in rows:
         a, b = row.inputs
         name = f"{row.opcode}, {a} by {b}"
+        if row.needs_scales:
+            if a is e2m1 and b in (e2m1, e5m2):
+                name += f", scales of {row.scale_types[0]} for {row.scale_block}"
+                yield Check("shorter blocks, and scales with a mantissa", name, partial(_scaled, row, has_scales=True))
+            continue
         if a is not b and {a, b} <= set(_ONE_OF_EACH_WIDTH):
             yield Check("the order of k in operands of different widths", name, partial(_scaled, row, has_scales=False))
         if a is b or {a, b} <= set(_ONE_OF_EACH_WIDTH):
@@ -71,7 +76,10 @@ def _layout(row: MatrixInstruction, random: Random) -> Case:
 
 
 def _scaled(row: MatrixInstruction, random: Random, *, has_scales: bool) -> Case:
-    (a, x), (b, y) = (block_scaled(random, 64, 2 * row.shape[2], dtype, has_scales=has_scales) for dtype in row.inputs)
+    (a, x), (b, y) = (
+        block_scaled(random, 64, 2 * row.shape[2], dtype, scales, row.scale_block, has_scales=has_scales)
+        for dtype, scales in zip(row.inputs, row.scale_types, strict=True)
+    )
     schedule = Schedule(tile=(64, 64, row.shape[2]), instruction=row.shape)
     return Case(product, (a, b), _laid_out(row, (x @ y.T).astype(np.float32)), schedule, row.name)
 
