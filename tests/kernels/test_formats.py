@@ -240,3 +240,12 @@ def test_scales_that_are_alike_in_only_the_first_turn(target):
     x, scales = integers(rng, (5, 47), BF16), integers(rng, (48, 2), BF16)
     result = run(tr.kernel(lambda x, s: (x @ tr.repeat(s, 64, 1)[:, 3:50].T).astype(tr.f32)), target, x, scales)
     assert_same(result, (exact(x) @ exact(scales).repeat(64, 1)[:, 3:50].T).astype(F32))
+
+
+@in_turns(["e4m3", "mxfp8_e4m3"])
+def test_an_operand_that_is_quantized_in_the_kernel(case, target):
+    rng, block = np.random.default_rng(0), {"e4m3": 128}.get(case)
+    x, w = rng.standard_normal((9, 256)).astype(BF16), tr.quantize(rng.standard_normal((24, 256)), case, block=block)
+    kernel = tr.kernel(lambda x, w: product(tr.quantize(x, case, block=block), w))
+    assert_same(run(kernel, target, x, w), run(product, target, tr.quantize(x, case, block=block), w))
+    assert kernel.compile(x, w, target=target).report.launches == 3

@@ -7,7 +7,17 @@ from functools import reduce
 from operator import and_
 from typing import ClassVar, NamedTuple
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, conjuncts, equal, rewrite, substitute, variable
+from tileroller.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    conjuncts,
+    equal,
+    rewrite,
+    substitute,
+    variable,
+)
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32
 from tileroller.plan import nest
@@ -19,6 +29,7 @@ from tileroller.plan.partition.chains import (
 from tileroller.plan.partition.columns import as_shuffle, is_always_inside
 from tileroller.plan.partition.domains import LONGEST_BLOCK
 from tileroller.plan.partition.folds import is_strided, phase, waits_for_its_like
+from tileroller.plan.partition.scales import is_being_quantized, with_stored_blocks
 from tileroller.program.indexing import Part
 from tileroller.program.program import Store, stages_in
 from tileroller.program.rewrites import find_repair, spelled
@@ -317,8 +328,10 @@ class Fuser:
         operands = []
         for (number, formula), axis in zip(sides, ("m", column), strict=True):
             inner = [x for x in reads([formula]) if isinstance(x.value, Contract | Scan)]
+            if is_being_quantized(formula):
+                return self._refuse(stage, "its operand is first quantised, a block at a time", number)
             if not inner:
-                value = self._lower(at(formula, (), along(depth)))
+                value = self._lower(at(with_stored_blocks(formula, stage.length), (), along(depth)))
             elif axis == "m" and column == "n" and self._keeps_operand(stage, inner):
                 middle = self._resident_axis(stage.length)
                 value = nest.Shifted(self._lower(at(formula, (), along(middle))), middle, along(depth)).element
