@@ -123,6 +123,16 @@ def test_the_state_of_a_linear_layer_loads(layout):
     assert_same(got.numpy(), x @ W.T + pattern((40,)))
 
 
+def test_the_state_of_a_layer_with_zero_points_loads():
+    torch, files = pytest.importorskip("torch"), pytest.importorskip("safetensors.torch")
+    from tileroller.pytorch import Linear
+
+    (layer,) = model = torch.nn.Sequential(Linear(96, 40, format="int4", block=32, zero_points=True))
+    model.load_state_dict(files.load_file(HERE / "linear.2.int4.safetensors"))
+    assert_same(layer.weight.dequantize().numpy(), np.arange(40 * 96, dtype=np.float32).reshape(40, 96) % 16 - 3)
+    assert_same(layer.bias.detach().numpy(), pattern((40,)))
+
+
 def tuned_activation():
     x, w, bias = pattern((24, 32), F16) / 8, pattern((32, 32), F16, seed=1), pattern((32,))
     y = exact(x) @ exact(w).T + bias

@@ -68,7 +68,7 @@ class Inputs:
         if name.endswith(".order"):
             return random.permuted(np.broadcast_to(np.arange(tensor.shape[-1], dtype=np.int32), tensor.shape), axis=-1)
         if name in self._group_rows:
-            return _group_table(self._group_rows[name], *tensor.shape, random)
+            return _group_table(self._group_rows[name], tensor.shape, random)
         if name.endswith(".zeros"):
             return np.asarray(random.choice(_ZEROS, tensor.shape))
         if name in self._length_limits:
@@ -90,8 +90,9 @@ class Inputs:
         return np.asarray(table[random.integers(len(table), size=tensor.shape, dtype=np.uint16)])
 
 
-def _group_table(rows: int, heights: int, boundaries: int, random: np.random.Generator) -> Table:
+def _group_table(rows: int, shape: tuple[int, ...], random: np.random.Generator) -> Table:
     """As `RowGroup` has it. The largest of many groups has about three times the mean."""
+    heights, boundaries = shape
     shares = random.lognormal(0, 0.5, boundaries - 1)
     lengths = np.append(0, random.multinomial(rows, shares / shares.sum()))
     return np.cumsum(-(-lengths // np.maximum(HEIGHT_STEP * np.arange(heights), 1)[:, None]), 1, np.int32)
