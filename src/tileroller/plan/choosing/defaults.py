@@ -97,16 +97,21 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             if options:
                 ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int) if nest.groups else np.array([m])
                 times = estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1)
-                order = _for_groups(options, times, int(ms.max())) if nest.groups else ranking(times, on_menu)
+                order = _for_groups(options, times, m, int(ms.max())) if nest.groups else ranking(times, on_menu)
                 yield from (options[number].schedule(traits, given) for number in order)
         yield from product_schedules(problem, target, given, m, n, k, batch)
 
 
-def _for_groups(options: list[Candidate], times: Array, most_rows: int) -> list[int]:
-    """Best first. While memory is the limit all tiles seem alike, but those that suit the groups are faster."""
+def _for_groups(options: list[Candidate], times: Array, mean_rows: int, most_rows: int) -> list[int]:
+    """Best first. While memory is the limit all tiles seem alike, but those that suit the groups are faster.
+
+    If one tile can hold a usual group, the group's matrix is read just once, with no need to keep tiles in step.
+    """
     heights = np.array([way.columns if way.swapped else way.rows for way in options])
-    suits = (heights <= max(2 * most_rows, heights.min(), 2 * HEIGHT_STEP)) & (heights & (heights - 1) == 0)
-    return sorted(range(len(options)), key=lambda i: (not suits[i], options[i].teams, times[i]))
+    areas = np.array([way.rows * way.columns for way in options])
+    suits = (heights <= max(2 * most_rows, heights.min(), 2 * HEIGHT_STEP)) & (np.bitwise_count(areas) == 1)
+    is_short = (heights < mean_rows) & (mean_rows <= heights.max())
+    return sorted(range(len(options)), key=lambda i: (not suits[i], options[i].teams, is_short[i], times[i]))
 
 
 def _filled_groups(rows: int, groups: int) -> int:
