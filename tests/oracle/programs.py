@@ -56,9 +56,10 @@ def _multiplies(target):
             sums = Register.fresh(file, m * n * matrix.accumulator.bits // 32 // matrix.lanes)
             a, b = (Register.fresh("v", matrix.lhs.per_thread * dtype.bits // 32) for dtype in matrix.inputs)
             plain = Instruction(Unit.MATRIX, opcode, (sums,), (a, b, sums), " ".join(modifiers), matrix=matrix)
-            yield plain
+            if not matrix.needs_scales:
+                yield plain
             if matrix.scaled_name:
-                scales = Register.fresh("v"), Register.fresh("v")
+                scales = [Register.fresh("v", 32 // matrix.scale_block) for _ in "ab"]
                 yield replace(plain, opcode=matrix.scaled_name, operands=(*plain.operands, *scales))
 
 

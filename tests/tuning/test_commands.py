@@ -143,7 +143,7 @@ def test_build_takes_the_schedules_that_tune_has_found(monkeypatch, in_process, 
     Path("list.yaml").write_text("kernels:\n  - {name: shapes, arguments: {a: f16 8x8, b: f16 9x8}}\n" + PRODUCT)
     output = tileroller("tune list.yaml --candidates 2", 1)
     assert f") with {stored(results_file)[0]['best']}\n" in output and output.endswith("1 failed: shapes\n")
-    assert gemm.compile(A, B).report.schedule.stages == 3
+    assert gemm.compile(A, B).report.schedule.stages == 5
     tileroller("build list.yaml --target gfx950 -o out", 1)
     assert tr.load("out/product.gfx950.tr").assembly == gemm.compile(A, B).assembly
 

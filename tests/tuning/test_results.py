@@ -75,7 +75,7 @@ def test_a_result_holds_only_for_its_own_call(results_file):
     assert looked_up(gemm, A, B, target="gfx942") is None
     assert looked_up(gemm, X, Q.T) is None
     assert looked_up(gemm, X, stand_in("mxfp4", (1024, 4096), layout="lane_words.1").T, stream_k="none") is None
-    assert gemm.compile(A, B, passes={"remap_output_tiles": lambda graph: graph}).report.schedule.stages == 2
+    assert gemm.compile(A, B, passes={"remap_output_tiles": lambda graph: graph}).report.schedule.stages == 4
 
     signature = signature_of(gemm, (A, B), {})
     key = key_of(

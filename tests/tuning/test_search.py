@@ -22,7 +22,7 @@ def test_the_fastest_wins_and_calls_use_it_at_once(results_file, monkeypatch):
     outcome = run_search(tr.matmul, A, B, bench=(bench := EmulatedBench()))
     default, measured = used[0].schedule, [schedule for reading in bench.timed for schedule in reading]
     assert outcome.schedule == min(measured, key=prefers_more_stages)
-    assert (outcome.schedule.stages, default.stages) == (3, 2)
+    assert (outcome.schedule.stages, default.stages) == (5, 4)
     assert default in bench.timed[-1] and outcome.default_microseconds == round(prefers_more_stages(default), 3)
     assert (A == 1).all() and (B == 1).all()
 
@@ -30,7 +30,7 @@ def test_the_fastest_wins_and_calls_use_it_at_once(results_file, monkeypatch):
         assert (tr.matmul(A, B) == 32).all()
     assert [built.schedule for built in used] == [default, outcome.schedule]
     assert gemm.compile(A, B).report.schedule == outcome.schedule
-    assert gemm.compile(A[:23], B).report.schedule.stages == 2
+    assert gemm.compile(A[:23], B).report.schedule.stages == 4
 
 
 def test_the_default_stays_unless_it_is_clearly_beaten(results_file):

@@ -35,6 +35,7 @@ class Place:
 
 class Tiles:
     def __init__(self, graph: KernelGraph, target: Target) -> None:
+        self.first_loads: dict[Tag, tuple[Expr, Expr]] = {}  # of carried tiles: the offset and guard, for any turn
         self.graph, self.target, self.coordinates, self.mapper = graph, target, graph.coordinates, graph.mapper
         self.indexer, self.registers = Indexer(graph.coordinates), Registers(graph.coordinates)
         self.ownership = Ownership(graph, self.indexer)

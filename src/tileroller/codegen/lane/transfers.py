@@ -129,8 +129,9 @@ def _vectors(
 ) -> Iterator[Vector]:
     c, bound = tiles.coordinates, place.digits
     memory = c.memory(view)
-    is_carried = not is_store and tiles.registers.is_fixed(tile)
-    elsewhere = (tiles.indexer.index(view), tiles.indexer.resolve(guard)) if is_carried else ()
+    elsewhere: tuple[Expr, ...] = ()
+    if not is_store and tiles.registers.is_fixed(tile):
+        elsewhere = tiles.first_loads.setdefault(tile, (tiles.indexer.index(view), tiles.indexer.resolve(guard)))
     offset, guard = tiles.offset(view, place), tiles.resolve(guard, place)
     # A tile in an address or a guard is a function of its register dimensions, until those have their values.
     lookups = {

@@ -67,9 +67,12 @@ def vectors(transfer: Transfer, longest: int | None, exchanges: Sequence[Exchang
     parts: dict[Expr, tuple[Tag, int]] = {}  # the dimension that each is part of, and its weight there
     split = {dimension: _split(dimension, parts) for dimension in transfer.free}
     transfer = replace(transfer, offset=substitute(transfer.offset, split), guard=substitute(transfer.guard, split))
-    deciding = transfer.offset, transfer.guard, *(substitute(x, split) for x in transfer.elsewhere)
+    elsewhere = [substitute(x, split) for x in transfer.elsewhere]
+    deciding = transfer.offset, transfer.guard, *elsewhere
     idle = [part for part in parts if not any(part in x.variables for x in deciding)]
     bits = [part for part in reversed(parts) if part.hi == 1 and part not in idle]
+    if elsewhere:
+        longest = _plain(replace(transfer, offset=elsewhere[0]), bits, longest or WIDEST_BITS).length
     shape = _plain(transfer, bits, longest or WIDEST_BITS)
     if transfer.address is None and shape.length * transfer.bits < WIDEST_BITS:
         found = (_exchanged(transfer, exchange, bits, lane) for exchange in exchanges)

@@ -252,4 +252,4 @@ def _staging_layout(graph: KernelGraph, plan: Plan, store: Tag, waves: int) -> L
     layout = blocked({axis: plan.extent(axis) for axis in order}, runs, least, waves * plan.lanes)
     transposes = contiguous_axis(graph, graph.mapper.one(store, "dest")) == order[0]
     is_narrow = layout.registers[-2].size * c.get(tile, MacroTile).dtype.bits < VECTOR_BITS
-    return in_whole_chunks(layout) if transposes and is_narrow and not plan.matrix.reads_lds else layout
+    return in_whole_chunks(layout) if transposes and is_narrow and not (plan.matrix.reads_lds or plan.chain) else layout
