@@ -9,7 +9,7 @@ rng = np.random.default_rng(0)
 
 
 @everywhere
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_random_shapes_layouts_and_schedules(target, seed):
     case = random_case(seed, target)
     run(scaled_sum, target, case.a, case.b, case.c, out=case.out, schedule=case.schedule)

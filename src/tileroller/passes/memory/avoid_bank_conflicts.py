@@ -151,7 +151,12 @@ def _spread_writers(graph: KernelGraph, plan: Plan, view: Tag, tile: Tag) -> Non
             c.define(stored, shuffle, plain)
         return write_conflicts(graph, plan, *written) + read_conflicts(graph, plan, view, tile)
 
-    if conflicts(min(_SHUFFLES, key=conflicts)) >= before:
+    counts = {}
+    for shuffle in _SHUFFLES:
+        counts[shuffle] = conflicts(shuffle)
+        if not counts[shuffle]:
+            return
+    if conflicts(min(counts, key=counts.__getitem__)) >= before:
         for split in splits:
             assert isinstance(split.kind, Split)
             c.define(split.inputs, split.kind, split.outputs)
