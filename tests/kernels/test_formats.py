@@ -249,3 +249,11 @@ def test_an_operand_that_is_quantized_in_the_kernel(case, target):
     kernel = tr.kernel(lambda x, w: product(tr.quantize(x, case, block=block), w))
     assert_same(run(kernel, target, x, w), run(product, target, tr.quantize(x, case, block=block), w))
     assert kernel.compile(x, w, target=target).report.launches == 3
+
+
+@in_turns(["e2m1:e5m3:16", "e4m3:e4m3:32"], each=1)
+def test_f16_activations_beside_scaled_codes_that_f16_cannot_hold(case, target):
+    rng = np.random.default_rng(0)
+    x, w = integers(rng, (5, 288), F16), _uneven(rng, case, 20)
+    wanted = exact(x) @ exact(w.dequantize()).T
+    np.testing.assert_allclose(run(product, target, x, w), wanted, atol=1e-5 * abs(wanted).max())

@@ -10,7 +10,7 @@ from string import ascii_letters
 
 from tileroller.expr import Expr, apply, convert, select, subexpressions
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import DType, bf16, boolean, e8m0, f16, f32, i4, i8, i32, wider, working_type
+from tileroller.numerics.types import DType, bf16, boolean, f16, f32, i4, i8, i32, wider, working_type
 from tileroller.program.sizes import count
 from tileroller.program.stages import DEPTH, Contract, Map, Reduce, Shape, at, positions, unflattened
 from tileroller.tracing.decoding import in_stored_order, without_scales_of_rows
@@ -39,12 +39,21 @@ def _indices(value: Value, places: Sequence[Expr], shape: Sequence[Expr]) -> lis
     return [broadcast_index(places[d], value.sizes[d], shape[d]) for d in range(-value.ndim, 0)]
 
 
+def _may_overflow_f16(x: Expr) -> bool:
+    """A narrow scale uses all its range, whatever the size of the values."""
+    return (
+        x.op == "scaled"
+        and x.args[1].dtype.bits == 8
+        and x.args[0].dtype.largest * x.args[1].dtype.largest > f16.largest
+    )
+
+
 def _contracted(shape: Shape, length: Expr, *sides: tuple[Value, Sequence[Expr]]) -> Value:
     (a, left), (b, right) = sides
     dtype = common = _common_type(a.dtype, b.dtype)
     if dtype is i8 and (a.is_quantized or b.is_quantized):
         dtype = common = bf16
-    if dtype is f16 and any(x.element.op == "scaled" and x.element.args[1].dtype is e8m0 for x in (a, b)):
+    if dtype is f16 and any(map(_may_overflow_f16, subexpressions([a.element, b.element]))):
         common = bf16
     # Past the end of the sum a code is 0, so one operand at least must then be 0 too.
     has_two_zeros = all(any(len(x.args) == 3 and x.op == "scaled" for x in subexpressions([y.element])) for y in (a, b))
