@@ -179,6 +179,7 @@ def test_a_dtype_answers_like_numpys():
 @on_both_vendors
 @pytest.mark.parametrize("dtype", [F16, F32, np.int8, np.float64])
 @pytest.mark.parametrize("k", [7, 100])
+@pytest.mark.sampled
 def test_a_stride_of_zero_along_k(target, dtype, k):
     ones = np.broadcast_to(dtype(1), (k,))
     place = {"emulated": True}

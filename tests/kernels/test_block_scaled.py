@@ -28,6 +28,7 @@ def compiled(target, a, b, **fields):
 
 @pytest.mark.parametrize("instruction", [(16, 16, 128), (32, 32, 64)])
 @pytest.mark.parametrize(("left", "right"), list(product(FORMATS, FORMATS)))
+@pytest.mark.sampled
 def test_scaled_mfma_for_every_pair(instruction, left, right):
     a, b = Operand(rng, 40, 288, left, align=16), Operand(rng, 70, 288, right, align=16)
     check("gfx950", a, b, tile=(64, 64, 256), instruction=instruction)
@@ -44,6 +45,7 @@ def test_separate_single_or_no_scales(path, left, right):
 @pytest.mark.parametrize("instruction", [(16, 16, 128), (32, 32, 64)])
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("k_major", [(True, False), (False, True), (False, False)], ids=str)
+@pytest.mark.sampled
 def test_transposing_reads(instruction, format, k_major):
     a, b = (
         Operand(rng, rows, 160, format, k_major=major, align=16) for rows, major in zip((64, 96), k_major, strict=True)
@@ -79,6 +81,7 @@ def test_only_transposed_fp6_is_padded(target, k_major, changes):
 @everywhere
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(("m", "k"), [(1, 1024), (16, 1184), (200, 160)])
+@pytest.mark.sampled
 def test_bf16_activations(target, format, m, k):
     check(target, integers(rng, (m, k), BF16), Operand(rng, 72, k, format, align=16))
 
@@ -86,6 +89,7 @@ def test_bf16_activations(target, format, m, k):
 @everywhere
 @pytest.mark.parametrize(("left", "right"), list(zip(FORMATS, FORMATS[2:] + FORMATS[:2], strict=True)))
 @pytest.mark.parametrize("k_major", [True, False])
+@pytest.mark.sampled
 def test_both_sides_scaled_on_every_target(target, left, right, k_major):
     check(target, Operand(rng, 64, 96, left, k_major=k_major), Operand(rng, 40, 96, right, pad=4))
 
@@ -93,6 +97,7 @@ def test_both_sides_scaled_on_every_target(target, left, right, k_major):
 @everywhere
 @pytest.mark.parametrize("laid_out_for", ["gfx950", "sm_90a"])
 @pytest.mark.parametrize("m", [16, 136])
+@pytest.mark.sampled
 def test_every_target_reads_every_layout(target, laid_out_for, m):
     w = Operand(rng, 72, 544, "mxfp4", relayout=laid_out_for)
     check(target, integers(rng, (m, 544), BF16), w)

@@ -15,6 +15,7 @@ def axpy(x, y, alpha):
 
 @everywhere
 @pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.sampled
 def test_random_shapes_layouts_and_schedules(target, seed):
     rng = np.random.default_rng(seed)
 

@@ -9,6 +9,7 @@ import tileroller as tr
 
 @on_targets("gfx942", "gfx1201")
 @pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.sampled
 def test_agrees_with_numpy(name, target):
     formula = FORMULAS[name]
     arrays, kernel = formula.arrays(), formula.kernel()
@@ -49,6 +50,7 @@ REFUSED = {("norm", 4), ("layer norm", 2), ("log-sum-exp", 1), ("log-sum-exp", 2
 @on_hopper
 @pytest.mark.parametrize("number", range(len(SCHEDULES)))
 @pytest.mark.parametrize("name", BESIDE_A_PRODUCT)
+@pytest.mark.sampled
 def test_under_other_schedules(name, number, target):
     formula, schedule = BESIDE_A_PRODUCT[name], SCHEDULES[number]
     arrays = formula.arrays()
@@ -73,6 +75,7 @@ def test_under_other_schedules(name, number, target):
         "a product, then log-sum-exp",
     ],
 )
+@pytest.mark.sampled
 def test_every_pass_keeps_the_meaning(name, target):
     formula = FORMULAS[name]
     arrays = formula.arrays()

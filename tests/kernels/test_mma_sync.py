@@ -19,6 +19,7 @@ def on(target, *others, id=None):
 
 @pytest.mark.parametrize("are_transposed", [(False, True), (True, False)], ids=["along k", "across k"])
 @pytest.mark.parametrize(("target", "row"), [on(*pair, id=name) for name, pair in ROWS.items()])
+@pytest.mark.sampled
 def test_every_instruction(target, row, are_transposed):
     operands = zip(((80, 144), (144, 96)), row.inputs, are_transposed, strict=True)
     a, b = (Padded.of(integers(rng, shape, dtype.numpy), transposed=way) for shape, dtype, way in operands)

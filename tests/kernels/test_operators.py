@@ -78,6 +78,7 @@ def test_integers(target, op, dtype):
 @on_both_vendors
 @for_all_integers
 @pytest.mark.parametrize("op", [*MEANINGS, "power"])
+@pytest.mark.sampled
 def test_integers_and_constants(target, op, dtype):
     x, constants = integer_pairs(dtype)[0][::3].copy(), special_integers(dtype)
     constants = constants[constants >= 0] if op == "power" else constants

@@ -9,7 +9,8 @@ rng = np.random.default_rng(0)
 
 
 @everywhere
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.sampled
 def test_random_shapes_layouts_and_schedules(target, seed):
     case = random_case(seed, target)
     run(scaled_sum, target, case.a, case.b, case.c, out=case.out, schedule=case.schedule)
@@ -20,6 +21,7 @@ def test_random_shapes_layouts_and_schedules(target, seed):
 @everywhere
 @pytest.mark.parametrize("dtype", [F16, BF16, F32])
 @pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])
+@pytest.mark.sampled
 def test_all_transposes(target, dtype, transposes):
     a = Padded.of(integers(rng, (72, 136), dtype), transposed=transposes[0] == "T")
     b = Padded.of(integers(rng, (136, 80), dtype), transposed=transposes[1] == "T")

@@ -4,6 +4,7 @@ from random_programs import chains, elementwise, structured, target_of
 
 
 @pytest.mark.parametrize("first", range(0, 200, 20))
+@pytest.mark.sampled
 def test_elementwise_programs_agree_with_numpy(first):
     faults = [elementwise.fault(seed, target_of(seed)) for seed in range(first, first + 20)]
     assert not [found for found in faults if found not in (None, "refused")]
@@ -11,6 +12,7 @@ def test_elementwise_programs_agree_with_numpy(first):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.sampled
 def test_structured_programs_agree_with_numpy(seed):
     assert not (found := structured.fault(seed, target_of(seed))), found
 

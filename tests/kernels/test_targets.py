@@ -46,6 +46,7 @@ def layer(x, w, bias, residual, seed):
     "target", [*AMD_DIALECTS, "gfx1151", "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"]
 )
 @pytest.mark.parametrize("fields", [{}, {"stream_k": "two_tile", "workgroups": 3}], ids=str)
+@pytest.mark.sampled
 def test_fusion_and_stream_k(target, fields):
     x, w, bias, residual = (integers(rng, shape, BF16) for shape in ((70, 200), (72, 200), (72,), (70, 72)))
     k = layer.compile(x, w, bias, residual, 5, target=target, schedule=tr.Schedule(**fields))
@@ -60,6 +61,7 @@ def test_fusion_and_stream_k(target, fields):
 
 @every_target
 @pytest.mark.parametrize("dtype", [F16, F32, np.float64, np.int8, tr.e4m3.numpy])
+@pytest.mark.sampled
 def test_every_type_at_any_stride(target, dtype):
     a, b = Padded.of(integers(rng, (33, 50), dtype), offset=1).view[::-1], integers(rng, (50, 19), dtype)
     k = product.compile(a, b, target=target)
@@ -72,6 +74,7 @@ def test_every_type_at_any_stride(target, dtype):
 @pytest.mark.parametrize(
     ("left", "right"), [("mxfp4", "mxfp8_e4m3"), ("mxfp6_e2m3", "mxfp4"), ("mxfp8_e5m2", "mxfp6_e3m2")]
 )
+@pytest.mark.sampled
 def test_block_scales(target, left, right):
     a, b = Operand(rng, 24, 288, left, align=16), Operand(rng, 40, 288, right, align=16)
     call, *arrays = multiply(a, b, out_dtype=tr.f32, target=target)

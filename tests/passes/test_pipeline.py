@@ -13,6 +13,7 @@ rng = np.random.default_rng(3)
 
 @pytest.mark.parametrize("target", ["gfx950", "sm_90a"])
 @pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.sampled
 def test_each_pass_keeps_the_result(target, seed):
     case = random_case(seed, target, sizes=(0, 1, 7, 16, 31, 40, 67, 72, 96, 136))  # it runs after each pass
     arguments = case.a.view, case.b.view, case.c.view
