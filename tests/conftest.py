@@ -4,7 +4,6 @@ from zlib import crc32
 
 os.environ["TILEROLLER_CACHE"] = "off"  # the user's own is neither read nor filled
 os.environ.pop("TILEROLLER_TUNED", None)  # so tuning results go where the cache does
-gc.set_threshold(100_000, 10, 50)  # by default it spends a tenth of the time looking through the caches of kernels
 
 
 def pytest_addoption(parser):
