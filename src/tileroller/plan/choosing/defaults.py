@@ -3,30 +3,23 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from math import expm1, log2, prod
-
-import numpy as np
 
 from tileroller.errors import Unfit
 from tileroller.plan.choosing.aligning import aligned
-from tileroller.plan.choosing.candidates import Array, Candidate, Traits, candidates, traits_of
+from tileroller.plan.choosing.candidates import traits_of
 from tileroller.plan.choosing.chains import chain_schedules
-from tileroller.plan.choosing.menu import menu, ranking
-from tileroller.plan.choosing.model import Sizes, estimate
 from tileroller.plan.choosing.plans import instruction_shape, make_plan
+from tileroller.plan.choosing.products import grouped_schedules, modelled_schedules
 from tileroller.plan.choosing.rows import fold_tiles
 from tileroller.plan.choosing.tiles import elementwise_tiles, product_schedules
 from tileroller.plan.nest import Fold
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
-from tileroller.program.stages import HEIGHT_STEP
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
-_UNEVEN = np.array([0.3, 0.6, 0.8, 0.95, 1.1, 1.3, 1.9])  # groups, beside their mean
-_BY_CHANCE = np.array([-0.7, -0.4, -0.2, 0, 0.2, 0.4, 0.7])  # and what chance adds to the square root of a count
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
 
 
@@ -93,25 +86,8 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             count, groups = sizes[nest.groups.axis], _filled_groups(m, sizes[nest.groups.axis])
             m, batch = -(-m // groups), batch // max(count, 1) * groups
         if traits := traits_of(problem, target, given):
-            options, on_menu = _menu(traits, target, given, n, k, batch)
-            if options:
-                ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int) if nest.groups else np.array([m])
-                times = estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1)
-                order = _for_groups(options, times, m, int(ms.max())) if nest.groups else ranking(times, on_menu)
-                yield from (options[number].schedule(traits, given) for number in order)
+            yield from (grouped_schedules if nest.groups else modelled_schedules)(traits, target, given, m, n, k, batch)
         yield from product_schedules(problem, target, given, m, n, k, batch)
-
-
-def _for_groups(options: list[Candidate], times: Array, mean_rows: int, most_rows: int) -> list[int]:
-    """Best first. While memory is the limit all tiles seem alike, but those that suit the groups are faster.
-
-    If one tile can hold a usual group, the group's matrix is read just once, with no need to keep tiles in step.
-    """
-    heights = np.array([way.columns if way.swapped else way.rows for way in options])
-    areas = np.array([way.rows * way.columns for way in options])
-    suits = (heights <= max(2 * most_rows, heights.min(), 2 * HEIGHT_STEP)) & (np.bitwise_count(areas) == 1)
-    is_short = (heights < mean_rows) & (mean_rows <= heights.max())
-    return sorted(range(len(options)), key=lambda i: (not suits[i], options[i].teams, is_short[i], times[i]))
 
 
 def _filled_groups(rows: int, groups: int) -> int:
@@ -138,17 +114,6 @@ def _invariant(
         **dict.fromkeys(nest.axes[:-2], 1),
         "m": _NOMINAL_ROWS * (_NOMINAL_MATRICES if nest.inner_products else 1),
     }, given
-
-
-@lru_cache(maxsize=256)
-def _menu(
-    traits: Traits, target: Target, given: Schedule, n: int, k: int, batch: int
-) -> tuple[list[Candidate], list[int]]:
-    def times(options: list[Candidate], ms: Array) -> Array:
-        return estimate(traits, target, options, Sizes(ms, n, k, batch))
-
-    options = candidates(traits, n, given)
-    return options, menu(partial(times, options), n) if options else []
 
 
 def _as_schedule(plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Schedule:

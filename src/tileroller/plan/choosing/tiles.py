@@ -9,7 +9,7 @@ import numpy as np
 
 from tileroller.numerics.mx import BLOCK
 from tileroller.plan.choosing.candidates import Array
-from tileroller.plan.choosing.menu import menu, ranking
+from tileroller.plan.choosing.menu import Menu
 from tileroller.plan.choosing.operands import can_stream, families, takes_one_tile_at_a_time
 from tileroller.plan.plan import LEAST_SHARE, PANEL_BYTES, fan_in
 from tileroller.plan.problem import VECTOR_BYTES, Problem
@@ -59,7 +59,7 @@ def product_schedules(
         is_small = (rows < np.minimum(ms, _LEAST_SIDE)) | (columns < min(n, _LEAST_SIDE))
         return np.asarray((loop + merges) * np.where(is_small, 8, np.where(is_odd, _ODD_LOSS, 1)))
 
-    ranked = [options[number] for number in ranking(cost(np.array([m]))[:, 0], menu(cost, n))]
+    ranked = [options[number] for number in Menu(cost).ranking(m)]
     schedules = []
     for each, (face, is_streamed) in product(depths, ranked):
         own = each
