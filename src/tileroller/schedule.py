@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, fields
+from math import prod
 from numbers import Integral
 
 from tileroller.errors import Error
@@ -23,7 +24,7 @@ _LARGEST = {
     "stages": 16,
     "workgroups": 2**20,
     "xcc": 64,
-    "cluster": 2,
+    "cluster": 8,
     "launches": 1,
 }
 
@@ -44,7 +45,7 @@ class Schedule:
     persistent: bool | None = None
     workgroups: int | None = None
     stream_k: str | None = None
-    cluster: int | None = None  # workgroups that fetch an operand together
+    cluster: int | tuple[int, int] | None = None  # workgroups that fetch operands together: how many, or along M and N
     scheduler: str | None = None
     scales: str | None = None  # how block scales reach the lanes
     accumulation: str | None = None  # all but "f32" give up precision for speed or registers
@@ -58,6 +59,10 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"Schedule({', '.join(f'{name}={value!r}' for name, value in self.given().items())})"
+
+    @property
+    def cluster_size(self) -> int:
+        return prod(self.cluster) if isinstance(self.cluster, tuple) else self.cluster or 1
 
     def given(self) -> dict[str, object]:
         """The fields that are set."""
@@ -75,6 +80,10 @@ def _checked(name: str, value: object) -> object:
         if isinstance(value, tuple | list) and len(value) in _LENGTHS[name]:
             return tuple(_count(name, part, _LARGEST[name]) for part in value)
         raise Error(f"Schedule.{name} is {value!r}; give {' or '.join(map(str, _LENGTHS[name]))} whole numbers")
+    if name == "cluster" and isinstance(value, tuple | list):
+        if len(value) == 2 and prod(shape := tuple(_count(name, x, _LARGEST[name]) for x in value)) <= _LARGEST[name]:
+            return shape
+        raise Error(f"Schedule.cluster is {value!r}; give workgroups along M and N, at most {_LARGEST[name]} in all")
     if name == "tile_order":
         match value:
             case [str(axis), group] if axis.lower() in ("m", "n"):

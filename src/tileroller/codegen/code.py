@@ -72,6 +72,11 @@ class Code(ABC):
     @abstractmethod
     def registers(self) -> Registers: ...
 
+    @property
+    def cluster(self) -> int:
+        """How many workgroups start together."""
+        return 1
+
     def main_loop(self) -> Mapping[str, int]:
         """Its instructions by kind, where they are the ones that run."""
         return {}

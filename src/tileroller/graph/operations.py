@@ -5,7 +5,7 @@ An operation on tiles covers every value of their register dimensions that no en
 
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from tileroller.expr import FALSE, ONE, TRUE, Expr
 
@@ -43,13 +43,15 @@ class Kernel(Operation):
 
     `tiles` say which tile of the result is being computed along each axis, and `tile` which in the order of work.
     The `result` has the positions and the layout in which results are computed.
-    A `cluster` of several workgroups runs each point together, and their `rank` tells them apart.
+    A `cluster` of several workgroups runs each point together, and their `rank` tells them apart. It
+    comes apart into their `places` along the axes.
     If rows come in groups, `group` has the tiles with its first row and its end, until `row_tiles` counts their tiles.
     """
 
     roles: ClassVar[Roles] = {
         "grid": Role.BOUND | Role.OPTIONAL,
         "rank": Role.BOUND | Role.OPTIONAL,
+        "places": Role.NAMED | Role.OPTIONAL,
         "wave": Role.BOUND | Role.OPTIONAL,
         "lane": Role.BOUND | Role.OPTIONAL,
         "tiles": Role.NAMED | Role.OPTIONAL,
@@ -303,12 +305,29 @@ class StoreTile(Operation):
 
 
 @dataclass(frozen=True)
+class Ranks:
+    """Some workgroups of a cluster, evenly spaced, with this one among them."""
+
+    size: int = 1
+    stride: int = 1
+
+    def around(self, rank: Any) -> list[Any]:
+        """In order. A rank is a number or an expression."""
+        first = rank - rank // self.stride % self.size * self.stride
+        return [first + i * self.stride for i in range(self.size)]
+
+    def after(self, rank: Any, steps: Any) -> Any:
+        """They form a ring."""
+        return self.around(rank)[0] + (rank // self.stride + steps) % self.size * self.stride
+
+
+@dataclass(frozen=True)
 class CopyTile(Operation):
     """The copy engine moves `tile` from view `source` to view `dest`, one box for each value of its steps.
 
     Or else the lanes move it, `by_lanes`, as they would load it. It pays its bytes to a `barrier` if it has one
     (or each lane arrives there once its share has landed), and is otherwise a group in the load or the store queue.
-    `to_cluster` writes and pays in all its workgroups.
+    It writes and pays in each of its `receivers`.
     What is outside the source arrives as zero; but along the axis `spared`, it may be anything.
     """
 
@@ -322,7 +341,7 @@ class CopyTile(Operation):
 
     by_lanes: bool = False
     guard: Expr = TRUE
-    to_cluster: bool = False
+    receivers: Ranks = Ranks()
     spared: str | None = None
     to_tf32: bool = False  # the engine rounds each f32 on the way
 
@@ -391,7 +410,7 @@ class Arrive(Operation):
 
     every: int
     expected_bytes: int = 0
-    to_cluster: bool = False  # at that barrier in each of its workgroups
+    peers: tuple[Ranks, ...] = ()  # at that barrier in each of these too; they have only this workgroup in common
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from tileroller.numerics.types import DType
 from tileroller.targets import Capability, MatrixInstruction, Target
 
 PANEL_BYTES = 128  # the widest row that copy engines and matrix units can swizzle
-STORE_BUFFERS = 2  # that each wave has for each result
+STORE_BUFFERS = 2  # that each wave has for each result, unless the operands need the room
 _TERMS_IN_A_LANE = 64
 LARGEST_NEIGHBOURLY_AREA, SHORT_K = 128 * 128, 3072  # see the pass `keep_neighbours`
 WIDEST_FAN_IN = 8
@@ -42,6 +42,7 @@ class Plan:
     promotes: bool = False  # each tile of K is summed by itself, and then added
     scales_sums: bool = False  # and multiplied by its scales on the way
     store: str = "registers"
+    store_buffers: int = STORE_BUFFERS
     grouped_axis: str | None = None
     chiplets: int = 1
     persistent: bool = False
@@ -50,7 +51,7 @@ class Plan:
     least_turns: int = 0  # for each workgroup of a fixed grid, which may be smaller for that
     stream_k: str = "none"
     scheduler: str = "priority"
-    cluster: int = 1
+    cluster_shape: tuple[int, int] = (1, 1)  # along m and along n
     teams: int = 1  # of `waves` each, which take tiles in turn
     is_batch_invariant: bool = False
     occupancy: int = 1  # the least
@@ -77,9 +78,8 @@ class Plan:
         return self.wave_count * self.lanes // self.target.wave_size
 
     @property
-    def cluster_axis(self) -> str:
-        """A cluster's tiles lie side by side along it, and so share the larger operand, unless groups may part them."""
-        return "m" if self.extent("n") >= self.extent("m") and not self.has_groups else "n"
+    def cluster(self) -> int:
+        return prod(self.cluster_shape)
 
     @property
     def has_scales(self) -> bool:
@@ -93,7 +93,11 @@ class Plan:
     @property
     def producer_has_lanes(self) -> bool:
         """They fetch what is not evenly spaced."""
-        return "direct" in self.loads and self.target.has(Capability.ARRIVING_COPY)
+        return "direct" in self.loads and self.can_have_producer_lanes
+
+    @property
+    def can_have_producer_lanes(self) -> bool:
+        return self.target.has(Capability.ARRIVING_COPY) and self.matrix.reads_lds
 
     @property
     def uses_tf32(self) -> bool:
@@ -127,6 +131,9 @@ class Plan:
 
     def waves_along(self, axis: str) -> int:
         return (*self.waves, 1)[_position(axis)]
+
+    def cluster_along(self, axis: str) -> int:
+        return self.cluster_shape[_position(axis)]
 
     def instruction_extent(self, axis: str) -> int:
         rows, cols, depth = self.matrix.shape

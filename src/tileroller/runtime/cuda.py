@@ -48,6 +48,16 @@ def _attribute(ordinal: int, name: str) -> int:
     return int(checked(driver.cuDeviceGetAttribute(attribute, _device(ordinal))))
 
 
+@cache
+def capacity(ordinal: int, code: Code) -> int:
+    """A cluster must lie within one group of compute units, and those come in pairs. So larger ones leave some idle."""
+    if (size := code.cluster) <= 2:
+        return properties(ordinal).compute_units * code.occupancy()
+    with _current(_context(ordinal)):
+        function = _function(ordinal, code)
+        return size * int(checked(driver.cuOccupancyMaxActiveClusters(function, _configuration(size, code))))
+
+
 def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
     captures().release_finished()
     return CudaLaunch(ordinal, code, fixed, borrow).launch

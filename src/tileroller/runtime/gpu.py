@@ -44,7 +44,7 @@ class Gpu:
             raise Error(f"{self} is not supported, though NumPy arrays run on the emulator: {error}") from None
 
     def capacity(self, code: Code) -> int:
-        return self._properties.compute_units * code.occupancy()
+        return self.driver.capacity(self.ordinal, code)
 
     def check(self, target: Target) -> None:
         if not runs_on(target, self._properties.target):

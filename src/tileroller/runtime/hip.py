@@ -56,6 +56,10 @@ def properties(ordinal: int) -> Properties:
     return Properties(found.name, found.gcnArchName, found.multiProcessorCount * (2 if counts_pairs else 1))
 
 
+def capacity(ordinal: int, code: Code) -> int:
+    return properties(ordinal).compute_units * code.occupancy()
+
+
 def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
     captures().release_finished()
     return HipLaunch(ordinal, code, fixed, borrow)

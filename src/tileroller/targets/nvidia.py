@@ -143,6 +143,7 @@ SM_90A = Target(
         Capability.EARLY_START,
     },
     exchanges=(_matrices("ld", 4), _matrices("st", 4), _matrices("st", 4, transposes=True)),
+    direct_bytes=16,
     speeds=Speeds(products=4630, copy_bytes=151, cache_bytes=20200, memory_bytes=3080),  # an H100 SXM
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )

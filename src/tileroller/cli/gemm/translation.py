@@ -98,8 +98,8 @@ def to_settings(schedule: Schedule, settings: Settings, target: Target) -> Setti
         "streamK": next(name for name, mode in _STREAM_K.items() if mode == (schedule.stream_k or "none")),
         "scheduler": settings["scheduler"] or "Priority",
     }
-    if (schedule.cluster or 1) > 1 and not any(settings[key] for key in _CLUSTER):
-        chosen[_CLUSTER[0]] = schedule.cluster
+    if isinstance(schedule.cluster, tuple) and not any(settings[key] for key in _CLUSTER):
+        chosen |= dict(zip(_CLUSTER, schedule.cluster, strict=False))
     for side, path in (("A", schedule.load_a), ("B", schedule.load_b)):
         chosen[f"load_{side}"] = _LOADS[path or "registers"]
         chosen[f"loadScale_{side}"] = "BufferToLDSViaVGPR" if schedule.scales == "lds" else "BufferToVGPR"
@@ -211,11 +211,12 @@ def _chiplets(settings: Settings, target: Target, note: Note) -> int | None:
     return None if remaps is None else (count or target.chiplets) if remaps else 1
 
 
-def _cluster(settings: Settings, target: Target) -> int | None:
+def _cluster(settings: Settings, target: Target) -> int | tuple[int, int] | None:
     sizes = [settings[key] for key in _CLUSTER if settings[key]]
     if prod(sizes) > 1 and not target.has(Capability.CLUSTERS):
         raise Unsupported(f"kernels for {target} have no clusters of workgroups; leave workgroup_cluster_size out")
-    return prod(sizes) if sizes else None
+    x, y, z = (settings[key] for key in _CLUSTER)
+    return (x, y) if x and y and (z or 1) == 1 else prod(sizes) if sizes else None
 
 
 def _noted_accumulation(settings: Settings, target: Target, note: Note) -> str | None:

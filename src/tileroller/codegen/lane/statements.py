@@ -149,7 +149,7 @@ class TensorCopy(Statement):
     into_lds: bool
     barrier: Expr | None
     guard: Expr
-    receivers: int = 1  # more than one: the whole cluster, which is that large
+    receivers: tuple[Expr, ...] = ()  # their ranks in the cluster, unless it is for this workgroup alone
     spared: int | None = None  # a dimension along which what is outside the tensor need not be written
 
 

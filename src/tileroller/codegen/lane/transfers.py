@@ -37,6 +37,11 @@ def load(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Iterator[Statemen
             continue
         if vector.window is None:
             words = registers.destination(tile, vector.elements)
+            if words[0].dtype.bits == 64:  # a load fills single words
+                halves = registers.fresh(2 * len(words))
+                yield from map(lane.Load, _shares(halves, vector), _hinted(tiles, tag, vector))
+                yield from (lane.Set(word, unpack(halves, i, word.dtype)) for i, word in enumerate(words))
+                continue
         else:
             words = registers.fresh(sum(access.size for access in vector.accesses) // 4)
             run, pitch, first_bit = vector.window
@@ -104,8 +109,9 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
         first = digits | dict.fromkeys(inside, 0)  # an index that comes from a tile is the same for a whole box
         boxes.append((start, tuple(tiles.element(x, first) for x in starts)))
     barrier = next((tiles.offset(view, place) // 8 for view in tiles.mapper.all(tag, "barrier")), None)
-    kernel, copy = tiles.graph.control.get(tiles.graph.kernel, ops.Kernel), tiles.graph.control.get(tag, ops.CopyTile)
-    receivers, into_lds = kernel.cluster if copy.to_cluster else 1, in_lds == tiles.mapper.one(tag, "dest")
+    copy, into_lds = tiles.graph.control.get(tag, ops.CopyTile), in_lds == tiles.mapper.one(tag, "dest")
+    own = map(c.value, tiles.mapper.all(tiles.graph.kernel, "rank") if copy.receivers.size > 1 else ())
+    receivers = tuple(receiver for rank in own for receiver in copy.receivers.around(rank))
     spared = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.spared), None)
     if spared is not None and starts[spared] % tensor.box[spared] is not ZERO:  # a user's pass has shifted the boxes
         spared = None

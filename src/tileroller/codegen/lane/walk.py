@@ -209,9 +209,17 @@ class _Walk:
                 stages = tiles.registers.combinations(mapper.all(tag, "stage"), {})
                 offsets = (barrier(place.binding(tiles.registers.constants(stage))) for stage in stages)
                 yield lane.InitBarriers(tuple(offsets), arrivals, equal(THREAD, 0))
-            case ops.Arrive(every, expected_bytes, True):
-                ranks = self.kernel.cluster  # a lane goes to each
-                yield lane.Arrive(barrier(), expected_bytes, tiles.lane % every < ranks, tiles.lane % ranks)
+            case ops.Arrive(every, expected_bytes, peers) if peers:  # a lane goes to each
+                own = rank = c.value(mapper.one(self.graph.kernel, "rank"))
+                number, last = tiles.lane % every, 0
+                for ranks in peers:
+                    rank = (
+                        select(number > last, ranks.after(own, number - last), rank)
+                        if last
+                        else ranks.after(own, number)
+                    )
+                    last += ranks.size - 1
+                yield lane.Arrive(barrier(), expected_bytes, number <= last, rank)
             case ops.Arrive(every, expected_bytes):
                 yield lane.Arrive(barrier(), expected_bytes, one_lane_in(every))
             case ops.Await(parity, publish):

@@ -10,8 +10,8 @@ from math import prod
 
 from tileroller.codegen.lane.statements import TensorCopy, TensorMap
 from tileroller.codegen.ptx.values import Values
-from tileroller.expr import TRUE, Expr, maximum, minimum, select
-from tileroller.numerics.types import i64
+from tileroller.expr import TRUE, ZERO, Expr, maximum, minimum, select
+from tileroller.numerics.types import f16, i64
 
 _ROWS = 1  # the dimension
 
@@ -39,12 +39,19 @@ class Copies(Values):
             else:
                 direction = "shared::cluster.global.mbarrier::complete_tx::bytes"
                 operands = [self.in_lds(offset), box, self.in_lds(copy.barrier)]
-                if copy.receivers > 1:
+                if copy.receivers:
                     direction += ".multicast::cluster"
-                    operands.append(str(2**copy.receivers - 1))
+                    operands.append(self._mask(copy.receivers))
                 self.line(f"{start}.{direction}", *operands)
         if copy.barrier is None:
             self.line("cp.async.bulk.commit_group")
+
+    def _mask(self, ranks: tuple[Expr, ...]) -> str:
+        """Sixteen bits, one for each rank."""
+        pattern = sum(1 << int(rank - ranks[0]) for rank in ranks)
+        if ranks[0] is ZERO:
+            return str(pattern)
+        return self.result(f16, "shl.b16", pattern, self.value(self.lower(ranks[0])))
 
     def _spare(self, copy: TensorCopy, coordinates: tuple[Expr, ...], places: list[str]) -> tuple[str, Expr]:
         """Pays for what a box leaves out. Returns its map, and whether it has anything to send."""
@@ -54,10 +61,11 @@ class Copies(Values):
         sent = minimum(maximum(left, 0), extent) if copy.spared == _ROWS else select(left > 0, extent, 0)
         owed = self.value(self.lower((extent - sent) * (prod(tensor.box) // extent * tensor.element_bytes)))
         pay = f"{self.only_if(copy.guard & (sent < extent))}mbarrier.complete_tx.relaxed"
-        if copy.receivers == 1:
+        if not copy.receivers:
             self.line(f"{pay}.cta.shared::cta.b64", self.in_lds(copy.barrier), owed)
-        for rank in range(copy.receivers) if copy.receivers > 1 else ():
-            self.line(f"{pay}.cluster.shared::cluster.b64", self.in_cluster(copy.barrier, str(rank)), owed)
+        for rank in copy.receivers:
+            barrier = self.in_cluster(copy.barrier, self.value(self.lower(rank)))
+            self.line(f"{pay}.cluster.shared::cluster.b64", barrier, owed)
         if len(places) == 1:
             return places[0], left > 0
         return self.result(i64, "selp.b64", *places, self.value(self.lower(left >= extent))), left > 0

@@ -100,7 +100,8 @@ def arrive(placed: Placed, operation: ops.Arrive) -> Step:
         # A lane arrives for its own warp, and cannot speak for the others.
         visit = Visit(placed.tag, branch.warps[::warps_for_each], branch.cluster.clocks.tick())
         lanes = -(-branch.threads // operation.every)
-        for each in branch.cluster.workgroups if operation.to_cluster else [branch.workgroup]:
+        own = (workgroups := branch.cluster.workgroups).index(branch.workgroup)
+        for each in (workgroups[rank] for rank in sorted({own}.union(*(x.around(own) for x in operation.peers)))):
             is_remote = each is not branch.workgroup
             find(branch, bound, each).arrive(visit, lanes, lanes * operation.expected_bytes, is_remote=is_remote)
 

@@ -138,7 +138,7 @@ class Copy:
         self._sweep = placed.sweep([readable, indexer.in_bounds(dest), is_spared, *map(indexer.index, (source, dest))])
         agent = Agent.QUEUED_LANES if operation.by_lanes else Agent.COPY_ENGINE
         self._source, self._dest = (Port(placed, view, self._sweep, agent) for view in (source, dest))
-        self._placed, self._to_cluster, self._to_tf32 = placed, operation.to_cluster, operation.to_tf32
+        self._placed, self._receivers, self._to_tf32 = placed, operation.receivers, operation.to_tf32
         self._queue: ops.Queue = "store" if c.is_lds(source) else "load"
         self._barrier = barrier_finder(placed) if placed.all("barrier") else None
         self._arrives = operation.by_lanes
@@ -149,18 +149,17 @@ class Copy:
         )
 
     def __call__(self, branch: Branch, bound: Bindings) -> None:
+        workgroups = branch.cluster.workgroups
+        ranks = self._receivers.around(workgroups.index(branch.workgroup))
         if self._barrier:
             values, bits, mask, _ = self._read(branch, bound)
-            for each in branch.cluster.workgroups if self._to_cluster else [branch.workgroup]:
+            for each in (workgroups[rank] for rank in ranks):
                 barrier = self._barrier(branch, bound, each)
                 self._pay(branch, barrier, self._dest.write(branch, bound, bits, mask, values, each), mask)
             return
         # Until a cluster has its barriers, each workgroup fetches the others' shares too.
-        ranks = range(len(branch.cluster.workgroups))
         group = []
-        for share in (
-            [bound | {self._placed.of_kernel("rank"): rank} for rank in ranks] if self._to_cluster else [bound]
-        ):
+        for share in [bound | {self._placed.of_kernel("rank"): rank} for rank in ranks] if len(ranks) > 1 else [bound]:
             values, bits, mask, reads = self._read(branch, share)
             group += reads + self._dest.write(branch, share, bits, mask, values, branch.workgroup)
         enqueue(branch, self._queue, group)

@@ -2,7 +2,7 @@
 
 load tile; store tile to LDS     becomes     CopyTile, one box for each panel
 
-Of an operand that a cluster has in common, each workgroup fetches some rows for all.
+Of an operand that workgroups of a cluster have in common, each fetches some rows for all of them.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.queries import frame_tiles, staging_stores
+from tileroller.passes.tiling.form_clusters import sharers_of
 from tileroller.plan.plan import Plan
 
 MAX_BOX = 256
@@ -25,11 +26,13 @@ def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
         if path == "tma":
             c, tile = graph.coordinates, graph.mapper.one(store, "source")
             side = next((axis for axis in "mn" if axis in c.along(tile)), None)
-            rank = graph.mapper.all(graph.kernel, "rank") if side != plan.cluster_axis else ()
+            sharers = [tag for tag in graph.mapper.all(graph.kernel, "places") if c.axis(tag) != side]
             # Spared rows only give results that are not stored.
-            copy = ops.CopyTile(to_cluster=bool(rank), spared=None if plan.chain else side, to_tf32=plan.uses_tf32)
+            copy = ops.CopyTile(
+                receivers=sharers_of(plan, side), spared=None if plan.chain else side, to_tf32=plan.uses_tf32
+            )
             most_rows = plan.chain.box_rows if plan.chain and side != "m" else None
-            cut_into_boxes(c, *as_copy(graph, store, copy), rank, most_rows or MAX_BOX)
+            cut_into_boxes(c, *as_copy(graph, store, copy), sharers, most_rows or MAX_BOX)
             for indices in frame_tiles(graph, tile):
                 c.set_registers(indices, [tag for tag in c.registers(tile) if c.axis(tag) in c.along(indices)])
 

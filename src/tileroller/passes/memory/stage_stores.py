@@ -4,7 +4,7 @@
                                 store block to LDS; Barrier; CopyTile
 
 Where the engine cannot write the tensor, the lanes read the block back row by row, and store that.
-Each wave has two buffers for each result, and uses them in turn. Narrow blocks go several to a buffer.
+Each wave has one or two buffers for each result, and uses them in turn. Narrow blocks go several to a buffer.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from tileroller.passes.memory.add_tensor_copies import cut_into_boxes
 from tileroller.passes.memory.rings import make_ring
 from tileroller.passes.memory.swizzle_lds import panel_width, swizzle
 from tileroller.passes.queries import contiguous_axis, matrix_stores, vector_length, widest_result
-from tileroller.plan.plan import STORE_BUFFERS, Plan
+from tileroller.plan.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
     branch = control.enclosing(stores[0], ops.Waves) or graph.kernel
     extents = {axis: plan.block_extent(axis, widest_result(graph)) for axis in "mn"}
     together = plan.blocks_in_buffer(widest_result(graph))
-    slot = c.dimension(Kind.STEP, slots := STORE_BUFFERS * together, "slot")
+    slot = c.dimension(Kind.STEP, slots := plan.store_buffers * together, "slot")
     owners = (*graph.mapper.all(branch, "team"), graph.mapper.one(graph.kernel, "wave"), slot)
     c.define(own := c.dimension(Kind.LINEAR, c.count(owners), "wave's slot"), Tile(), owners)
     results = {graph.mapper.one(tag, "dest"): graph.mapper.one(tag, "source") for tag in stores}
@@ -66,7 +66,8 @@ def stage_stores(graph: KernelGraph, plan: Plan) -> None:
         before: list[ops.Operation] = []
         if plan.store == "tma":
             if is_first:
-                before = [ops.Wait("store", 0 if is_reused else together * copies), ops.Barrier(within_wave=True)]
+                pending = 0 if is_reused else (slots - together) * copies
+                before = [ops.Wait("store", pending), ops.Barrier(within_wave=True)]
             after = [graph.add(ops.CopyTile(), source=staging.read, tile=staging.tile, dest=view)]
         else:
             before = [ops.Barrier(within_wave=True)] * (is_reused and is_first)

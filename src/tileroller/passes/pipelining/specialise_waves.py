@@ -24,6 +24,7 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipelining.barriers import barrier, initialise
 from tileroller.passes.pipelining.buffer_rings import Ring, add_ring, advance, consume_buffer
 from tileroller.passes.queries import frame_tiles, product_loops
+from tileroller.passes.tiling.form_clusters import sharers_of
 from tileroller.passes.tiling.loop_over_tiles import work
 from tileroller.plan.plan import Plan
 from tileroller.targets import Capability
@@ -61,7 +62,7 @@ def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
             control.append(producer, _drain(graph, plan, ring))
 
     # Every hardware wave reports for itself that it has finished reading.
-    readers = plan.hardware_waves * plan.cluster
+    readers = plan.hardware_waves * (sum(plan.cluster_shape) - 1)
     setup = [
         initialise(graph, *pair)
         for ring, count in zip(rings, arrivals, strict=True)
@@ -72,6 +73,11 @@ def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
     if plan.chain and plan.chain.box_rows:
         _share_out_rings(graph, plan, producer, rings)
     graph.replace(graph.kernel, ops.Kernel(plan.wave_count + 1, plan.lanes, plan.cluster))
+
+
+def _peers(plan: Plan) -> tuple[ops.Ranks, ...]:
+    """Those that write into this workgroup's ring. Any other may be a lap ahead, and must not be told."""
+    return tuple(ranks for side in "mn" if (ranks := sharers_of(plan, side)).size > 1)
 
 
 def _share_out_rings(graph: KernelGraph, plan: Plan, producer: Tag, rings: list[Ring]) -> None:
@@ -210,7 +216,7 @@ def _consume(graph: KernelGraph, plan: Plan, loop: Tag, ring: Ring) -> None:
     control.insert_before(first_use, ready)
 
     def release(stage: Tag) -> Tag:
-        arrive = ops.Arrive(every=plan.target.wave_size, to_cluster=plan.cluster > 1)
+        arrive = ops.Arrive(every=plan.target.wave_size, peers=_peers(plan))
         return graph.add(arrive, barrier=barrier(graph, ring.empty, stage))
 
     # A multiply in flight holds on to a stage, and to any registers that it reads or that must be read next.

@@ -96,7 +96,7 @@ def _instructions(problem: Problem, target: Target) -> list[MatrixInstruction]:
 def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
     given = schedule.given()
     for name in ("scales", "tile_order", "cluster", "accumulation"):
-        if given.get(name, 1) not in (1, "f32"):
+        if given.get(name, 1) not in (1, (1, 1), "f32"):
             raise Unfit(f"{name}={given[name]!r} is not for a product of a product; leave it out")
     plan = _arranged(problem, target, schedule, tile)
     streamed = streamed_path(problem, plan, schedule.load_b)

@@ -136,7 +136,7 @@ def _as_schedule(plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Sched
         scales=plan.scales or given.scales,
         store=plan.store,
         stream_k=given.stream_k if plan.stream_k == "none" else plan.stream_k,
-        cluster=given.cluster if plan.cluster == 1 else plan.cluster,
+        cluster=given.cluster or (plan.cluster_shape if plan.cluster > 1 else None),
         ping_pong=plan.teams > 1 or bool(plan.chain and plan.chain.takes_turns) or given.ping_pong,
     )
 
@@ -145,7 +145,7 @@ def _tile_order(plan: Plan, sizes: Mapping[str, int]) -> tuple[str, int] | None:
     """A few tiles more in each group are better than a thin group at the end."""
     if (axis := plan.grouped_axis) is None:
         return None
-    extent = plan.extent(axis) * (plan.cluster if axis == plan.cluster_axis else 1)
+    extent = plan.extent(axis) * plan.cluster_along(axis)
     if sizes[axis] <= _GROUP_ROWS:
         return axis, max(_GROUP_ROWS // extent, 1)
     return axis, -(-sizes[axis] // (extent * round(sizes[axis] / _GROUP_ROWS)))

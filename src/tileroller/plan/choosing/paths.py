@@ -24,7 +24,7 @@ def with_paths(problem: Problem, plan: Plan, schedule: Schedule, *, has_two_stag
         obstacles = (_queued_obstacle(problem, plan, side) for side in operands)
         obstacle = next(filter(None, obstacles), None if has_two_stages else "it needs two stages of LDS")
     by_producer = [_producer_path(problem, axis) for axis in "mn"] if engine == "tma" else [engine] * 2
-    wishes = [path for path in given if path in ("tma", "tdm") or (path == "direct" and _has_producer_lanes(plan))]
+    wishes = [path for path in given if path in ("tma", "tdm") or (path == "direct" and plan.can_have_producer_lanes)]
     if wishes:
         if "registers" in given or (engine == "tdm" and set(given) - {wishes[0], None}):
             raise Unfit(f"load_a={given[0]!r} and load_b={given[1]!r} differ; with a copy engine both take one path")
@@ -76,10 +76,6 @@ def _scales(plan: Plan, operands: Sequence[Side], given: str | None) -> str | No
         raise Unfit("scales go through LDS only for an instruction that takes them; use scales='registers'")
     are_shuffled = all(len(parts) > 1 for access in scales for parts in access.indexing[-1:])
     return given or ("registers" if are_shuffled or not plan.matrix.scaled_name else "lds") if are_used else None
-
-
-def _has_producer_lanes(plan: Plan) -> bool:
-    return plan.target.has(Capability.ARRIVING_COPY)
 
 
 def _producer_path(problem: Problem, axis: str) -> str:
@@ -135,7 +131,7 @@ def engine_obstacle(problem: Problem, plan: Plan) -> str | None:
             continue
         if plan.extent("k") * side.bits_in_lds(plan) % (8 * VECTOR_BYTES):
             return f"a tile's rows are no multiple of {VECTOR_BYTES} bytes"
-        by_lanes = _has_producer_lanes(plan) and _producer_path(problem, side.axis) == "direct"
+        by_lanes = plan.can_have_producer_lanes and _producer_path(problem, side.axis) == "direct"
         if obstacle := no_engine(plan) or (_lanes_obstacle if by_lanes else _copy_obstacle)(problem, plan, side):
             return obstacle
     return None
@@ -151,14 +147,19 @@ def _queued_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
 
 
 def _direct_obstacle(problem: Problem, plan: Plan, side: Side) -> str | None:
-    if not (size := plan.target.direct_bytes):
+    if not (size := plan.target.direct_bytes) or plan.matrix.reads_lds:
         return f"{plan.target} has no such loads"
     if plan.uses_tf32:
         return "tf32 operands pass through registers, so that every NaN stays one"
     if obstacle := _copy_obstacle(problem, plan, side):
         return obstacle
     access = side.operand.load.access
-    if problem.vector_bytes(access) < size or access.dtype.bits in (6, 64) or plan.matrix.is_outer_product:
+    if (
+        problem.vector_bytes(access) < size
+        or access.dtype.bits == 6
+        or access.dtype.bits > 8 * size
+        or plan.matrix.is_outer_product
+    ):
         return f"the rows of {label(access.tensor)} do not come apart into vectors of {size} bytes"
     if any(
         s.hi * plan.extent(tile_axis(a)) > 2**33

@@ -22,7 +22,7 @@ from tileroller.plan.choosing.operands import (
 from tileroller.plan.choosing.paths import has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
-from tileroller.plan.plan import LEAST_SHARE, STORE_BUFFERS, Plan
+from tileroller.plan.plan import LEAST_SHARE, Plan
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.program.stages import HEIGHT_STEP, TALLEST_TILE
 from tileroller.schedule import Schedule
@@ -31,6 +31,7 @@ from tileroller.targets import Capability, MatrixInstruction, Target
 _ELEMENTWISE_SHARE = 256  # elements in a lane
 _MOST_EPILOGUE_STEPS = 2**16  # in a lane. They are unrolled, so this bounds the time that it takes to compile
 _MOST_DIRECT_STAGES = 4
+_ENOUGH_STAGES = 4  # for a producer to stay ahead
 _SPARE_REGISTERS = 24  # beside the accumulators
 _WAVE_GRIDS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (3, 1), (1, 3))
 _WARPGROUP_GRIDS = ((2, 1), (1, 1), (3, 1), (1, 2), (4, 1), (2, 2), (1, 3))
@@ -59,7 +60,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     is_split_freely = stream_k == "split" and not (schedule.workgroups or plan.uses_engine or plan.chain)
     return replace(
         plan,
-        cluster=schedule.cluster or 1,
+        cluster_shape=_cluster_shape(problem, tile, schedule),
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product and not plan.chain else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
         persistent=is_persistent or fixed_grid or bool(problem.nest.groups),
@@ -72,9 +73,21 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     )
 
 
+def _cluster_shape(problem: Problem, tile: tuple[int, ...], schedule: Schedule) -> tuple[int, int]:
+    """A bare number of workgroups share the larger operand, unless groups may part them."""
+    if not isinstance(schedule.cluster, tuple):
+        size = schedule.cluster_size
+        return (size, 1) if tile[1] >= tile[0] and not problem.nest.groups else (1, size)
+    if schedule.cluster[0] > 1 and problem.nest.groups:
+        raise Unfit(
+            f"tiles that follow each other along M may be in different groups; use cluster=(1, {schedule.cluster[1]})"
+        )
+    return schedule.cluster
+
+
 def _check_sharing(plan: Plan, schedule: Schedule) -> None:
     """Both clusters and ping-pong share out the copy engine's work."""
-    cluster = schedule.cluster or 1
+    cluster = schedule.cluster_size
     if cluster > 1 and not plan.target.has(Capability.CLUSTERS):
         raise Unfit(f"{plan.target} has no clusters; leave cluster out")
     for name in ["cluster"] * (cluster > 1) + ["ping_pong"] * bool(schedule.ping_pong):
@@ -83,7 +96,7 @@ def _check_sharing(plan: Plan, schedule: Schedule) -> None:
     if schedule.ping_pong and schedule.stream_k not in (None, "none"):
         raise Unfit("ping_pong and Stream-K do not go together; leave one out")
     if (schedule.workgroups or cluster) % cluster:
-        raise Unfit(f"workgroups={schedule.workgroups} is no multiple of cluster={cluster}")
+        raise Unfit(f"workgroups={schedule.workgroups} is no multiple of cluster={schedule.cluster}")
     if schedule.ping_pong and (schedule.persistent is False or plan.waves_along("k") > 1):
         raise Unfit("ping_pong needs a persistent grid, and waves that do not share out K")
 
@@ -108,7 +121,7 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
         raise Unfit(f"tile {plan.tile} must hold whole rows, and so have {problem.least_columns} columns at least")
     if columns % nest.block:
         raise Unfit(f"the columns of tile {plan.tile} must be a multiple of {nest.block}, which are used together")
-    is_streamed, is_shared = schedule.stream_k not in (None, "none"), schedule.ping_pong or (schedule.cluster or 1) > 1
+    is_streamed, is_shared = schedule.stream_k not in (None, "none"), schedule.ping_pong or schedule.cluster_size > 1
     if is_streamed and not nest.groups and len({x.depth for x in nest.products}) == 1 and not can_stream(problem):
         raise Unfit("Stream-K cannot share out a product with a reduction, mask or packed result; leave stream_k out")
     if nest.groups and (plan.extent("m") % HEIGHT_STEP or plan.extent("m") > TALLEST_TILE):
@@ -174,8 +187,20 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
         except Unfit as fault:
             faults.append(str(fault))
         else:
-            return replace(plan, stages=schedule.stages or _default_stages(problem, plan))
+            return _with_stages(problem, plan, schedule.stages)
     raise Unfit(faults[0])
+
+
+def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:
+    """The result gives up its second buffer if that makes room for the stages that the loop needs."""
+    stages, frugal = _default_stages(problem, plan), replace(plan, store_buffers=1)
+    if (
+        plan.store == "tma"
+        and plan.uses_engine
+        and stages < (wanted := given or _ENOUGH_STAGES) <= _default_stages(problem, frugal)
+    ):
+        return replace(frugal, stages=wanted)
+    return replace(plan, stages=given or stages)
 
 
 def _with_scaled_sums(problem: Problem, plan: Plan, schedule: Schedule) -> Plan:
@@ -288,7 +313,7 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         types = [output.access.dtype for output in problem.nest.outputs[: 1 if has_pieces(problem, plan) else None]]
         widest = max(types, key=lambda dtype: dtype.bits)
         buffer = prod(plan.block_extent(axis, widest) for axis in "mn") * plan.blocks_in_buffer(widest)
-        room -= STORE_BUFFERS * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
+        room -= plan.store_buffers * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
     most, stage = 8 if plan.uses_engine else 2, _stage_bytes(problem, plan)
     if not plan.uses_engine and "direct" in plan.loads:  # more, if they crowd out no second workgroup
         is_alone = 4 * _accumulator_words(problem, plan) > plan.target.unit_registers
