@@ -73,3 +73,14 @@ def test_every_nvfp4_code_and_scale(target, layout_for, rows, dtype):
     q = tr.Quantized(nibbles(codes), scales.repeat(DEPTH // 16, 1), "nvfp4")
     values = codes.astype(np.float64) * scales.view(ml_dtypes.float8_e4m3fn).astype(np.float64)
     check(target, rows, dtype, q.relayout(layout_for), values)
+
+
+@on_nvidia
+@each_layout
+@each_height
+def test_every_mxfp4_code_and_scale(target, layout_for, rows):
+    patterns = arrangements(np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn))
+    codes, scales = np.tile(patterns, (256, 1)), np.arange(256, dtype=np.uint8).repeat(len(patterns))[:, None]
+    scales = np.concatenate([scales, scales // 2, scales, 255 - scales], 1)  # small and large ones in one word
+    values = codes.astype(np.float64) * scales.view(ml_dtypes.float8_e8m0fnu).astype(np.float64).repeat(32, 1)
+    check(target, rows, BF16, tr.Quantized(nibbles(codes), scales, "mxfp4").relayout(layout_for), values)

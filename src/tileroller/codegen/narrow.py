@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tileroller.codegen import minifloat, wide
 from tileroller.codegen.lane.words import byte_source
-from tileroller.codegen.packed_decode import decode_pair, multiply_pair
+from tileroller.codegen.packed_decode import decode_pair, multiply_pair, scale_pair
 from tileroller.expr import Expr, apply, bitcast, const, convert, maximum, minimum, node, select
 from tileroller.expr.random import round_stochastically
 from tileroller.numerics.types import DType, bf16, boolean, f16, f32, f64, i32, i64, u32
@@ -23,7 +23,7 @@ def lower(x: Expr, lowered: Lower, target: Target) -> Expr:
     """A `pack`, or a conversion or bit cast with a narrow type on either side."""
     source = x.args[0]
     if x.op == "pack":
-        for as_pair in (decode_pair, multiply_pair) if target.has(Capability.PACKED_BF16) else ():
+        for as_pair in (decode_pair, multiply_pair, scale_pair) if target.has(Capability.PACKED_BF16) else ():
             if (pair := as_pair(x.args, lowered)) is not None:
                 return pair
         return _pack([lowered(convert(e, u32) if e.dtype is boolean else e) for e in x.args], source.dtype.bits)

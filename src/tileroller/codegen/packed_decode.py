@@ -1,13 +1,13 @@
 """Decoding two codes at once, where 16-bit arithmetic works on pairs.
 
 With its sign at bit 15 and its other bits in their places, a float code is too small by a power of two. One
-multiplication puts that right, and a second applies the scale. One for both would overflow for large scales.
+multiplication puts that right, and a second applies the scale. One does for both if the scale is known to be small.
 An integer code goes into the mantissa of a power of two, and one exact addition takes away that and the zero.
 """
 
 from collections.abc import Callable, Sequence
 
-from tileroller.codegen.lane.words import byte_source, pack
+from tileroller.codegen.lane.words import byte_source, masked_field, pack
 from tileroller.expr import Expr, apply, bitcast, const, convert, node, select
 from tileroller.numerics.types import DType, bf16, e4m3, e8m0, f16, f32, u32
 
@@ -31,8 +31,25 @@ def decode_pair(elements: Sequence[Expr], lowered: Lower) -> Expr | None:
         pair = _integers(word, *places, coding[1:], dtype, lowered)
     else:
         gap = first.dtype.least_exponent - dtype.least_exponent
-        pair = _multiply(_placed(word, *places, first.dtype, dtype), _both(2.0**gap, dtype), dtype)
+        placed = _placed(word, *places, first.dtype, dtype)
+        if coding and (small := _small_scale(coding[0], lowered)) is not None:
+            one = 1 << dtype.mantissa_bits
+            return _multiply(placed, small * one + gap * one * _BOTH, dtype)
+        pair = _multiply(placed, _both(2.0**gap, dtype), dtype)
     return _scaled(pair, coding[0], dtype, lowered) if coding else pair
+
+
+def _small_scale(scale: Expr, lowered: Lower) -> Expr | None:
+    """If its top bit has been cleared: its byte, in both halves of a word."""
+    found = masked_field(scale.args[0]) if scale.dtype is e8m0 and scale.op == "bitcast" else None
+    if found is None or found[2] > 0x7F:
+        return None
+    word, bit, mask = found
+    return _in_both_halves(lowered(word) & mask * 0x01010101, bit // 8)
+
+
+def _in_both_halves(word: Expr, byte: int) -> Expr:
+    return node("permute", (word, const(0, u32)), u32, (byte, 4, byte, 4))
 
 
 def _integers(word: Expr, first: int, second: int, zeros: Sequence[Expr], dtype: DType, lowered: Lower) -> Expr:
@@ -67,6 +84,24 @@ def _twice(value: Expr, dtype: DType, lowered: Lower) -> Expr:
     return node("round_pair", (lowered(value),) * 2, u32, dtype)
 
 
+def scale_pair(elements: Sequence[Expr], lowered: Lower) -> Expr | None:
+    """Two bf16 in a word, if they are those of another word with one scale."""
+    if len(elements) != 2 or any(
+        x.op != "convert" or x.dtype is not bf16 or x.args[0].op != "scaled" for x in elements
+    ):
+        return None
+    (low, *coding), (high, *other) = (x.args[0].args for x in elements)
+    if coding != other or [x.dtype for x in coding] != [e8m0]:
+        return None
+    word = lowered(low.args[0]) if _are_one_word(low, high) else scale_pair((low, high), lowered)
+    return None if word is None else _scaled(word, coding[0], bf16, lowered)
+
+
+def _are_one_word(low: Expr, high: Expr) -> bool:
+    are_fields = low.op == high.op == "field" and low.dtype is high.dtype is bf16
+    return are_fields and low.args == high.args and (low.value, high.value) == (0, 16)
+
+
 def multiply_pair(elements: Sequence[Expr], lowered: Lower) -> Expr | None:
     """Two bf16 in a word, if they are the products of those in two words. f32 holds them exactly too."""
     if len(elements) != 2 or any(x.op != "convert" or x.dtype is not bf16 or x.args[0].op != "mul" for x in elements):
@@ -74,9 +109,7 @@ def multiply_pair(elements: Sequence[Expr], lowered: Lower) -> Expr | None:
     words = []
     for factors in zip(*(x.args[0].args for x in elements), strict=True):
         low, high = (x.args[0] if x.op == "convert" else x for x in factors)
-        if not (low.op == high.op == "field" and low.dtype is high.dtype is bf16 and low.args == high.args):
-            return None
-        if (low.value, high.value) != (0, 16):
+        if not _are_one_word(low, high):
             return None
         words.append(lowered(low.args[0]))
     return _multiply(words[0], words[1], bf16)
@@ -100,9 +133,7 @@ def _placed(word: Expr, first: int, second: int, dtype: DType, wide: DType) -> E
 
 def _scale_pair(word: Expr) -> Expr:
     """Byte 0 is a subnormal. Byte 255 comes out as infinity, which `0·x + x` turns into NaN."""
-    whole, byte = byte_source(word)
-    twice = node("permute", (whole, const(0, u32)), u32, (byte, 4, byte, 4))
-    pair = apply("max", twice << 7, 0x40 * _BOTH)
+    pair = apply("max", _in_both_halves(*byte_source(word)) << 7, 0x40 * _BOTH)
     return node("fma_pair", (pair, const(0, u32), pair), u32, bf16)
 
 

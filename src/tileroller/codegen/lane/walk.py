@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 from itertools import chain, zip_longest
-from operator import or_
 
 from tileroller.codegen.lane import across, transfers
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP, LaneProgram, Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
+from tileroller.codegen.lane.words import any_of
 from tileroller.errors import GraphError
 from tileroller.expr import TRUE, Expr, Stage, apply, assume, const, convert, equal, select, variable
 from tileroller.graph import operations as ops
@@ -158,7 +157,7 @@ class _Walk:
                 )
             case ops.Assign(value, changes):
                 steps = tuple(tiles.assign(mapper.one(tag, "dest"), value, place))
-                in_lane = reduce(or_, tiles.elements(changes, place))
+                in_lane = any_of(tiles.elements(changes, place))
                 yield from steps if changes is TRUE else [lane.Branch(lane.in_any_lane(in_lane), steps)]
             case ops.Assert(condition, message) if condition.stage <= Stage.LAUNCH and tag in self.graph.body():
                 self.checks.append((condition, message))

@@ -1,9 +1,11 @@
 """Elements as bits of 32-bit words."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
-from tileroller.expr import Expr, bitcast, const, convert, node
+from tileroller.expr import Expr, apply, bitcast, const, convert, node
 from tileroller.numerics.types import DType, i64, u32
 
 
@@ -67,6 +69,28 @@ def _word(elements: Sequence[Expr], start: int, bits: int) -> Expr:
     for bit, x in placed.items():
         word |= bitcast(x, u32) << bit if bit >= 0 else bitcast(x, u32) >> -bit
     return word
+
+
+def any_of(tests: Sequence[Expr]) -> Expr:
+    """Tests of bits in the fields of one word become one test of that word."""
+    masks: dict[Expr, int] = {}
+    others = []
+    for test in dict.fromkeys(tests):
+        if test.op == "ne" and test.args[1] is const(0, u32) and (found := masked_field(test.args[0])):
+            word, bit, mask = found
+            masks[word] = masks.get(word, 0) | mask << bit
+        else:
+            others.append(test)
+    return reduce(or_, [*others, *(apply("ne", word & mask, 0) for word, mask in masks.items())])
+
+
+def masked_field(x: Expr) -> tuple[Expr, int, int] | None:
+    """If it is some bits of a field: the word, the field's first bit, and the mask."""
+    if x.op != "and" or x.args[0].op != "bitcast" or x.args[1].op != "const":
+        return None
+    field, mask = x.args[0].args[0], x.args[1].value
+    is_plain = field.op == "field" and len(field.args) == 1 and mask < 1 << field.dtype.bits
+    return (field.args[0], field.value, mask) if is_plain else None
 
 
 def byte_source(word: Expr) -> tuple[Expr, int]:

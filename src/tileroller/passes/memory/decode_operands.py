@@ -6,13 +6,16 @@ That happens on the way into LDS, once for all waves. But an operand that a fast
 goes through LDS as it is, by the copy engine, and is decoded on the way out.
 """
 
-from tileroller.expr import Expr, apply, apply_scale, convert
+from tileroller.expr import ZERO, Expr, apply, apply_scale, bitcast, const, convert, equal, select
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import MacroTile
+from tileroller.graph.coordinates import MacroTile, Space
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.numerics.types import bf16, e8m0, u32
 from tileroller.plan.plan import Plan
 from tileroller.targets import Capability
+
+_ONE, _NAN = 127, 255  # as scales
 
 
 def decode_operands(graph: KernelGraph, plan: Plan) -> None:
@@ -24,6 +27,30 @@ def decode_operands(graph: KernelGraph, plan: Plan) -> None:
 def decode_fragments(graph: KernelGraph, plan: Plan) -> None:
     if plan.instruction is not None and plan.matrix.decodes_late:
         _decode(graph, plan, "lhs")
+        for tile in dict.fromkeys(graph.mapper.one(tag, "lhs") for tag in graph.control.find(ops.Multiply)):
+            _defer_large_scales(graph, tile)
+
+
+def _defer_large_scales(graph: KernelGraph, tile: Tag) -> None:
+    """A scale up to 1 can absorb the factor that turns a code's bits into its value, which saves a multiplication.
+
+    Weights seldom have others. So a scale's top bit is applied in a second step, as exact, which waves branch over.
+    """
+    c, decode = graph.coordinates, graph.writers(tile)[0]
+    value = operation.value if isinstance(operation := graph.control[decode], ops.Assign) else ZERO
+    if value.dtype is not bf16 or value.op != "convert" or value.args[0].op != "scaled":
+        return
+    code, scale, *_ = value.args[0].args
+    if scale.dtype is not e8m0 or not code.dtype.is_float or code.dtype.bits >= 8:
+        return
+    byte, value = bitcast(scale, u32), c.value(tile)
+    is_large = apply("ne", byte & 0x80, 0)
+    root = bitcast(select(equal(byte, _NAN), byte, select(is_large, const(_ONE + 64, u32), _ONE)), e8m0)
+    c.update(tile, space=Space.CARRIED)
+    graph.replace(decode, ops.Assign(convert(apply_scale(code, bitcast(byte & 0x7F, e8m0)), bf16)))
+    for _ in range(2):  # no scale is as large as 2^128
+        value = convert(apply_scale(value, root), bf16)
+    graph.control.insert_after(decode, graph.add(ops.Assign(value, is_large), dest=tile))
 
 
 def _decode(graph: KernelGraph, plan: Plan, role: str) -> None:
