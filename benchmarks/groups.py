@@ -1,100 +1,23 @@
 """What is compared with what. Shapes are M×N×K, and schedules are the default ones."""
 
+import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from itertools import cycle, product
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 import tileroller as tr
-from benchmarks import attention, convolutions, experts, projections, quantized, reductions, triton_peer
+from benchmarks import attention, convolutions, dense, experts, projections, quantized, reductions
 from benchmarks.case import Case
-from benchmarks.inputs import named, normal, weights
+from benchmarks.dense import BLAS, CUBES, DENSE, dense_case
+from benchmarks.inputs import normal, weights
 from benchmarks.quantized import LLAMA_70B
 
-BLAS = "hipBLAS" if torch.version.hip else "cuBLAS"
 IS_FNUZ = torch.version.hip and torch.cuda.get_device_properties().gcnArchName.startswith("gfx942")
 FP8 = torch.float8_e4m3fnuz if IS_FNUZ else torch.float8_e4m3fn
-TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
-
-# N and K of the fused QKV, output, gate (or up) and down projections
-LLAMA_8B = ((6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336))
-CUBES = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
-DENSE = [
-    *CUBES,
-    *((m, n, k) for m in (16, 128, 1024, 4096) for n, k in LLAMA_8B + LLAMA_70B if (m, n, k) not in CUBES),
-    (2176, 2176, 8192),
-    (256, 256, 65536),
-    (64, 512, 512, 512),
-]
-# Projections of other models. The cost model was not fitted to these, and must not be.
-UNSEEN = ((20480, 7168), (7168, 20480), (16384, 4096), (4096, 16384), (9728, 2560), (2560, 9728))
-UNSEEN += ((6656, 6656), (17920, 6656), (8960, 1536), (1536, 8960))
 FUSED = [(4096, 4096, 4096), (8192, 4096, 1024)]
-# For each of a and b: N if it is row-major, T if it is the transpose of such an array. A linear layer is NT.
-FORMS = list(product(("bf16", "f16"), ("NT", "NN", "TN", "TT")))
-
-
-def dense_case(shape, dtype="bf16", layout="NT"):
-    *batch, m, n, k = shape
-
-    def matrix(rows, columns, order):
-        made = partial(normal, *batch, dtype=TYPES[dtype])
-        return made(rows, columns) if order == "N" else made(columns, rows).mT
-
-    precise = torch.float32 if dtype in ("bf16", "f16") else torch.float64
-    return Case(
-        f"{dtype} {layout} {named(shape)}",
-        lambda: (matrix(m, k, layout[0]), matrix(k, n, layout[1])),
-        tr.matmul,
-        torch.matmul,
-        BLAS,
-        lambda a, b: a.to(precise) @ b.to(precise),
-        noise={"f32": 1e-4, "f64": 1e-12}.get(dtype, 1e-3),
-        has_triton=precise is torch.float32,
-    )
-
-
-def dense():
-    """Each shape as a bf16 linear layer, and again in one of the other seven forms, which take turns."""
-    for shape, form in zip(DENSE, cycle(FORMS[1:]), strict=False):
-        yield dense_case(shape)
-        yield dense_case(shape, *form)
-
-
-def dense_in_every_form():
-    """Without Triton, whose tuning would take most of the time."""
-    return (replace(dense_case(shape, *form), has_triton=False) for shape in DENSE for form in FORMS)
-
-
-def unseen(rows):
-    """The four layouts take turns."""
-    for (i, m), (j, (n, k)) in product(enumerate(rows), enumerate(UNSEEN)):
-        yield replace(dense_case((m, n, k), *FORMS[(i + j) % 4]), has_triton=False)
-
-
-def mma_sync():
-    """Ampere's code, which later NVIDIA GPUs run too."""
-    for shape, layout in () if torch.version.hip else product([*CUBES[2:], (2048, 14336, 4096)], ("NT", "NN")):
-        yield replace(
-            dense_case(shape, "bf16", layout),
-            ours=partial(tr.matmul, target="sm_80"),
-            peer=triton_peer.matmul_by_mma_sync,
-            peer_name="Triton by mma.sync",
-            has_triton=False,
-        )
-
-
-def unaligned():
-    for shape in ((4095, 4097, 4093), (4096, 50257, 768), (1000, 1001, 1003)):
-        yield dense_case(shape)
-
-
-def wide():
-    return (dense_case(CUBES[2], dtype) for dtype in ("f32", "f64"))
 
 
 @tr.kernel
@@ -216,7 +139,6 @@ def mxfp4(rows=(1, 16), *, relayout=False):
 
 
 def mx_others():
-    yield from mxfp4((64, 256))
     yield from (mx_case("mxfp4", 4096, 8192, 8192, relayout=relayout) for relayout in (False, True))
     yield from (mx_case(format, 16, 8192, 8192) for format in ("mxfp6_e2m3", "mxfp6_e3m2"))
 
@@ -252,9 +174,11 @@ class Group(NamedTuple):
 
 
 GROUPS = {
-    "dense": Group("dense bf16 and f16", dense),
-    "unaligned": Group("unaligned rows", unaligned),
-    "mma-sync": Group("code for sm_80", mma_sync),
+    "dense": Group("dense bf16 and f16", dense.suite),
+    "awkward": Group("dense, in awkward shapes", dense.awkward),
+    "behind": Group("small products behind another kernel", dense.behind_another),
+    "unaligned": Group("unaligned rows", dense.unaligned),
+    "mma-sync": Group("code for sm_80", dense.mma_sync),
     "fused": Group("fused layers", fused),
     "rows": Group("softmax, norms and cross-entropy", reductions.cases),
     "projections": Group("a norm, gather or RoPE with a product", projections.cases),
@@ -273,14 +197,13 @@ GROUPS = {
     "four-bits": Group("int4 with zeros, and NVFP4", quantized.other_four_bits),
     "mxfp4": Group("MXFP4 weights, M ≤ 16", mxfp4),
     "mxfp4-relaid": Group("the same, re-laid out", partial(mxfp4, relayout=True)),
-    "mx-others": Group("MXFP6, and larger M", mx_others),
-    "wide": Group("true f32 and f64", wide),
+    "mxfp4-medium": Group("MXFP4 weights, M from 32 to 256", partial(mxfp4, (32, 64, 128, 256))),
+    "mx-others": Group("MXFP6, and large M", mx_others),
+    "wide": Group("true f32 and f64", dense.wide),
     "elementwise": Group("element-wise", elementwise),
     "sustained": Group("under sustained load", headlines, is_sustained=True),
 }
 ON_REQUEST = {
-    "dense-every-form": Group("dense, in all eight forms", dense_in_every_form),
-    "unseen": Group("other models' projections", partial(unseen, (16, 128, 1024, 4096))),
-    "unseen-between": Group("the same, at other powers of two", partial(unseen, (32, 64, 256, 512))),
-    "unseen-ragged": Group("the same, at ragged M", partial(unseen, (48, 200, 384, 3000))),
+    "dense-every-form": Group("dense, in all eight forms", dense.in_every_form),
+    "drawn": Group("other models' projections, at any M", lambda: dense.drawn(os.environ.get("SEED", "1"))),
 }

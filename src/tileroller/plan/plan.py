@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from math import gcd, prod
 
 from tileroller.numerics.types import DType
+from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
 
 PANEL_BYTES = 128  # the widest row that copy engines and matrix units can swizzle
 STORE_BUFFERS = 2  # that each wave has for each result, unless the operands need the room
+ENOUGH_STAGES, MOST_STAGES = 4, 8  # for a producer to stay ahead
 _TERMS_IN_A_LANE = 64
 LARGEST_NEIGHBOURLY_AREA, SHORT_K = 128 * 128, 3072  # see the pass `keep_neighbours`
 WIDEST_FAN_IN = 8
@@ -155,6 +157,13 @@ class Plan:
 
 def _position(axis: str) -> int:
     return {"m": 0, "n": 1}.get(axis, 2)
+
+
+def cluster_shape(tile: tuple[int, ...], schedule: Schedule, *, has_groups: bool) -> tuple[int, int]:
+    """A bare number of workgroups share the larger operand, unless groups may part them."""
+    if isinstance(schedule.cluster, tuple):
+        return schedule.cluster
+    return (schedule.cluster_size, 1) if tile[1] >= tile[0] and not has_groups else (1, schedule.cluster_size)
 
 
 def fan_in(accumulator_words: int) -> int:

@@ -6,7 +6,7 @@ from itertools import product
 
 from tileroller.graph.layout import Digit, Layout
 from tileroller.numerics.types import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32
-from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Speeds, Target, fused_multiply_add
+from tileroller.targets.target import Capability, Exchange, MatrixInstruction, Target, fused_multiply_add
 
 
 def _result(warps: int, width: int) -> Layout:
@@ -144,7 +144,6 @@ SM_90A = Target(
     },
     exchanges=(_matrices("ld", 4), _matrices("st", 4), _matrices("st", 4, transposes=True)),
     direct_bytes=16,
-    speeds=Speeds(products=4630, copy_bytes=151, cache_bytes=20200, memory_bytes=3080),  # an H100 SXM
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )
 

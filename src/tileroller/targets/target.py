@@ -106,16 +106,6 @@ class Exchange:
     transposes: bool = False
 
 
-@dataclass(frozen=True)
-class Speeds:
-    """In each nanosecond; fitted, with the schedule model, to timings."""
-
-    products: float  # of 16-bit operands, in a compute unit that has the chip's power to itself
-    copy_bytes: float  # into a compute unit
-    cache_bytes: float
-    memory_bytes: float
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Target:
     name: str
@@ -137,7 +127,6 @@ class Target:
     fp6_padding: int = 0  # bytes after every 16 elements, for a transposing read
     lds_read_groups: tuple[tuple[int, ...], ...] = ()  # lanes that a 16-byte read serves together, if not neighbours
     features: tuple[str, ...] = ()  # that its name may switch on or off
-    speeds: Speeds | None = None
     max_threads: int = 1024
     unit_threads: int = 2048
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -20,14 +22,15 @@ from tileroller.plan.choosing.operands import (
 )
 from tileroller.plan.choosing.paths import engine_obstacle
 from tileroller.plan.nest import Fold, axes_of
-from tileroller.plan.plan import PANEL_BYTES, Plan
+from tileroller.plan.plan import ENOUGH_STAGES, MOST_STAGES, PANEL_BYTES, STORE_BUFFERS, Plan, cluster_shape
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
-from tileroller.targets import Target
+from tileroller.targets import Capability, Target
 
 Array = NDArray[Any]  # with a row for each candidate, and a column for each value of M
 ROWS = 64  # of one instruction
 _ACCUMULATORS = {1: 224, 2: 224, 3: 100, 4: 64}  # that a lane has room for, by the number of consumers
+_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 4), (4, 1), (2, 4))
 _MOST_ROWS_BY_LANES = 128  # the producer keeps each one's address in registers
 _HEAVY = 16  # operations for each element, past which an epilogue needs registers of its own
 
@@ -57,13 +60,14 @@ class Traits:
     by_lanes: tuple[bool, bool] = (False, False)  # the producer's lanes fetch it
     has_pieces: bool = False  # its tiles go to several results, which waves side by side along n would store slowly
     has_windows: bool = False  # they divide indices, and come back to each element several times
+    has_groups: bool = False
 
 
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
     """None unless the instructions read LDS, and the engine can fill it."""
     nest = problem.nest
     family, swapped = families(problem, target, given.accumulation)[0]
-    if not target.speeds or not family[0].reads_lds:
+    if not target.has(Capability.TENSOR_COPY) or not family[0].reads_lds:
         return None
     probe = Plan(target, (ROWS, ROWS, PANEL_BYTES), (1, 1), family[0], swapped)
     if "registers" in (given.load_a, given.load_b) or engine_obstacle(problem, probe):
@@ -96,6 +100,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         (not m.staged.is_regular, not n.staged.is_regular),
         any(output.is_piece for output in nest.outputs),
         any(side.product.depth in axes_of(x) for side in (m, n) for x in nest.divisions),
+        bool(nest.groups),
     )
 
 
@@ -109,9 +114,18 @@ class Candidate(NamedTuple):
     waves: int  # along the rows
     k_waves: int = 1
     teams: int = 1
-    cluster: int = 1
+    cluster_m: int = 1
+    cluster_n: int = 1
     splits: bool = False  # the last round's tiles
     streams: bool = False  # all tiles
+    # These follow from the others.
+    width: int = 0  # of an instruction
+    stages: int = 0
+    store_buffers: int = STORE_BUFFERS
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return (self.columns, self.rows) if self.swapped else (self.rows, self.columns)
 
     @property
     def stream_k(self) -> str:
@@ -121,47 +135,61 @@ class Candidate(NamedTuple):
         def by_axis(row: int, column: int) -> tuple[int, int]:
             return (column, row) if self.swapped else (row, column)
 
-        fields: dict[str, Any] = {"tile": (*by_axis(self.rows, self.columns), self.depth), "cluster": self.cluster}
+        fields: dict[str, Any] = {"tile": (*self.tile, self.depth), "cluster": (self.cluster_m, self.cluster_n)}
         fields |= {"ping_pong": self.teams > 1, "stream_k": self.stream_k}
         if not (given.waves or given.instruction):
             fields["waves"] = (*by_axis(self.waves, 1), *[self.k_waves] * (self.k_waves > 1))
-            fields["instruction"] = (*by_axis(ROWS, self.columns), traits.depth)
+            fields["instruction"] = (*by_axis(ROWS, self.width), traits.depth)
         fields |= given.given()
         return Schedule(**fields)
 
 
-def candidates(traits: Traits, n: int, given: Schedule) -> list[Candidate]:
+@lru_cache(maxsize=64)
+def candidates(traits: Traits, target: Target, n: int, given: Schedule) -> list[Candidate]:
     """A field that is given stands in for all that could be chosen there."""
-    found = []
+    found, mode = [], given.stream_k if given.stream_k in (None, "none", "split") else "standard"
     for shape in _plain_shapes(traits, n) if traits.decoded is None else _decoding_shapes(traits):
-        for whole in [shape] + [shape._replace(cluster=2)] * (shape.columns % 16 == 0):
-            found.append(whole)
-            if traits.can_stream and shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
-                found += [whole._replace(splits=True), whole._replace(streams=True)]
-    mode = given.stream_k if given.stream_k in (None, "none", "split") else "standard"
-    return [
-        way
-        for way in found
-        if _suits(way, traits, given)
-        and given.cluster in (None, way.cluster)
-        and given.ping_pong in (None, way.teams > 1)
-        and mode in (None, way.stream_k)
-    ]
+        if not _suits(shape, traits, given) or given.ping_pong not in (None, shape.teams > 1):
+            continue
+        ways = [whole := _with_room(shape, traits, target)]
+        if traits.can_stream and shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
+            ways += [whole._replace(splits=True), whole._replace(streams=True)]
+        for way in (way for way in ways if mode in (None, way.stream_k)):
+            found += [way._replace(cluster_m=m, cluster_n=n) for m, n in _clusters(way, traits, given)]
+    return found
+
+
+def _clusters(way: Candidate, traits: Traits, given: Schedule) -> list[tuple[int, int]]:
+    """Workgroups side by side along one axis share out the rows of the operand along the other."""
+    if given.cluster:
+        shapes = [cluster_shape(way.tile, given, has_groups=traits.has_groups)]
+    else:
+        shapes = [(m, n) for m, n in _CLUSTERS if m == 1 or not traits.has_groups]
+    rows = [extent if along_k else way.depth for extent, along_k in zip(way.tile, traits.runs_along_k, strict=True)]
+    return [(m, n) for m, n in shapes if m * n == 1 or not (rows[0] % (8 * n) or rows[1] % (8 * m) or traits.owns_rows)]
+
+
+def _with_room(way: Candidate, traits: Traits, target: Target) -> Candidate:
+    """Near enough to what its plan will have."""
+    stage = way.depth * sum(map(prod, zip(way.tile, traits.operands, traits.element_bytes, strict=True)))
+    room = target.lds_bytes - 1024 - (way.k_waves > 1) * 4 * way.k_waves * traits.products * prod(way.tile)
+    buffers = (way.k_waves == 1) * way.teams * way.waves * ROWS * min(PANEL_BYTES, way.columns * traits.widest_result)
+    usual, frugal = (int((room - count * buffers) // stage) for count in (STORE_BUFFERS, 1))
+    stages, count = (ENOUGH_STAGES, 1) if usual < ENOUGH_STAGES <= frugal else (min(usual, MOST_STAGES), STORE_BUFFERS)
+    width = way.columns if way.columns <= traits.widths[-1] else way.columns // 2
+    return way._replace(width=width, stages=max(stages, 1), store_buffers=count)
 
 
 def _suits(way: Candidate, traits: Traits, given: Schedule) -> bool:
     columns, (least, multiple) = way.rows if way.swapped else way.columns, traits.columns
     if columns < least or columns % multiple or (way.swapped and traits.exchanges and traits.decoded is None):
         return False
-    extents = (way.columns, way.rows) if way.swapped else (way.rows, way.columns)
-    for by_lanes, extent, size in zip(traits.by_lanes, extents, traits.element_bytes, strict=True):
+    for by_lanes, extent, size in zip(traits.by_lanes, way.tile, traits.element_bytes, strict=True):
         if by_lanes and (extent > _MOST_ROWS_BY_LANES or extent * way.depth * size % (2 * ROWS * VECTOR_BYTES)):
             return False
     if (given.batch_invariant and way.k_waves > 1) or (traits.has_pieces and way.swapped and way.waves > 1):
         return False
-    return not (way.teams > 1 and (traits.rules_out_teams or traits.owns_rows)) and not (
-        way.cluster > 1 and traits.owns_rows
-    )
+    return not (way.teams > 1 and (traits.rules_out_teams or traits.owns_rows))
 
 
 def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:

@@ -31,8 +31,8 @@ Estimate = Callable[[NDArray[Any]], Times]
 def rung(m: int) -> int:
     """All that the choice of a product's schedule knows of M."""
     if m <= _LADDER[-1]:
-        return _LADDER[bisect_left(_LADDER, m)]
-    step = (1 << (m - 1).bit_length() - 1) // _RUNGS_TO_DOUBLE
+        return int(_LADDER[bisect_left(_LADDER, m)])
+    step = (1 << (m - 1).bit_length()) // (2 * _RUNGS_TO_DOUBLE)
     return -(-m // step) * step
 
 

@@ -22,7 +22,7 @@ from tileroller.plan.choosing.operands import (
 from tileroller.plan.choosing.paths import has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
-from tileroller.plan.plan import LEAST_SHARE, Plan
+from tileroller.plan.plan import ENOUGH_STAGES, LEAST_SHARE, MOST_STAGES, Plan, cluster_shape
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.program.stages import HEIGHT_STEP, TALLEST_TILE
 from tileroller.schedule import Schedule
@@ -31,7 +31,6 @@ from tileroller.targets import Capability, MatrixInstruction, Target
 _ELEMENTWISE_SHARE = 256  # elements in a lane
 _MOST_EPILOGUE_STEPS = 2**16  # in a lane. They are unrolled, so this bounds the time that it takes to compile
 _MOST_DIRECT_STAGES = 4
-_ENOUGH_STAGES = 4  # for a producer to stay ahead
 _SPARE_REGISTERS = 24  # beside the accumulators
 _WAVE_GRIDS = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1), (4, 2), (2, 4), (3, 1), (1, 3))
 _WARPGROUP_GRIDS = ((2, 1), (1, 1), (3, 1), (1, 2), (4, 1), (2, 2), (1, 3))
@@ -60,7 +59,7 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
     is_split_freely = stream_k == "split" and not (schedule.workgroups or plan.uses_engine or plan.chain)
     return replace(
         plan,
-        cluster_shape=_cluster_shape(problem, tile, schedule),
+        cluster_shape=cluster_shape(tile, schedule, has_groups=bool(problem.nest.groups)),
         grouped_axis=schedule.tile_order[0] if schedule.tile_order else "m" if has_product and not plan.chain else None,
         chiplets=schedule.xcc or (target.chiplets if has_product else 1),
         persistent=is_persistent or fixed_grid or bool(problem.nest.groups),
@@ -71,18 +70,6 @@ def make_plan(problem: Problem, target: Target, schedule: Schedule) -> Plan:
         scheduler=schedule.scheduler or "priority",
         is_batch_invariant=bool(schedule.batch_invariant),
     )
-
-
-def _cluster_shape(problem: Problem, tile: tuple[int, ...], schedule: Schedule) -> tuple[int, int]:
-    """A bare number of workgroups share the larger operand, unless groups may part them."""
-    if not isinstance(schedule.cluster, tuple):
-        size = schedule.cluster_size
-        return (size, 1) if tile[1] >= tile[0] and not problem.nest.groups else (1, size)
-    if schedule.cluster[0] > 1 and problem.nest.groups:
-        raise Unfit(
-            f"tiles that follow each other along M may be in different groups; use cluster=(1, {schedule.cluster[1]})"
-        )
-    return schedule.cluster
 
 
 def _check_sharing(plan: Plan, schedule: Schedule) -> None:
@@ -130,6 +117,8 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
         )
     if nest.groups and (schedule.persistent is False or is_streamed):
         raise Unfit("only the GPU knows how many tiles the groups have; leave out persistent=False and stream_k")
+    if nest.groups and isinstance(schedule.cluster, tuple) and schedule.cluster[0] > 1:
+        raise Unfit("neighbours along M may be in different groups; give a cluster of one workgroup along M")
     if is_shared and not takes_one_tile_at_a_time(nest):
         raise Unfit("each workgroup takes whole rows of this product; leave cluster and ping_pong out")
     if schedule.ping_pong and skips_turns(nest):
@@ -197,7 +186,7 @@ def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:
     if (
         plan.store == "tma"
         and plan.uses_engine
-        and stages < (wanted := given or _ENOUGH_STAGES) <= _default_stages(problem, frugal)
+        and stages < (wanted := given or ENOUGH_STAGES) <= _default_stages(problem, frugal)
     ):
         return replace(frugal, stages=wanted)
     return replace(plan, stages=given or stages)
@@ -314,7 +303,7 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         widest = max(types, key=lambda dtype: dtype.bits)
         buffer = prod(plan.block_extent(axis, widest) for axis in "mn") * plan.blocks_in_buffer(widest)
         room -= plan.store_buffers * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
-    most, stage = 8 if plan.uses_engine else 2, _stage_bytes(problem, plan)
+    most, stage = MOST_STAGES if plan.uses_engine else 2, _stage_bytes(problem, plan)
     if not plan.uses_engine and "direct" in plan.loads:  # more, if they crowd out no second workgroup
         is_alone = 4 * _accumulator_words(problem, plan) > plan.target.unit_registers
         most = min(max(room // stage // (1 if is_alone else 2), 2), _MOST_DIRECT_STAGES)

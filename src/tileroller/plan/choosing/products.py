@@ -7,7 +7,7 @@ import numpy as np
 
 from tileroller.plan.choosing.candidates import Candidate, Traits, candidates
 from tileroller.plan.choosing.menu import Menu
-from tileroller.plan.choosing.model import Sizes, estimate
+from tileroller.plan.choosing.model import Fit, Sizes, current_fit, estimate
 from tileroller.program.stages import HEIGHT_STEP
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
@@ -20,16 +20,16 @@ def modelled_schedules(
     traits: Traits, target: Target, given: Schedule, m: int, n: int, k: int, batch: int
 ) -> Iterator[Schedule]:
     """They depend on m only through its `rung`."""
-    options, menu = _menu(traits, target, given, n, k, batch)
+    options, menu = _menu(traits, target, current_fit(), given, n, k, batch)
     yield from (options[number].schedule(traits, given) for number in (menu.ranking(m) if menu else ()))
 
 
 @lru_cache(maxsize=256)
 def _menu(
-    traits: Traits, target: Target, given: Schedule, n: int, k: int, batch: int
+    traits: Traits, target: Target, fit: Fit, given: Schedule, n: int, k: int, batch: int
 ) -> tuple[list[Candidate], Menu | None]:
-    options = candidates(traits, n, given)
-    return options, Menu(lambda ms: estimate(traits, target, options, Sizes(ms, n, k, batch))) if options else None
+    options = candidates(traits, target, n, given)
+    return options, Menu(lambda ms: estimate(traits, fit, options, Sizes(ms, n, k, batch))) if options else None
 
 
 def grouped_schedules(
@@ -39,10 +39,10 @@ def grouped_schedules(
 
     If one tile can hold a usual group, the group's matrix is read just once, with no need to keep tiles in step.
     """
-    if not (options := candidates(traits, n, given)):
+    if not (options := candidates(traits, target, n, given)):
         return
     ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int)
-    times = estimate(traits, target, options, Sizes(ms, n, k, batch)).mean(1)
+    times = estimate(traits, current_fit(), options, Sizes(ms, n, k, batch)).mean(1)
     heights = np.array([way.columns if way.swapped else way.rows for way in options])
     areas = np.array([way.rows * way.columns for way in options])
     suits = (heights <= max(2 * ms.max(), heights.min(), 2 * HEIGHT_STEP)) & (np.bitwise_count(areas) == 1)

@@ -1,13 +1,15 @@
 """How long each candidate takes, in nanoseconds.
 
 Tiles are computed in rounds. A round lasts as long as the slowest of the matrix units, LDS, the copy engine, the cache
-and memory need for it, and then for its epilogue, unless another team hides that. The constants were fitted to the
-times of some 9,000 pairs of a kernel and a shape on an H100.
+and memory need for it, and then for its epilogue, unless another team hides that. What this account misses is learned:
+a small network corrects it, from the quantities that it has worked out. Both are fitted to timings, and `Fit` has the
+result.
 
 All candidates are estimated at once: `c` is a `Candidate` whose fields are arrays.
 """
 
+from tileroller.plan.choosing.model.estimates import estimate
+from tileroller.plan.choosing.model.fit import Fit, current_fit
 from tileroller.plan.choosing.model.loop import Sizes
-from tileroller.plan.choosing.model.rounds import estimate
 
-__all__ = ["Sizes", "estimate"]
+__all__ = ["Fit", "Sizes", "current_fit", "estimate"]

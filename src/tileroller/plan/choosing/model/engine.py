@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from tileroller.plan.choosing.candidates import Array, Traits
+from tileroller.plan.choosing.model.fit import Constants
 from tileroller.plan.plan import PANEL_BYTES
 from tileroller.plan.problem import VECTOR_BYTES
-
-_NARROW = 0.84  # what the missing part of a short row costs, beside a whole panel's row
-_CLIPPED, _ONE_VECTOR = 2.9, 5.8  # how much longer a row takes that ends in zeros, and if it has only one vector
 
 
 def box_width(traits: Traits, c: Any, side: int) -> Any:
@@ -17,19 +15,21 @@ def box_width(traits: Traits, c: Any, side: int) -> Any:
     panel = int(PANEL_BYTES / traits.element_bytes[side])
     if traits.runs_along_k[side]:
         return np.minimum(c.depth, panel)
-    return np.where(c.swapped == side, panel, np.gcd(c.columns.astype(int), panel)).astype(np.float32)
+    return np.where(c.swapped == side, panel, np.gcd(c.width.astype(int), panel)).astype(np.float32)
 
 
-def slowness(traits: Traits, side: int, width: Array, extent: Any) -> Array | int:
+def slowness(traits: Traits, fitted: Constants, side: int, width: Array, extent: Any) -> Array | int:
     """For each byte. The engine takes nearly as long for a short row as for a whole panel's."""
     if traits.runs_along_k[side]:
         return 1
     panel = PANEL_BYTES / traits.element_bytes[side]
-    clipped = np.where(extent * traits.element_bytes[side] <= VECTOR_BYTES, _ONE_VECTOR, _CLIPPED) * panel / extent
-    return np.where(extent < width, clipped, 1 + _NARROW * (panel / width - 1)).astype(np.float32)
+    clipped = np.where(extent * traits.element_bytes[side] <= VECTOR_BYTES, fitted.one_vector, fitted.clipped)
+    return np.where(extent < width, clipped * panel / extent, 1 + fitted.narrow * (panel / width - 1)).astype(
+        np.float32
+    )
 
 
-def astride(traits: Traits, side: int, extent: Any, k: int) -> Array:
+def astride(traits: Traits, side: int, extent: Any, k: Any) -> Array:
     """The part of a dense operand's rows that do not start on a cache line. An aligning copy leaves none."""
     pitch = np.asarray((k if traits.runs_along_k[side] else extent) * traits.element_bytes[side], int)
     part = 1 - np.gcd(pitch, PANEL_BYTES) / np.clip(pitch, 1, PANEL_BYTES)
