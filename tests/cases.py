@@ -75,7 +75,7 @@ def _random_schedule(pick, target, dtype):
     if target == "sm_90a":
         m, n = pick((64, 8), (64, 24), (64, 64), (128, 128), (128, 152), (128, 256), (192, 64), (256, 96), (40, 128))
         fields |= {"load_a": pick(None, None, "registers"), "store": pick(None, None, "registers", "lds")}
-        fields |= {"cluster": pick(None, None, 2), "ping_pong": pick(None, None, True)}
+        fields |= {"cluster": pick(None, None, None, 2, (1, 2), (2, 2)), "ping_pong": pick(None, None, True)}
         tile = (
             (pick(16, 32, 64), pick(32, 64, 128), pick(4, 8, 16)) if dtype is F32 else (m, n, pick(16, 32, 48, 64, 128))
         )

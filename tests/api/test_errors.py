@@ -71,6 +71,8 @@ def test_bad_input(call, message):
         (product, "gfx950", {"ping_pong": True}, "loaded by 'tma'"),
         (product, "gfx950", {"store": "lds"}, "store their results themselves"),
         (product, "sm_90a", {"cluster": 2, "workgroups": 3}, "no multiple of cluster"),
+        (product, "sm_90a", {"cluster": (4, 4)}, "at most 8 in all"),
+        (product, "sm_90a", {"cluster": (3, 1), "tile": (64, 64, 64)}, "cannot share out 64 rows"),
         (product, "sm_90a", {"ping_pong": True, "stream_k": "standard"}, "do not go together"),
         (double, "gfx950", {"stages": 2}, "needs a product"),
         (double, "gfx950", {"tile": (4096, 4096)}, "more than 256 elements"),

@@ -49,6 +49,10 @@ def test_hoppers_ring_keeps_its_phase_from_tile_to_tile(stages):
         {"cluster": 2, "persistent": False},
         {"cluster": 2, "stream_k": "standard", "workgroups": 8},
         {"cluster": 2, "stream_k": "split", "workgroups": 10, "tile": (128, 128, 32)},
+        {"cluster": (2, 2), "workgroups": 4, "stages": 2},
+        {"cluster": (1, 4), "workgroups": 4, "ping_pong": True},
+        {"cluster": (4, 2), "stream_k": "split", "workgroups": 24},
+        {"tile": (192, 192, 64), "waves": (3, 1), "workgroups": 1},
         {"stream_k": "split", "workgroups": 4, "tile": (64, 48, 128), "waves": (1, 1, 2)},
     ],
 )
@@ -62,7 +66,8 @@ def test_teams_and_clusters_share_the_ring(fields):
 
 def test_a_cluster_can_be_interpreted_before_it_has_barriers():
     a, b, out = integers(rng, (72, 40), F16), integers(rng, (40, 96), F16), np.zeros((72, 96), F32)
-    for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", tr.Schedule(tile=(64, 64, 32), cluster=2)):
+    schedule = tr.Schedule(tile=(64, 64, 32), cluster=(2, 2))
+    for _ in interpret_stages(scaled_sum, (a, b, 0.0), [out], "sm_90a", schedule):
         assert_same(out, 2 * exact(a) @ exact(b))
 
 

@@ -252,6 +252,14 @@ def guarded(element: Expr, condition: Expr) -> Expr:
     return element if condition is TRUE else rewrite(element, with_guard, {x: x for x in subexpressions([condition])})
 
 
+def zero_unless(element: Expr, guard: Expr) -> Expr:
+    """Nothing is read where the guard fails. A read then gives 0 by itself, and so does its conversion."""
+    element = source = guarded(element, guard)
+    while source.op == "convert" and guard is not TRUE:
+        source = source.args[0]
+    return element if source.op == READ else or_zero(element, guard)
+
+
 def or_zero(element: Expr, condition: Expr) -> Expr:
     """Zero bits where `condition` fails, as a read gives."""
     if condition is TRUE:

@@ -40,7 +40,7 @@ GFX90A = replace(
     dialect="gfx90a",
     compute_units=104,
     instructions=CDNA2,
-    capabilities=GFX908.capabilities | {Capability.UNIFIED_REGISTERS},
+    capabilities=GFX908.capabilities | {Capability.UNIFIED_REGISTERS, Capability.FLUSHING_PRODUCTS},
 )
 GFX942 = replace(
     GFX90A,
@@ -48,7 +48,7 @@ GFX942 = replace(
     dialect="gfx942",
     compute_units=304,
     instructions=(*cdna3(e4m3fnuz, e5m2fnuz), *XF32),
-    capabilities=GFX90A.capabilities | {Capability.STOCHASTIC_FP8},
+    capabilities=GFX908.capabilities | {Capability.UNIFIED_REGISTERS, Capability.STOCHASTIC_FP8},
     paired_conversions=frozenset({e4m3fnuz, e5m2fnuz}),
     chiplets=8,
     lds_read_groups=_lane_groups((0, 20), (4, 16), (8, 28), (12, 24)),

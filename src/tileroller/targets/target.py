@@ -22,6 +22,7 @@ class Capability(Enum):
     SATURATION = auto()  # conversions to fp8 clamp
     NAN_EXTREMES = auto()  # the minimum and maximum of f32 pass NaN on
     TF32_ROUNDING = auto()  # operands are rounded to tf32, and not just cut short
+    FLUSHING_PRODUCTS = auto()  # the matrix unit takes subnormal f16 and bf16 for zeros
     EARLY_START = auto()  # a kernel may start while the one before it ends
     ACCUMULATOR_FILE = auto()  # accumulators have 256 registers of their own
     UNIFIED_REGISTERS = auto()  # but they can be in ordinary ones too, and both come out of one budget

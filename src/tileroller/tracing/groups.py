@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tileroller.expr import ONE, ZERO, Expr, const, convert
-from tileroller.expr.algebra import READ
+from tileroller.expr import ONE, ZERO, const, convert
 from tileroller.numerics.types import i32, index
 from tileroller.program.stages import (
     DEPTH,
@@ -14,9 +13,8 @@ from tileroller.program.stages import (
     Scatter,
     Update,
     at,
-    guarded,
-    or_zero,
     position,
+    zero_unless,
 )
 from tileroller.tracing import functions as tr
 from tileroller.tracing.array import Array, array
@@ -51,14 +49,7 @@ def required(x: Array, condition: Array, message: str) -> Array:
 
 def only_where(condition: Array, x: Array) -> Array:
     """Zeros elsewhere, where nothing is read."""
-
-    def chosen(is_wanted: Expr, element: Expr) -> Expr:
-        source = element = guarded(element, is_wanted)
-        while source.op == "convert":
-            source = source.args[0]
-        return element if source.op == READ else or_zero(element, is_wanted)
-
-    return array(elementwise(x.default_type, chosen, condition, x))
+    return array(elementwise(x.default_type, zero_unless, x, condition))
 
 
 def scattered(values: Array, places: Array) -> Array:

@@ -68,7 +68,7 @@ def cut_into_boxes(
     """Make `tile` one that the engine moves to or from a swizzled view. `sharers` take a part of the rows each."""
     _, row, chunk, element = c.strides(lds_view)
     rows, along = c.count([row]) // c.count(sharers), c.along(tile)
-    if rows % 8 and sharers:
+    if c.count([row]) % (8 * c.count(sharers)) and sharers:
         raise Unfit(f"a cluster cannot share out {c.count([row])} rows; use a multiple of {8 * c.count(sharers)}")
     height = next(size for size in range(min(rows, most_rows), 0, -8) if rows % size == 0)
     steps, insides = [], []

@@ -19,11 +19,11 @@ from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.numerics.types import i32, index
 from tileroller.passes.queries import tensor_stores
+from tileroller.passes.tiling.remap_output_tiles import MAX_TILES
 from tileroller.plan.plan import Plan
 from tileroller.program.stages import HEIGHT_STEP
 
 _BRANCHES, _MOST_STEPS = 8, 10
-_MOST_TILES = 2**30
 
 
 def cut_at_groups(graph: KernelGraph, plan: Plan) -> None:
@@ -42,7 +42,7 @@ def cut_at_groups(graph: KernelGraph, plan: Plan) -> None:
     def counter(name: str, size: Expr | int) -> Tag:
         return c.dimension(Kind.COUNTER, size, name)
 
-    count = counter("tiles of rows", assume(c.size(number) + groups, 0, _MOST_TILES) + 1)
+    count = counter("tiles of rows", assume(c.size(number) + groups, 0, MAX_TILES) + 1)
     group, step = counter("group", groups), counter("step of search", groups)
     first_row, end = counter("first row", rows), counter("end of group", rows + 1)
 

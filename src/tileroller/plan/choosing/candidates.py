@@ -31,6 +31,7 @@ Array = NDArray[Any]  # with a row for each candidate, and a column for each val
 ROWS = 64  # of one instruction
 _ACCUMULATORS = {1: 224, 2: 224, 3: 100, 4: 64}  # that a lane has room for, by the number of consumers
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 4), (4, 1), (2, 4))
+_HALVES = (136, 144, 160)  # of tiles that take two instructions side by side
 _MOST_ROWS_BY_LANES = 128  # the producer keeps each one's address in registers
 _HEAVY = 16  # operations for each element, past which an epilogue needs registers of its own
 
@@ -152,7 +153,8 @@ def candidates(traits: Traits, target: Target, n: int, given: Schedule) -> list[
         if not _suits(shape, traits, given) or given.ping_pong not in (None, shape.teams > 1):
             continue
         ways = [whole := _with_room(shape, traits, target)]
-        if traits.can_stream and shape.teams == 1 and (shape.columns.bit_count() == 1 or given.stream_k):
+        is_round = shape.columns.bit_count() == 1 or shape.columns % 32 == 0
+        if traits.can_stream and shape.teams == 1 and (is_round or given.stream_k):
             ways += [whole._replace(splits=True), whole._replace(streams=True)]
         for way in (way for way in ways if mode in (None, way.stream_k)):
             found += [way._replace(cluster_m=m, cluster_n=n) for m, n in _clusters(way, traits, given)]
@@ -164,7 +166,8 @@ def _clusters(way: Candidate, traits: Traits, given: Schedule) -> list[tuple[int
     if given.cluster:
         shapes = [cluster_shape(way.tile, given, has_groups=traits.has_groups)]
     else:
-        shapes = [(m, n) for m, n in _CLUSTERS if m == 1 or not traits.has_groups]
+        most = 2 if way.streams or traits.has_groups or traits.decoded is not None or any(traits.by_lanes) else 8
+        shapes = [(m, n) for m, n in _CLUSTERS if m * n <= most and (m == 1 or not traits.has_groups)]
     rows = [extent if along_k else way.depth for extent, along_k in zip(way.tile, traits.runs_along_k, strict=True)]
     return [(m, n) for m, n in shapes if m * n == 1 or not (rows[0] % (8 * n) or rows[1] % (8 * m) or traits.owns_rows)]
 
@@ -198,13 +201,14 @@ def _plain_shapes(traits: Traits, n: int) -> Iterator[Candidate]:
     fitting = {-(-n // width): width for width in reversed(traits.widths)}.values()
     along_n = [width for width in traits.widths if width in fitting or width % ROWS == 0]
     along_m = [width for width in traits.widths if width <= 32 or width % 16 == 0]
+    doubles = [] if traits.promotes or traits.has_groups else [2 * width for width in _HALVES if width in traits.widths]
     arrangements = ((64, 1, 1), (128, 2, 1), (192, 3, 1), (256, 2, 1), (128, 1, 2), (128, 2, 2))
     for (rows, waves, teams), swapped in product(arrangements, (False, True)):
-        for columns in along_m if swapped else along_n:
+        for columns in (along_m if swapped else along_n) + doubles:
             needed = (traits.products * rows // waves // ROWS + traits.promotes) * columns // 2
             room = min(_ACCUMULATORS[waves * teams], 128 if is_heavy else 224 if traits.promotes else 192)
             is_worthwhile = teams == 1 or (columns >= 96 and not traits.promotes)
-            if needed <= room and is_worthwhile and (rows <= 128 or columns >= 128):
+            if needed <= room and is_worthwhile and (rows <= 128 or columns >= 64):
                 panels = 4 if rows + columns <= 80 else 2 if rows + columns <= 192 else 1
                 panels = 1 if traits.promotes else max(panels // traits.products, 1)  # a deeper tile would lose bits
                 yield Candidate(swapped, rows, columns, panel * panels, waves, teams=teams)
@@ -215,12 +219,15 @@ def _decoding_shapes(traits: Traits) -> Iterator[Candidate]:
     if traits.decoded is not None and traits.element_bytes[traits.decoded] == 2:
         yield from _computing_shapes(traits)
         return
-    for columns in (8, 16, 32, 64, 128, 192, 256):
-        consumers = 4 if columns * traits.products <= 32 else 2
-        for waves in (1, 2, 4):
-            if waves <= consumers and (waves > 1 or columns <= 64) and traits.products * columns <= 256:
-                depth = (128 if columns <= 128 else 64) * consumers // waves
-                yield Candidate(traits.decoded == 1, ROWS * waves, columns, depth, waves, consumers // waves)
+    for columns in (8, 16, 32, 48, 64, 96, 128, 160, 192, 256):
+        sums = columns * traits.products
+        arrangements = [(64, 1, 4), (128, 2, 2), (256, 4, 1)] * (sums <= 32) + [(64, 1, 2)] * (16 < sums <= 64)
+        arrangements += [(128, 2, 1)] * (32 < sums <= 256) + [(192, 3, 1), (256, 2, 1)][: 1 + (sums > 32)] * (
+            sums <= 128
+        )
+        for rows, waves, k_waves in arrangements:
+            depth = (128 if columns * rows // waves <= 128 * ROWS else 64) * k_waves
+            yield Candidate(traits.decoded == 1, rows, columns, depth, waves, k_waves)
 
 
 def _computing_shapes(traits: Traits) -> Iterator[Candidate]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, convert, rewrite, select
+from tileroller.expr import ONE, ZERO, Expr, convert, rewrite, select
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import f16
 from tileroller.plan.partition.splitting import split
@@ -22,11 +22,10 @@ from tileroller.program.stages import (
     Scatter,
     Update,
     at,
-    guarded,
     identity,
-    or_zero,
     read,
     read_whole,
+    zero_unless,
 )
 
 
@@ -189,10 +188,7 @@ class Inliner:
             return x
         if x.value in self._memories:
             return convert(read(self._memories[x.value], indices, guard), x.dtype)
-        element = source = guarded(at(self._bodies[x.value], indices), guard)
-        while source.op == "convert" and guard is not TRUE:
-            source = source.args[0]
-        return element if source.op == READ else or_zero(element, guard)
+        return zero_unless(at(self._bodies[x.value], indices), guard)
 
 
 def readers(program: Program) -> Mapping[Computed, list[Computed | None]]:

@@ -24,8 +24,7 @@ def checks(target: Target) -> Iterator[Check]:
             yield Check("layouts of matrix instructions", row.name, partial(_layout, row))
     yield from _scale_checks(target, [row for row in rows if row.scaled_name])
     for dtype in (f16, bf16, f32):
-        # AMD documents this of gfx90a alone.
-        is_flushed = dtype.bits == 16 and target.dialect == "gfx90a"
+        is_flushed = dtype.bits == 16 and target.has(Capability.FLUSHING_PRODUCTS)
         fact = "the matrix unit flushes subnormals" if is_flushed else "products keep subnormals"
         yield Check(fact, str(dtype), partial(_subnormals, dtype, is_flushed))
     if any(row.opt_in == "tf32" for row in rows):
