@@ -24,7 +24,7 @@ from tileroller.plan.choosing.candidates import Candidate, candidates
 from tileroller.plan.choosing.defaults import choices
 from tileroller.plan.choosing.model import current_fit, estimate
 
-_FAVOURITES, _OTHERS, _PATIENCE = 12, 20, 0.08  # the others are drawn less often by e for each such loss
+_FAVOURITES, _OTHERS, _PATIENCE = 8, 32, 0.07  # the others are drawn less often by e for each such loss
 _ROUNDS, _SAMPLE_NANOSECONDS, _MOST_LAUNCHES = 3, 200_000, 24
 _HOST_NANOSECONDS, _CYCLES_IN_A_NANOSECOND = 25_000, 2  # for each launch, and at most
 _REST = 1.3  # beside a sample's time, so that the power cap never lowers the clock
@@ -33,33 +33,37 @@ _REST = 1.3  # beside a sample's time, so that the power cap never lowers the cl
 def measured(seed, seconds, jobs):
     end, workloads, codes = time.monotonic() + seconds, drawn(seed), {}
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        pending = deque(pool.submit(compiled, x.name) for x in islice(workloads, 4 * jobs))
+        pending = deque(pool.submit(compiled, x.name, seed) for x in islice(workloads, 4 * jobs))
         machine = torch.cuda.get_device_name(), _units()
         while time.monotonic() < end:
             name, ways = pending.popleft().result()
-            pending.append(pool.submit(compiled, next(workloads).name))
+            pending.append(pool.submit(compiled, next(workloads).name, seed))
             if ways:
                 vendor, times = _times(Workload(*name), list(map(Candidate._make, ways)), codes)
                 yield Timings(1, *machine, name, vendor, [tuple(map(int, way)) for way in ways], times)
         pool.shutdown(cancel_futures=True)
 
 
-def compiled(name):
+def compiled(name, seed):
     """Into the disk cache. Returns those that fit."""
     workload, fitting = Workload(*name), []
-    for way in _worth_timing(workload) if workload.traits else ():
+    for way in _worth_timing(workload, seed) if workload.traits else ():
         with suppress(Unfit):
             build_choice(_choice(workload, way), {})
             fitting.append(tuple(way))
     return name, fitting
 
 
-def _worth_timing(workload):
-    """The present model's favourites, and others that it may have misjudged."""
+def _worth_timing(workload, seed):
+    """The present model's favourites, and others that it may have misjudged.
+
+    A candidate has the same luck with every workload, so that few need compiling.
+    """
     sizes = workload.sizes
     options = candidates(workload.traits, TARGET, sizes.n, tr.Schedule())
     times = estimate(workload.traits, current_fit(), options, sizes._replace(m=np.array([sizes.m])))[:, 0]
-    luck = np.random.default_rng(sizes).gumbel(size=len(times))
+    dice = np.array([hash((seed, *way)) % 9973 + 1 for way in options]) / 9974
+    luck = -np.log(-np.log(dice))
     order = dict.fromkeys([*times.argsort()[:_FAVOURITES], *(np.log(times) / _PATIENCE - luck).argsort()])
     return [options[i] for i in islice(order, _FAVOURITES + _OTHERS)]
 
