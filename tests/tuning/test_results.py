@@ -12,7 +12,8 @@ from tuning.first_keys import CALLS
 from tuning.support import run_search, small_operands, stored
 
 import tileroller as tr
-from tileroller.api.kernel import Kernel, signature_of, tuned_schedule
+from tileroller.api.kernel import Kernel, signature_of
+from tileroller.api.tuned import tuned_schedule
 from tileroller.autotune import results
 from tileroller.autotune.keys import key_of
 from tileroller.autotune.spelling import read_schedule, spell

@@ -140,7 +140,7 @@ def _entry(target: Target, inputs: object) -> Path | None:
 
 
 def _with_copies(code: Code, choice: Choice) -> Code:
-    return code.after(tuple(_code(copy.problem, copy.plan) for copy in choice.copies))
+    return code.after(tuple(_code(copy.problem, copy.plan) for copy in choice.copies)) if choice.copies else code
 
 
 def _lowered(problem: Problem, plan: Plan, passes: Mapping[str, UserPass]) -> KernelGraph:

@@ -1,9 +1,11 @@
 """One way of calling a function: the arguments' types and layouts, and all that follows from them."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import compress, starmap
+from itertools import compress, islice, product, starmap
 from numbers import Integral, Real
+from threading import Lock
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
@@ -13,12 +15,12 @@ from tileroller.api.building import Runnable
 from tileroller.api.launches import Launches
 from tileroller.errors import Error
 from tileroller.numerics.recipes import Assembler
-from tileroller.numerics.types import DType, as_dtype, bf16, f64, i64, u8
+from tileroller.numerics.types import DType, as_dtype, bf16, u8
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
 from tileroller.program.tensor import Strided, Tensor
-from tileroller.runtime.arrays import Composite, array_kind
-from tileroller.runtime.device import Device, Launcher, LaunchValues
+from tileroller.runtime.arrays import Composite, array_kind, described_with, glance_at_stored
+from tileroller.runtime.device import Device, Key, Launcher, LaunchValues
 from tileroller.runtime.overlap import OverlapCheck, can_be_in_place
 from tileroller.schedule import Schedule
 from tileroller.tracing.recording import recording
@@ -34,9 +36,9 @@ def as_list(out: Any) -> Sequence[Any]:
     return () if out is None else out if type(out) in (tuple, list) else (out,)
 
 
-def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any], list[Any]]:
+def glance(arguments: Sequence[Any]) -> tuple[tuple[Key, ...], list[Any], list[Any]]:
     """What decides a call's signature; the arguments' parts; and what may change: each part's address or value."""
-    signature: list[Hashable] = []
+    keys: list[Key] = []
     parts, values = [], []
     for argument in arguments:
         if look := _look(argument.__class__):
@@ -44,16 +46,18 @@ def glance(arguments: Sequence[Any]) -> tuple[tuple[Hashable, ...], list[Any], l
             parts.append(argument)
             values.append(value)
         else:
-            inner, own, addresses = glance(argument.parts)
-            key = inner, argument.is_transposed
-            parts += own
-            values += addresses
-        signature.append(key)
-    return tuple(signature), parts, values
+            for part in argument.parts:
+                key, value = glance_at_stored(part)
+                keys.append(key)
+                parts.append(part)
+                values.append(value)
+            key = (), (), len(argument.parts), argument.is_transposed
+        keys.append(key)
+    return tuple(keys), parts, values
 
 
 @cache
-def _look(cls: type) -> Callable[[Any], tuple[Hashable, Any]] | None:
+def _look(cls: type) -> Callable[[Any], tuple[Key, Any]] | None:
     """How to glance at an argument of this class, unless it has parts."""
     if issubclass(cls, Composite):
         return None
@@ -62,28 +66,38 @@ def _look(cls: type) -> Callable[[Any], tuple[Hashable, Any]] | None:
     return _constant if issubclass(cls, _CONSTANTS) else _other
 
 
-def _constant(argument: object) -> tuple[Hashable, None]:
-    return (argument.__class__, argument), None  # True is not np.True_: `~` tells them apart
+def _constant(argument: object) -> tuple[Key, None]:
+    return ((), (), argument.__class__, argument), None  # True is not np.True_: `~` tells them apart
 
 
-def _other(argument: object) -> tuple[Hashable, Any]:
+def _other(argument: object) -> tuple[Key, Any]:
     if isinstance(argument, _CONSTANTS) or type(argument).__module__ == "torch":
         return _constant(argument)
     if isinstance(argument, Integral):
-        if not -(2**63) <= int(argument) < 2**64:
-            raise Error(f"an integer of {int(argument).bit_length()} bits does not fit 64 bits; give a float")
-        return (i64, argument.__class__, int(argument) >= 2**63), np.uint64(int(argument) % 2**64).view(np.int64)
+        if not -(2**63) <= (whole := int(argument)) < 2**64:
+            raise Error(f"an integer of {whole.bit_length()} bits does not fit 64 bits; give a float")
+        return ((), (), "i64", argument.__class__, whole >= 2**63), np.uint64(whole % 2**64).view(np.int64)
     if isinstance(argument, Real | bf16.numpy.type):
-        return (f64, argument.__class__), np.float64(argument)
+        return ((), (), "f64", argument.__class__), np.float64(argument)
     raise Error(
         f"a {type(argument).__name__} cannot be a kernel's argument; pass NumPy arrays, PyTorch tensors or numbers"
     )
 
 
 class Signature:
-    """The traced function. `out` is empty unless the caller has brought arrays for the results."""
+    """The traced function. `out` is empty unless the caller has brought arrays for the results.
 
-    def __init__(self, name: str, run: Callable[..., object], arguments: Mapping[str, Any], out: Sequence[Any]) -> None:
+    If there are `numbers`, they stand for the sizes and then the strides in each array's key.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        run: Callable[..., object],
+        arguments: Mapping[str, Any],
+        out: Sequence[Any],
+        numbers: Sequence[int] = (),
+    ) -> None:
         given: dict[str, Any] = {}
         for parameter, argument in arguments.items():
             given |= {part_name(parameter, role): part for role, part in _parts(argument).items()}
@@ -91,6 +105,11 @@ class Signature:
         kinds = {name: kind for name, value in given.items() if (kind := array_kind(type(value)))}  # type: ignore[arg-type]
         self.parameters, self.names = list(arguments), list(given)
         self.tensors: dict[str, Strided] = {name: kind.describe(given[name]) for name, kind in kinds.items()}
+        shapes, left = {name: tuple(given[name].shape) for name in kinds}, iter(numbers)
+        for array in kinds if numbers else ():
+            shapes[array] = tuple(islice(left, len(shapes[array])))
+            strides = tuple(islice(left, len(self.tensors[array].strides)))
+            self.tensors[array] = described_with(given[array], shapes[array], strides)
         self.device = common_device([kind.device(given[name]) for name, kind in kinds.items()])
         self.has_stand_ins = any(isinstance(getattr(value, "array", value), Tensor) for value in given.values())
         for i, array in enumerate(out):
@@ -99,7 +118,7 @@ class Signature:
         check_writable(out)
 
         def part(name: str) -> Given:
-            return Given(name, tuple(given[name].shape), self.tensors[name])
+            return Given(name, shapes[name], self.tensors[name])
 
         def traced(parameter: str, argument: Any) -> object:
             if isinstance(argument, Composite):
@@ -157,6 +176,18 @@ class BoundLaunch(Protocol):
     def copied_pairs(self) -> Sequence[tuple[str, str]]: ...
 
 
+class SettledLaunch(NamedTuple):
+    """A `BoundLaunch` as plain data."""
+
+    fixed: Mapping[str, int]
+    views: Mapping[str, tuple[str, int]]
+    is_empty: bool
+    copied: Sequence[tuple[str, str]]
+
+    def copied_pairs(self) -> Sequence[tuple[str, str]]:
+        return self.copied
+
+
 class Layout(NamedTuple):
     """All that a call needs to know, apart from the code."""
 
@@ -169,6 +200,16 @@ class Layout(NamedTuple):
     temporaries: Mapping[str, int]  # their bytes
     touched: Sequence[str]  # the arrays that a launch reads or writes
     can_be_in_place: Callable[[str, str], bool]  # of a result and an argument
+
+    def settled(self, *, allocates: bool) -> "Layout":
+        """As plain data, with all worked out that a call may ask."""
+        first = len(self.names) - len(self.results)
+        pairs = () if allocates else product(self.names[first:], set(self.touched).intersection(self.names[:first]))
+        in_place = {pair for pair in sorted(pairs) if self.can_be_in_place(*pair)}
+        return self._replace(
+            launches=[SettledLaunch(x.fixed, x.views, x.is_empty, x.copied_pairs()) for x in self.launches],
+            can_be_in_place=lambda *pair: pair in in_place,
+        )
 
 
 def _parts(argument: Any) -> dict[str, Any]:
@@ -245,11 +286,16 @@ class Call:
         return tuple(things) if self._layout.returns_tuple else things[0]
 
 
-class Calls(dict[Hashable, Call]):
-    """Those that a kernel has prepared, by what `glance` sees of their arguments."""
+class Calls(OrderedDict[Hashable, Call]):
+    """Those that a kernel has prepared, by what `glance` sees of their arguments. The oldest makes room."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = Lock()
 
     def add(self, key: Hashable, call: Call) -> Call:
-        if len(self) >= _MOST_CALLS:
-            self.clear()
-        self[key] = call
+        with self._lock:
+            if len(self) >= _MOST_CALLS:
+                self.popitem(last=False)
+            self[key] = call
         return call

@@ -2,23 +2,23 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from itertools import count
 from typing import Any
 from weakref import WeakSet
 
 from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.calls import Call, Calls, Signature, as_list, glance
+from tileroller.api.families import Families, Family, family_of
 from tileroller.api.guards import Guard
 from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
-from tileroller.api.launches import Launch, Launches
+from tileroller.api.launches import Launches
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
-from tileroller.autotune.keys import key_of
-from tileroller.autotune.results import all_results, best_schedule
+from tileroller.api.tuned import tuned_schedule
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass
@@ -28,7 +28,6 @@ from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
-from tileroller.targets import Target
 from tileroller.tracing.recording import is_tracing, refuse
 
 _OPTIONS = ("out", "target", "schedule", "passes")
@@ -54,10 +53,12 @@ class _Function:
         with COMPILING:
             if not self.guard.holds():
                 for dispatcher in self.dispatchers:
-                    dispatcher.calls.clear()
+                    dispatcher.forget()
                 self.guard.reset()
 
-    def signature(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Sequence[Any]) -> Signature:
+    def signature(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Sequence[Any], watched: Sequence[int] = ()
+    ) -> Signature:
         try:
             self.parameters.bind(*args, **kwargs)
         except TypeError as error:
@@ -74,7 +75,7 @@ class _Function:
                 return self.function(*traced[: len(args)], **dict(zip(kwargs, traced[len(args) :], strict=True)))
 
         self.follow_changes()
-        return Signature(self.name, run, {**dict(zip(names, args, strict=True)), **kwargs}, out)
+        return Signature(self.name, run, {**dict(zip(names, args, strict=True)), **kwargs}, out, watched)
 
 
 class _Dispatcher:
@@ -85,29 +86,43 @@ class _Dispatcher:
     ) -> None:
         self.function, self.options = function, options
         self.variants = variants  # if there are any, they are used whatever the sizes
-        self.calls = Calls()
+        self.forget()
         with COMPILING:
             _dispatchers.add(self)
             function.dispatchers.add(self)
+
+    def forget(self) -> None:
+        """A thread that is preparing a call without the lock adds it to what is dropped here."""
+        self._families = Families(self.options, self._build)
+        self._calls = Calls()
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         if is_tracing():
             return self._inlined(args, kwargs, out)
         if out is None and not kwargs:
-            key, arguments, values = glance(args)
+            keys, arguments, values = glance(args)
+            key: Hashable = keys
             results: Sequence[Any] = ()
         else:
             results = as_list(out)
-            signature, arguments, values = glance([*args, *kwargs.values(), *results])
-            key = (len(args), signature, *kwargs)
+            keys, arguments, values = glance([*args, *kwargs.values(), *results])
+            key = (len(args), keys, *kwargs)
         if (guard := self.function.guard).reads and not guard.holds():
             self.function.follow_changes()
-        call = self.calls.get(key)
+        call = (calls := self._calls).get(key)
         if call is None:
-            if any_lazy(arguments):
+            form, numbers = family_of(keys)
+            form, families = (len(args), form, *kwargs), self._families
+            if (family := families.get(form)) and (call := families.recall(family, numbers)):
+                calls.add(key, call)
+            elif any_lazy(arguments):
                 return call_on_plain_arrays(self.call, args, kwargs, results)
-            with COMPILING:
-                call = self.calls.add(key, self._prepare(self.function.signature(args, kwargs, results), bool(results)))
+            else:
+                with COMPILING:
+                    call = self._traced(
+                        form, numbers, partial(self.function.signature, args, kwargs, results), bool(results)
+                    )
+                    self._calls.add(key, call)
         if results:
             mark_written(results)
         return call.run(arguments, values)
@@ -126,41 +141,45 @@ class _Dispatcher:
         for launch in launches.each:
             schedule = launches.schedule_for(launch, self.options.schedule)
             options = Options(target, schedule, self.options.passes if launch is launches.main else ())
-            built = self.variants.get((launch.problem, options)) if self.variants else None
-            if built is None:
-                tuned = None if options.passes else tuned_schedule(launch, signature.device, target, schedule)
-                built = build(launch.problem, launch.sizes, target, options, tuned)
-                if self.variants is not None:
-                    self.variants[launch.problem, options] = built
-            all_built.append(built)
+            tuned = None if options.passes else tuned_schedule(launch, signature.device, target, schedule)
+            all_built.append(self._build(launch.problem, launch.sizes, options, tuned))
         return all_built
+
+    def _build(self, problem: Problem, sizes: Mapping[str, int], options: Options, tuned: Schedule | None) -> Built:
+        assert options.target is not None
+        if self.variants is None:
+            return build(problem, sizes, options.target, options, tuned)
+        if (problem, options) not in self.variants:
+            self.variants[problem, options] = build(problem, sizes, options.target, options, tuned)
+        return self.variants[problem, options]
 
     def call_for(self, signature: Signature, device: Device, *, allocates: bool) -> Call:
         return Call(signature.layout(self.options.schedule), self.built(signature), device, allocates=allocates)
 
-    def _prepare(self, signature: Signature, has_out: bool) -> Call:
+    def _traced(self, form: Hashable, numbers: Sequence[int], trace: Callable[..., Signature], has_out: bool) -> Call:
+        """The first call of a family is traced plainly, since it may well be the only one."""
+        self.function.follow_changes()
+        if family := self._families.get(form):
+            return self._families.learn(family, numbers, trace)
+        signature = trace()
         device = signature.device or Emulator()
         if signature.has_stand_ins:
             raise Error(f"{self.function.name} needs arrays to run on; a Tensor has no values, and is for compile only")
         device.check(self.options.target or device.default_target)
-        return self.call_for(signature, device, allocates=not has_out)
+        call = self.call_for(signature, device, allocates=not has_out)
+        if not self.options.passes:  # a user's pass runs for each new size
+            self._families.add(form, Family(device, allocates=not has_out))
+        return call
 
 
 _dispatchers: WeakSet[_Dispatcher] = WeakSet()
-
-
-def tuned_schedule(launch: Launch, device: Device | None, target: Target, given: Schedule) -> Schedule | None:
-    if not (results := all_results()):
-        return None
-    gpu = device.driver.properties(device.ordinal).name if isinstance(device, Gpu) else None
-    return best_schedule(results, gpu, key_of(launch.problem, launch.sizes, target, given))
 
 
 def forget_calls() -> None:
     """So that each looks for a tuned schedule again."""
     with COMPILING:
         for dispatcher in _dispatchers:
-            dispatcher.calls.clear()
+            dispatcher.forget()
 
 
 class CompiledLaunch:

@@ -36,13 +36,17 @@ def key_of(problem: Problem, sizes: Mapping[str, int], target: Target, given: Sc
     key = {
         "target": target.processor,
         "function": nest.name,
-        "sizes": " ".join(f"{axis}={size}" for axis, size in sizes.items() if not axis.startswith("$")),
+        "sizes": spelled_sizes(sizes),
         "arrays": sorted({_array(problem, access) for access in nest.accesses}),
         "products": [f"{_operand(product.a)} @ {_operand(product.b)}" for product in nest.products],
         "operations": " ".join(sorted(operations)),
         "given": spell(given),
     }
     return key | ({"reductions": reductions} if (reductions := _reductions(nest)) else {})
+
+
+def spelled_sizes(sizes: Mapping[str, int]) -> str:
+    return " ".join([f"{axis}={size}" for axis, size in sizes.items() if not axis.startswith("$")])
 
 
 def _is_of_sizes(x: Expr) -> bool:

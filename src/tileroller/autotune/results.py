@@ -47,20 +47,19 @@ _in_memory: list[Result] = []  # while there is to be no file
 
 def location() -> Path | None:
     if chosen := os.environ.get("TILEROLLER_TUNED"):
-        return None if chosen.lower() == "off" else Path(os.path.expanduser(chosen))
-    folder = cache.folder()
-    return folder and folder / "tuned.json"
+        return None if chosen.lower() == "off" else cache.path_of(os.path.expanduser(chosen))
+    return cache.folder("tuned.json")
 
 
 def all_results() -> list[Result]:
-    """For calls, which a file that cannot be read must not stop."""
+    """For calls, which a file that cannot be read must not stop. Each new size asks, so having none must be quick."""
     if (path := location()) is None:
         return _in_memory
     try:
-        status = path.stat()
+        status = path.stat() if os.access(path, os.F_OK) else None
     except OSError:
         return []
-    return _read_or_warn(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    return _read_or_warn(path, status.st_ino, status.st_mtime_ns, status.st_size) if status else []
 
 
 def best_schedule(results: list[Result], gpu: str | None, key: Key) -> Schedule | None:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import click
 
 from tileroller.api.building import COMPILING, Built, Options, find_cached
-from tileroller.api.kernel import Kernel, tuned_schedule
+from tileroller.api.kernel import Kernel
 from tileroller.api.saved import Example, save
 from tileroller.api.saved.c_names import distinct_c_spellings
+from tileroller.api.tuned import tuned_schedule
 from tileroller.api.tuner import CANDIDATES, MOST_CANDIDATES, Request, bench_for, progress_bars, tune_on
 from tileroller.api.user_files import running
 from tileroller.api.workers import MOST_WORKERS, Job, Pool, Refused, compile_all, explained, open_pool

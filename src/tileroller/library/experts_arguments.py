@@ -51,9 +51,10 @@ def check_activated(activated: Any, hidden: Array, down: Array) -> Any:
 
 def _fit(name: str, array: Any, letters: str, known: dict[str, Any], *, integers: bool = False) -> None:
     """Each letter stands for one size in all arguments."""
-    wanted = ", ".join(str(sizes().of(known[x])) if x in known else x.replace("G", "2I") for x in letters)
+    earlier = dict(known)
     fits = isinstance(array, Array) and array.ndim == len(letters) and (array.dtype.is_integer or not integers)
     if not fits or not all(
         sizes().unify(known.setdefault(x, size), size) for x, size in zip(letters, array.sizes, strict=True)
     ):
+        wanted = ", ".join(str(sizes().of(known[x])) if x in earlier else x.replace("G", "2I") for x in letters)
         refuse(f"{name} is {array!r:.60}; give {'integers' if integers else 'an array'} of shape [{wanted}]")

@@ -42,8 +42,8 @@ def gemm(
 
 
 def _factor(name: str, given: object) -> Array | None:
-    if given is not None and set(shape := as_value(given).example_shape) - {1}:
-        refuse(f"{name} has shape {shape}; give a number or an array of one element")
+    if given is not None and not as_value(given).has_one_element:
+        refuse(f"{name} has shape {as_value(given).example_shape}; give a number or an array of one element")
     return None if given is None else array(only_element(as_value(given)))
 
 

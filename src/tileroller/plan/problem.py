@@ -11,6 +11,7 @@ from math import gcd, lcm
 
 from tileroller.errors import Error
 from tileroller.expr import TRUE, ZERO, Expr, Stage, const, substitute, variable
+from tileroller.expr.watched import coarsely
 from tileroller.numerics.mx import BLOCK
 from tileroller.plan.nest import Access, Fold, Load, Nest, along, axes_of, is_batch, is_depth, is_inner_depth, tile_axis
 from tileroller.program.program import label
@@ -136,8 +137,8 @@ def classify(nest: Nest, sizes: Mapping[str, int], tensors: Mapping[str, Strided
         def classified(name: str, size: int) -> Expr:
             if is_inner_depth(name):
                 return const(size)
-            most = resident_extent(size) if name in nest.resident else size_class(name, size)
-            return variable(name, stage=Stage.LAUNCH, hi=most, multiple=gcd(size, wanted[name]))
+            most = coarsely(resident_extent, size) if name in nest.resident else size_class(name, size)
+            return variable(name, stage=Stage.LAUNCH, hi=most, multiple=coarsely(gcd, size, wanted[name]))
 
         return Problem(nest, tuple((x, classified(x, size)) for x, size in sizes.items()), tuple(placements.items()))
 
@@ -207,7 +208,7 @@ def _placement(name: str, tensor: Strided, inner: list[int]) -> Placement:
         raise Error(f"the address or a stride of {label(name)} is no multiple of its {element}-byte elements; copy it")
     if any(abs(stride) >= LIMIT for stride in others):
         raise Error(f"{label(name)} has a stride of {max(others, key=abs)} bytes; the limit is 2^40")
-    alignment = element if contiguous is None else gcd(VECTOR_BYTES, tensor.address, *others)
+    alignment = element if contiguous is None else coarsely(gcd, VECTOR_BYTES, tensor.address, *others)
 
     def stride_in_bits(d: int) -> Expr:
         if d == contiguous:

@@ -14,10 +14,10 @@ from tileroller.expr import (
     as_expr,
     const,
     equal,
-    evaluate,
     substitute,
     variable,
 )
+from tileroller.expr.watched import value_of
 
 LIMIT = 2**40
 LONGEST_FLATTENED = 2**30  # the GPU divides indices in 32 bits
@@ -29,7 +29,10 @@ def count(sizes: Iterable[Expr]) -> Expr:
 
 
 class Sizes:
-    """A question about sizes is answered for the example, and the answer becomes a guard."""
+    """A question about sizes is answered for the example, and the answer becomes a guard.
+
+    The guards say when the code is right. When it would be made just so is known if the example's numbers are watched.
+    """
 
     def __init__(self) -> None:
         self.example: dict[str, int] = {}
@@ -54,9 +57,10 @@ class Sizes:
     def of(self, x: Operand) -> int:
         """In the example. Nothing is assumed, so use it only for what is right either way, such as a cost."""
         x = as_expr(x)
-        return int(
-            x.value if x.op == "const" else self.example[x.value] if x.op == "var" else evaluate(x, self.example)
+        value: int = (
+            x.value if x.op == "const" else self.example[x.value] if x.op == "var" else value_of(x, self.example)
         )
+        return value
 
     def knows(self, x: Expr) -> bool:
         return all(var.value in self.example for var in x.variables)
@@ -69,7 +73,7 @@ class Sizes:
         condition = self.resolve(condition)
         if condition is TRUE or condition is FALSE:
             return condition is TRUE
-        answer = bool(evaluate(condition, self.example))
+        answer = bool(self.of(condition))
         self.guards[condition if answer else ~condition] = None
         return answer
 
@@ -95,5 +99,5 @@ class Sizes:
 
     def pin(self, x: Expr) -> int:
         """Its value, which it must keep."""
-        self.unify(x, const(value := self.of(x)))
+        self.unify(x, const(value := int(self.of(x))))
         return value

@@ -1,6 +1,6 @@
 """Telling what kind of array an argument is."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from tileroller.numerics.types import DType
 from tileroller.program.indexing import Indexing, stored_shape
 from tileroller.program.tensor import Strided, Tensor
 from tileroller.runtime import emulated
-from tileroller.runtime.device import Device, Lazy
+from tileroller.runtime.device import Device, Key, Lazy
 
 # By package and class name, so that no framework is imported to look for its arrays: the module that handles them.
 _FRAMEWORKS = {
@@ -24,10 +24,11 @@ _FRAMEWORKS = {
 
 
 class ArrayKind(NamedTuple):
-    glance: Callable[[Any], tuple[Hashable, int]]  # quickly: all that picks a kernel and its sizes, and the address
+    glance: Callable[[Any], tuple[Key, int]]  # quickly: all that picks a kernel and its sizes, and the address
     describe: Callable[[Any], Strided]
     device: Callable[[Any], Device | None]
     lazy: Callable[[Any], Lazy | None] = lambda array: None
+    stride_bits: Callable[[Any], int] = lambda array: 8  # the unit of the strides in its key
 
 
 class Stored(NamedTuple):
@@ -53,18 +54,32 @@ def _inner(stored: Stored) -> ArrayKind:
     return kind
 
 
-def _glance_at_stored(stored: Stored) -> tuple[Hashable, int]:
-    key, address = _inner(stored).glance(stored.array)
-    return (key, *stored[1:]), address
+def glance_at_stored(stored: Stored) -> tuple[Key, int]:
+    array, dtype, shape, indexing, role = stored
+    key, address = _inner(stored).glance(array)
+    return (shape, key[1], key[2:], dtype.name, indexing, role), address
+
+
+def described_with(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Strided:
+    """As if these were in its key."""
+    if isinstance(array, Stored):
+        return _as_stored(array._replace(shape=shape), described_with(array.array, shape, strides))
+    kind = array_kind(type(array))  # type: ignore[arg-type]
+    assert kind is not None
+    plain, unit = kind.describe(array), kind.stride_bits(array)
+    return Strided(shape, plain.dtype, tuple(unit * stride for stride in strides), plain.address % 16)
 
 
 def _describe_stored(stored: Stored) -> Strided:
-    plain = _inner(stored).describe(stored.array)
+    return _as_stored(stored, _inner(stored).describe(stored.array))
+
+
+def _as_stored(stored: Stored, plain: Strided) -> Strided:
     strides = (*plain.strides[:-1], stored.dtype.bits) if stored.dtype.bits < 8 else plain.strides
     return Strided(stored_shape(stored.indexing, stored.shape), stored.dtype, strides, plain.address, stored.indexing)
 
 
-def _glance_at_numpy(array: Any) -> tuple[Hashable, int]:
+def _glance_at_numpy(array: Any) -> tuple[Key, int]:
     address = array.ctypes.data
     return (array.shape, array.strides, array.dtype, array.flags.writeable, address % 16), address
 
@@ -78,12 +93,16 @@ def array_kind(cls: type) -> ArrayKind | None:
             raise Error("a kernel would ignore the mask of a masked array; pass its .filled(), or the mask beside it")
         return ArrayKind(_glance_at_numpy, emulated.describe, lambda array: emulated.Emulator())
     if cls is Stored:
-        return ArrayKind(_glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))
+        return ArrayKind(glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))
     if cls is Tensor:
-        return ArrayKind(lambda tensor: (tensor, 0), Tensor.strided, lambda tensor: None)
+        return ArrayKind(
+            lambda tensor: ((tensor.shape, tensor.strides, Tensor), 0), Tensor.strided, lambda tensor: None
+        )
     for base in cls.__mro__:
         if name := _FRAMEWORKS.get((base.__module__.partition(".")[0], base.__name__)):
             framework = import_module(f"tileroller.runtime.{name}")
             kind = ArrayKind(framework.glance, framework.describe, framework.device)
-            return kind._replace(lazy=getattr(framework, "lazy", kind.lazy))
+            return kind._replace(
+                **{name: own for name in kind._field_defaults if (own := getattr(framework, name, None))}
+            )
     return None

@@ -8,6 +8,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -26,11 +27,14 @@ _CHECKSUM_BYTES = 32
 SOURCE_DIGEST = sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
 
 
-def folder() -> Path | None:
-    """Where tileroller keeps things, unless that is switched off."""
+path_of = lru_cache(maxsize=16)(Path)  # making one takes a tenth of what a call on new sizes may
+
+
+def folder(*inside: str) -> Path | None:
+    """Where tileroller keeps things, or a path in there, unless that is switched off."""
     if chosen := os.environ.get("TILEROLLER_CACHE"):
-        return None if chosen.lower() == "off" else Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tileroller")
+        return None if chosen.lower() == "off" else path_of(os.path.expanduser(chosen), *inside)
+    return path_of(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tileroller", *inside)
 
 
 def entry(*inputs: object) -> Path | None:

@@ -47,6 +47,8 @@ class Captures:
         return owner
 
     def release_finished(self) -> None:
+        if not self._held:
+            return
         with self._lock:
             for number, (semaphore, _) in list(self._held.items()):
                 if _libc().sem_trywait(semaphore) == 0:

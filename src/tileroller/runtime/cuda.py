@@ -4,17 +4,18 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from threading import Lock
 from typing import Any
 
 from tileroller.codegen import Code
+from tileroller.codegen.arguments import TENSOR_MAP_BYTES, Slot
 from tileroller.codegen.lane.statements import TensorMap
 from tileroller.errors import Error
-from tileroller.expr import evaluate
 from tileroller.runtime.captures import Capture, Captures
 from tileroller.runtime.device import LaunchValues
 from tileroller.runtime.driver import Properties, StreamLaunch
+from tileroller.runtime.identity import cache_by_identity
 from tileroller.runtime.packing import ArgumentBlock
 from tileroller.runtime.workspace import Borrow, Counters, with_workspace
 from tileroller.targets import Capability, find_target
@@ -48,14 +49,18 @@ def _attribute(ordinal: int, name: str) -> int:
     return int(checked(driver.cuDeviceGetAttribute(attribute, _device(ordinal))))
 
 
-@cache
 def capacity(ordinal: int, code: Code) -> int:
+    return _capacity(code, ordinal)
+
+
+@cache_by_identity
+def _capacity(code: Code, ordinal: int) -> int:
     """A cluster must lie within one group of compute units, and those come in pairs. So larger ones leave some idle."""
     if (size := code.cluster) <= 2:
         return properties(ordinal).compute_units * code.occupancy()
     with _current(_context(ordinal)):
-        function = _function(ordinal, code)
-        return size * int(checked(driver.cuOccupancyMaxActiveClusters(function, _configuration(size, code))))
+        loaded = _loaded(code, ordinal)
+        return size * int(checked(driver.cuOccupancyMaxActiveClusters(loaded.function, loaded.configuration(size))))
 
 
 def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> StreamLaunch:
@@ -149,11 +154,17 @@ def _zeros(size: int) -> int:
 class CudaLaunch:
     """A kernel, and any copies that go before it, with their sizes and strides filled in."""
 
+    __slots__ = ("_borrow", "_context", "_counters", "_kernels", "_lock", "_scratch")
+
     def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
         self._borrow, self._counters = borrow, _counters(ordinal)
         self._context, self._lock = _context(ordinal), Lock()
-        with _current(self._context):
-            kernels = [_Kernel(ordinal, part, fixed) for part in (*code.copies, code)]
+        parts = (*code.copies, code)
+        if driver.cuCtxGetCurrent()[1] == self._context:
+            kernels = [_Kernel(ordinal, part, fixed) for part in parts]
+        else:
+            with _current(self._context):
+                kernels = [_Kernel(ordinal, part, fixed) for part in parts]
         self._kernels, self._scratch = [kernel for kernel in kernels if kernel.block.grid], kernels[-1].block.scratch
 
     def launch(self, changing: LaunchValues, stream: int) -> object:
@@ -169,6 +180,76 @@ class CudaLaunch:
         return borrowed
 
 
+class _MapForm:
+    """Of one tensor map, for any sizes."""
+
+    def __init__(self, tensor: TensorMap, slot: Slot) -> None:
+        kind = "FLOAT64" if tensor.element_bytes == 8 else f"UINT{8 * tensor.element_bytes}"
+        kind, width = "TFLOAT32" if tensor.to_tf32 else kind, tensor.swizzle
+        self.tensor, self.place, self._box = tensor.address.value, slice(slot.offset, sum(slot)), tensor.box
+        self._kind = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}")
+        self._options = (
+            [driver.cuuint32_t(1)] * len(tensor.box),
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{'NONE' if width == 16 else f'{width}B'}"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        self.encoded = lru_cache(maxsize=16)(self._encode)  # a weight's stays the same while the rows change
+
+    def _encode(self, numbers: tuple[int, ...]) -> bytes:
+        box, rank = self._box, len(self._box)
+        encoded = checked(
+            driver.cuTensorMapEncodeTiled(
+                self._kind,
+                rank,
+                _NOWHERE,
+                [_as_64_bits(size if size > 1 else 1) for size in numbers[1 : 1 + rank]],
+                [_as_64_bits(stride if stride > 16 else 16) for stride in numbers[1 + rank :]],
+                _as_box(box[0], max(numbers[0], 1), *box[2:]),
+                *self._options,
+            )
+        )
+        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+
+_as_64_bits = lru_cache(maxsize=256)(driver.cuuint64_t)
+
+
+@cache
+def _as_box(*extents: int) -> list[Any]:
+    return [driver.cuuint32_t(extent) for extent in extents]
+
+
+class _Loaded:
+    """What all launches of some code on one GPU have in common."""
+
+    def __init__(self, ordinal: int, code: Code) -> None:
+        launch, self.function = code.launch, _function(ordinal, code)
+        self.maps = [_MapForm(x.value, x.slot) for x in launch.arguments if isinstance(x.value, TensorMap)]
+        self._threads, self._lds_bytes = launch.threads, launch.lds_bytes
+        self._starts_early = code.target.has(Capability.EARLY_START)
+        self._early = driver.CUlaunchAttribute()
+        self._early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        self._early.value.programmaticStreamSerializationAllowed = 1
+
+    def configuration(self, grid: int) -> Any:
+        """Code that starts while the kernel before it is ending waits for that one before it touches memory."""
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = self._threads, 1, 1
+        config.sharedMemBytes, config.attrs, config.numAttrs = self._lds_bytes, [self._early], int(self._starts_early)
+        return config
+
+
+_loaded_once = cache(_Loaded)
+
+
+@cache_by_identity
+def _loaded(code: Code, ordinal: int) -> _Loaded:
+    return _loaded_once(ordinal, code)
+
+
 @dataclass(slots=True)
 class _Map:
     map: Any  # inside the block of arguments
@@ -177,20 +258,19 @@ class _Map:
 
 
 class _Kernel:
+    __slots__ = ("_arguments", "_config", "_function", "_maps", "_pointer", "_stream", "block")
+
     def __init__(self, ordinal: int, code: Code, fixed: LaunchValues) -> None:
-        self.block, self._function = ArgumentBlock(code.launch, fixed), _function(ordinal, code)
-        self._pointers = (ctypes.c_void_p * 1)(self.block.address)
-        self._arguments = ctypes.addressof(self._pointers)
+        self.block = block = ArgumentBlock(code.launch, fixed)
+        loaded = _loaded(code, ordinal)
+        self._function, self._config, self._stream = loaded.function, loaded.configuration(block.grid), 0
+        self._pointer = ctypes.c_void_p(block.address)
+        self._arguments = ctypes.addressof(self._pointer)
         self._maps: list[_Map] = []
-        for argument in code.launch.arguments:
-            if isinstance(argument.value, TensorMap):
-                tensor, place = argument.value, self.block.address + argument.slot.offset
-                rows = tensor.box[1] if tensor.rows is None else int(evaluate(tensor.rows, fixed))
-                encoded = _encode(tensor, max(rows, 1), fixed)
-                ctypes.memmove(place, encoded.getPtr(), argument.slot.size)
-                if rows:
-                    self._maps.append(_Map(driver.CUtensorMap(_ptr=place), tensor.address.value))
-        self._config, self._stream = _configuration(self.block.grid, code), 0
+        for form, numbers in zip(loaded.maps, block.maps, strict=True):
+            block.data[form.place] = form.encoded(numbers)
+            if numbers[0]:  # its box has rows
+                self._maps.append(_Map(driver.CUtensorMap(_ptr=block.address + form.place.start), form.tensor))
 
     def launch(self, changing: LaunchValues, stream: int) -> None:
         """Every warm call comes here, so `checked` is called only after a failure."""
@@ -204,39 +284,3 @@ class _Kernel:
             self._config.hStream = self._stream = stream
         if (returned := driver.cuLaunchKernelEx(self._config, self._function, self._arguments, 0))[0]:
             checked(returned)
-
-
-def _configuration(grid: int, code: Code) -> Any:
-    """Code that starts while the kernel before it is ending waits for that one before it touches memory."""
-    launch, starts_early = code.launch, code.target.has(Capability.EARLY_START)
-    early = driver.CUlaunchAttribute()
-    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    early.value.programmaticStreamSerializationAllowed = 1
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = grid, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
-    config.sharedMemBytes, config.attrs, config.numAttrs = launch.lds_bytes, [early], int(starts_early)
-    return config
-
-
-def _encode(tensor: TensorMap, rows: int, fixed: LaunchValues) -> Any:
-    kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
-    width = tensor.swizzle
-    kind = "FLOAT64" if tensor.element_bytes == 8 else f"UINT{8 * tensor.element_bytes}"
-    if tensor.to_tf32:
-        kind = "TFLOAT32"
-    return checked(
-        driver.cuTensorMapEncodeTiled(
-            getattr(kinds, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-            len(tensor.box),
-            _NOWHERE,
-            [driver.cuuint64_t(max(int(evaluate(size, fixed)), 1)) for size in tensor.sizes],
-            [driver.cuuint64_t(max(int(evaluate(stride, fixed)), 16)) for stride in tensor.strides],
-            [driver.cuuint32_t(extent) for extent in (tensor.box[0], rows, *tensor.box[2:])],
-            [driver.cuuint32_t(1)] * len(tensor.box),
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{'NONE' if width == 16 else f'{width}B'}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-    )

@@ -1,6 +1,6 @@
 """CuPy's arrays, on their own GPU and the current stream. Nothing imports this until it meets one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -8,13 +8,13 @@ import cupy
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.tensor import Strided
-from tileroller.runtime.device import Allocator, Launchable, Launcher, LaunchValues
+from tileroller.runtime.device import Allocator, Key, Launchable, Launcher, LaunchValues
 from tileroller.runtime.gpu import Gpu
 
 
-def glance(array: Any) -> tuple[Hashable, int]:
+def glance(array: Any) -> tuple[Key, int]:
     memory = array.data
-    return ("cupy", array.shape, array.strides, array.dtype, memory.device_id, memory.ptr % 16), memory.ptr
+    return (array.shape, array.strides, "cupy", array.dtype, memory.device_id, memory.ptr % 16), memory.ptr
 
 
 def describe(array: Any) -> Strided:

@@ -12,6 +12,7 @@ from tileroller.numerics.types import DType
 from tileroller.targets import Target
 
 Allocator = Callable[[], tuple[Any, int]]  # gives an array and its address
+Key = tuple[Any, ...]  # of an argument: its shape, its strides, and then all else that picks a kernel
 LaunchValues = Mapping[str, Any]
 Launcher = Callable[[LaunchValues, Iterable[Any]], object]  # takes the values that change, and the arrays
 

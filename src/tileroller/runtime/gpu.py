@@ -1,12 +1,25 @@
 """A GPU, whichever vendor made it and whichever framework holds its arrays."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar
 
 from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.runtime.driver import Driver, Properties
 from tileroller.targets import Target, find_target, runs_on
+
+
+@cache
+def _driver(is_amd: bool) -> Driver:
+    """Each needs its vendor's bindings, so only the one in use is imported."""
+    if is_amd:
+        from tileroller.runtime import hip
+
+        return hip
+    from tileroller.runtime import cuda
+
+    return cuda
 
 
 @dataclass(frozen=True)
@@ -22,14 +35,7 @@ class Gpu:
 
     @property
     def driver(self) -> Driver:
-        """Each needs its vendor's bindings, so only the one in use is imported."""
-        if self.is_amd:
-            from tileroller.runtime import hip
-
-            return hip
-        from tileroller.runtime import cuda
-
-        return cuda
+        return _driver(self.is_amd)
 
     @property
     def _properties(self) -> Properties:

@@ -4,7 +4,7 @@ JAX has no current stream, and takes an array for finished once its own work on 
 inputs, fills arrays that nobody else has seen yet, and waits for the kernel.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,7 +14,7 @@ import jax
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype, u8
 from tileroller.program.tensor import Strided
-from tileroller.runtime.device import Allocator, Launchable, Launcher, LaunchValues
+from tileroller.runtime.device import Allocator, Key, Launchable, Launcher, LaunchValues
 from tileroller.runtime.gpu import Gpu
 
 if jax.__version_info__ < (0, 7):  # the first whose arrays tell their layout as `format.layout`
@@ -24,17 +24,22 @@ _DEFAULT_STREAM = 0
 _unseen: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id: the only arrays that may be written
 
 
-def glance(array: Any) -> tuple[Hashable, int]:
+def glance(array: Any) -> tuple[Key, int]:
     address = _address(array)
-    return ("jax", array.shape, array.dtype, array.format, address % 16), address
+    return (array.shape, _strides(array), "jax", array.dtype, array.format, address % 16), address
 
 
 def describe(array: Any) -> Strided:
     address, dtype = _address(array), _checked(as_dtype(array.dtype))
-    strides, step = [0] * array.ndim, dtype.bits
+    return Strided(array.shape, dtype, tuple(8 * stride for stride in _strides(array)), address)
+
+
+def _strides(array: Any) -> tuple[int, ...]:
+    """In bytes."""
+    strides, step = [0] * array.ndim, array.dtype.itemsize
     for dimension in reversed(array.format.layout.major_to_minor):
         strides[dimension], step = step, step * array.shape[dimension]
-    return Strided(array.shape, dtype, tuple(strides), address)
+    return tuple(strides)
 
 
 def device(array: Any) -> "JaxGpu":

@@ -38,7 +38,8 @@ class OverlapCheck:
             if _overlaps_itself(arrays[name]):
                 raise Error("out= overlaps itself, as a broadcast view does; pass an array whose elements are apart")
         used = {name: None for name in touched if name in arrays}
-        self._pairs = [(a, *arrays[a].extent(), b, *arrays[b].extent()) for a in results for b in used if a != b]
+        spans = {name: (name, *arrays[name].extent()) for name in {*results, *used}}
+        self._pairs = [(*spans[a], *spans[b]) for a in results for b in used if a != b]
         self._in_place: dict[tuple[str, str], bool] = {}
 
     def __call__(self, addresses: Mapping[str, int]) -> None:

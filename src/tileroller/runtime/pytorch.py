@@ -1,7 +1,8 @@
 """PyTorch's tensors: on their own GPU and the current stream, or in host memory. Imported when one is first met."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,7 @@ from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.tensor import Strided
-from tileroller.runtime.device import Allocator, Launchable, Launcher, LaunchValues, Lazy, NeedsGradient
+from tileroller.runtime.device import Allocator, Key, Launchable, Launcher, LaunchValues, Lazy, NeedsGradient
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.targets import Target
@@ -24,7 +25,7 @@ _IS_AMD = torch.version.hip is not None
 _LOW_ADDRESS = 2**40
 
 
-def glance(tensor: Any) -> tuple[Hashable, int]:
+def glance(tensor: Any) -> tuple[Key, int]:
     """Every warm call runs this for each tensor, and each question to PyTorch takes about 0.1 µs."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise NeedsGradient(
@@ -34,11 +35,11 @@ def glance(tensor: Any) -> tuple[Hashable, int]:
         raise Error("a tensor has a tangent, and kernels have no forward-mode gradient; use backward()")
     try:
         address = tensor.data_ptr()
-        key = tensor.__class__, tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15
+        key = tensor.shape, tensor.stride(), tensor.__class__, tensor.dtype, tensor.get_device(), address & 15
     except (RuntimeError, ValueError):
         raise _is_not_plain(tensor) from None
     if (address < _LOW_ADDRESS and _is_zero_tensor(tensor, address)) or tensor.is_neg():
-        return Lazy, address  # no call is prepared under this key, so the caller goes on to ask `lazy`
+        return ((), (), Lazy), address  # no call is prepared under this key, so the caller goes on to ask `lazy`
     return key, address
 
 
@@ -90,6 +91,10 @@ def describe(tensor: Any) -> Strided:
     return Strided(shape, as_dtype(tensor.dtype), tuple(stride * bits for stride in strides), address)
 
 
+def stride_bits(tensor: Any) -> int:
+    return 8 * int(tensor.element_size())
+
+
 def device(tensor: Any) -> "TorchGpu | TorchCpu | None":
     """A meta tensor is nowhere, like a `Tensor`."""
     if tensor.is_cuda:
@@ -119,6 +124,7 @@ def download(tensor: Any) -> NDArray[Any]:
     return bits.view(as_dtype(tensor.dtype).numpy)
 
 
+@cache
 def element_type(dtype: DType) -> Any:
     if not hasattr(torch, dtype.numpy.name):
         raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
@@ -187,12 +193,20 @@ def _in_place(tensor: Any) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype.numpy)
 
 
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides: tuple[int, ...] = ()
+    step = 1
+    for size in reversed(shape):
+        strides, step = (step, *strides), step * (size or 1)
+    return strides
+
+
 class TorchGpu(Gpu):
     framework = "PyTorch"
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         kind = element_type(dtype)
-        strides, ordinal = torch.empty(shape, device="meta").stride(), self.ordinal
+        strides, ordinal = _row_major(shape), self.ordinal
         # What torch.compile allocates with. It takes a third of the time, but knows only the current GPU.
         quickly, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
 

@@ -28,7 +28,7 @@ def random(shape: object, seed: object, dtype: object = f32) -> Array:
 def dropout(x: object, p: object, seed: object) -> Array:
     """Zero where the element's word is below p·2^32, and x / (1 - p) elsewhere."""
     value, rate, one = traced("dropout", x, p, 1.0)
-    if set(rate.example_shape) - {1} or (isinstance(p, Real) and not 0 <= float(p) <= 1):
+    if not rate.has_one_element or (isinstance(p, Real) and not 0 <= float(p) <= 1):
         refuse(f"dropout's probability is {p}; give one number from 0 to 1")
     dtype, exact = result_type([value, one], Strength.ARRAY), convert(only_element(rate).element, f64)
     exact = checked(exact, (exact >= 0) & (exact <= 1), "dropout's probability is not a number from 0 to 1")
@@ -82,7 +82,7 @@ def _seed(name: str, given: object) -> Expr:
     if isinstance(given, Generator):
         refuse(f"{name} takes a seed, not a Generator; give an integer")
     (seed,) = traced(name, (as_seed(given) + 2**63) % 2**64 - 2**63 if isinstance(given, Integral) else given)
-    if not seed.dtype.is_integer or set(seed.example_shape) - {1}:
+    if not seed.dtype.is_integer or not seed.has_one_element:
         refuse(
             f"the seed of {name} is {seed.dtype}{list(seed.example_shape)}; give an integer, or an array of one integer"
         )

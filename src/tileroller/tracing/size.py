@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.expr import Expr, apply, const, convert, equal, evaluate, select
+from tileroller.expr import Expr, apply, const, convert, equal, select
+from tileroller.expr.watched import value_of
 from tileroller.numerics.types import f64, index
 from tileroller.program.sizes import Sizes
 from tileroller.tracing.recording import sizes
@@ -79,13 +80,13 @@ class Size:
 
     @property
     def example(self) -> Any:
-        return self.__class__(evaluate(self.formula, self.known.example))
+        return value_of(self.formula, self.known.example)
 
     def value(self) -> Any:
         """The kernel then holds only for sizes that give this one."""
         for whole in [self.formula] if self.formula.dtype is index else self.formula.variables:
             self.known.pin(whole)
-        return self.example
+        return self.__class__(self.example)
 
     __add__, __radd__ = _arithmetic(operator.add, "add")
     __sub__, __rsub__ = _arithmetic(operator.sub, "sub")

@@ -103,7 +103,7 @@ class Tracer:
 
 
 def _shape(given: Given) -> Shape:
-    if max(given.shape, default=0) > LIMIT:
+    if any(size > LIMIT for size in given.shape):
         raise Error(f"a dimension of {label(given.name)} has {max(given.shape)} elements; the limit is 2^40")
     check_rank(len(given.shape))
     return tuple(sizes().symbol(f"{given.name}.size{d}", size) for d, size in enumerate(given.shape))

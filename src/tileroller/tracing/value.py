@@ -49,6 +49,11 @@ class Value:
         return tuple(map(self.recording.sizes.of, self.sizes))
 
     @property
+    def has_one_element(self) -> bool:
+        """In the example."""
+        return all(size == 1 for size in self.example_shape)
+
+    @property
     def default_type(self) -> DType:
         """What it is stored as."""
         return f32 if self.is_quantized else self.dtype

@@ -1,12 +1,12 @@
 """Calling a saved kernel. It cannot compile a variant, so a call that its code does not suit is refused."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tileroller.api.building import COMPILING
-from tileroller.api.calls import Call, Calls, Layout, as_list, glance
+from tileroller.api.calls import Call, Calls, Layout, SettledLaunch, as_list, glance
 from tileroller.api.hooks import in_torch_compile, mark_written, outside_graph
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report
@@ -94,25 +94,15 @@ def call_layout(contents: Contents, checked: CheckedCall, assemblers: Sequence[A
         [(tuple(map(checked.value, result.shape)), result.dtype) for result in interface.results],
         interface.returns_tuple,
         assemblers,
-        [_BoundStep.of(step, checked) for step in contents.steps],
+        [_settled(step, checked) for step in contents.steps],
         {name: checked.value(size) for name, size in contents.temporaries.items()},
         [array.name for array in (*contents.loaded, *interface.results)],
         lambda result, argument: bool(checked.value(interface.in_place.get((result, argument), FALSE))),
     )
 
 
-class _BoundStep(NamedTuple):
-    fixed: Mapping[str, int]
-    views: Mapping[str, tuple[str, int]]
-    is_empty: bool
-    copied: Sequence[tuple[str, str]]
-
-    @staticmethod
-    def of(step: Step, call: CheckedCall) -> "_BoundStep":
-        fixed = {name: call.value(x) for name, x in step.values.items()}
-        views = {name: (base, call.value(offset)) for name, (base, offset) in step.views.items()}
-        return _BoundStep(fixed, views, bool(call.value(step.is_skipped)), step.copied)
-
-    def copied_pairs(self) -> Sequence[tuple[str, str]]:
-        """A pair at one address has one layout too, or else the call is refused for its overlap."""
-        return self.copied
+def _settled(step: Step, call: CheckedCall) -> SettledLaunch:
+    """A copied pair at one address has one layout too, or else the call is refused for its overlap."""
+    fixed = {name: call.value(x) for name, x in step.values.items()}
+    views = {name: (base, call.value(offset)) for name, (base, offset) in step.views.items()}
+    return SettledLaunch(fixed, views, bool(call.value(step.is_skipped)), step.copied)

@@ -47,7 +47,7 @@ def chain_schedules(problem: Problem, sizes: Mapping[str, int], target: Target, 
         heights = [(4 * size, 4)] * (size > least) + [(waves * least, waves) for waves in (4, 2, 1)]
     step = 8 if reads_lds else max(x.shape[1] for x in instructions)
     limits = (_WIDEST, 128, 64, 32) if instructions[0].is_outer_product else (_WIDEST, 128, 64)
-    widths = dict.fromkeys(_even_share(max(sizes["n"], 1), most, step) for most in limits)
+    widths = dict.fromkeys(int(_even_share(max(sizes["n"], 1), most, step)) for most in limits)
     depths = (128, 96, 64, 32, 16) if reads_lds else (32, 16) if instructions[0].is_outer_product else (64, 32, 16)
     shapes = [*_large_shapes(problem, sizes, target, instructions), *product(heights, depths)]
     for width, ((height, waves), depth) in product(widths, shapes):

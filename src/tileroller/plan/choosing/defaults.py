@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from math import expm1, log2, prod
 
 from tileroller.errors import Unfit
+from tileroller.expr.watched import coarsely
 from tileroller.plan.choosing.aligning import aligned
 from tileroller.plan.choosing.candidates import traits_of
 from tileroller.plan.choosing.chains import chain_schedules
+from tileroller.plan.choosing.menu import rung
 from tileroller.plan.choosing.plans import instruction_shape, make_plan
 from tileroller.plan.choosing.products import grouped_schedules, modelled_schedules
 from tileroller.plan.choosing.rows import fold_tiles
@@ -83,8 +85,10 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
         batch, main = max(prod(sizes[axis] for axis in nest.axes[:-2]), 1), nest.products[0]
         m, n, k = (max(sizes[axis], 1) for axis in ("m", main.b.axis, main.depth))
         if nest.groups:  # a batch of those that have rows
-            count, groups = sizes[nest.groups.axis], _filled_groups(m, sizes[nest.groups.axis])
+            count, groups = sizes[nest.groups.axis], coarsely(_filled_groups, m, sizes[nest.groups.axis])
             m, batch = -(-m // groups), batch // max(count, 1) * groups
+        # Models compute with NumPy, which needs plain numbers. Any m on one rung then has the same choices.
+        m, n, k, batch = int(m) if nest.groups else coarsely(rung, m), int(n), int(k), int(batch)
         if traits := traits_of(problem, target, given):
             yield from (grouped_schedules if nest.groups else modelled_schedules)(traits, target, given, m, n, k, batch)
         yield from product_schedules(problem, target, given, m, n, k, batch)

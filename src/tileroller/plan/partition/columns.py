@@ -89,7 +89,8 @@ def _in_one_block(index: Expr, guard: Expr, axis: str, extent: Expr, sizes: Size
     if not all(map(sizes.knows, symbols)) or sizes.of(extent) > _LONGEST_SEARCH:
         return None
     places = np.arange(sizes.pin(extent))
-    places = places[np.broadcast_to(evaluate(guard, {**sizes.example, along(axis).value: places}), places.shape)]
+    example = {var.value: int(sizes.of(var)) for var in symbols}
+    places = places[np.broadcast_to(evaluate(guard, {**example, along(axis).value: places}), places.shape)]
     block = len(places)
     if not 1 < block <= LONGEST_BLOCK or block.bit_count() > 1 or places[0] % block or places[-1] - places[0] >= block:
         return None

@@ -118,7 +118,7 @@ class _Chooser:
             if not quotients or d in _dimensions_in(rest) or not all(map(self._sizes.knows, divisors)):
                 continue
             # With their values, the indices of all operands simplify alike.
-            sharers, *others = set(map(self._sizes.of, divisors))
+            sharers, *others = {int(self._sizes.of(x)) for x in divisors}
             if sharers > 1 and not others and self._sizes.holds(equal(self._shape[d] % sharers, 0)):
                 for symbol in sorted({var for x in divisors for var in x.variables}, key=lambda var: var.rank):
                     self._sizes.pin(symbol)
@@ -220,4 +220,4 @@ def embeddings(shape: Shape, domain: Domain, sizes: Sizes) -> Iterator[tuple[tup
 def _block(size: Expr, domain: Domain, d: int, sizes: Sizes) -> int | None:
     block = sizes.of(whole := domain.shape[d]) // max(sizes.of(size), 1)
     is_one = domain.places[d] is along("n") and 1 < block <= LONGEST_BLOCK and block.bit_count() == 1
-    return block if is_one and size is whole // block and sizes.holds(equal(whole % block, 0)) else None
+    return int(block) if is_one and size is whole // block and sizes.holds(equal(whole % block, 0)) else None

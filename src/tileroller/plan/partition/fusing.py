@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from math import prod
 from operator import and_
 from typing import ClassVar, NamedTuple
 
@@ -283,8 +284,8 @@ class Fuser:
         block = self.sizes.of(stage.length)
         if within_tile(*indices) - {"m"} != {"n"} or not 1 < block <= LONGEST_BLOCK or block.bit_count() != 1:
             return None
-        known, number, element = self.sizes.copy(), variable("block", hi=LIMIT), variable("element", hi=block - 1)
-        known.pin(stage.length)
+        block = (known := self.sizes.copy()).pin(stage.length)
+        number, element = variable("block", hi=LIMIT), variable("element", hi=block - 1)
         whole = [substitute(known.resolve(x), {along("n"): block * number + element}) for x in indices]
         term = at(known.resolve(stage.element), whole, along("n") - block * number)
         if {number, element} & term.variables or not known.holds(equal(self.extents["n"] % block, 0)):
@@ -378,7 +379,7 @@ class Fuser:
     def work(self) -> Counter[Computed]:
         """How many terms of each stage the launch computes, in the example."""
         size = {axis: self.sizes.of(extent) for axis, extent in self.extents.items()}
-        batches = reduce(int.__mul__, (extent for axis, extent in size.items() if is_batch(axis)), 1)
+        batches = prod(extent for axis, extent in size.items() if is_batch(axis))
         done: Counter[Computed] = Counter()
         for node, stage in self.stages.items():
             rows = size["m"] if "m" in node.axes else -(-size["m"] // 8)
