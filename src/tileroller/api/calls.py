@@ -202,11 +202,12 @@ class Layout(NamedTuple):
     can_be_in_place: Callable[[str, str], bool]  # of a result and an argument
 
     def settled(self, *, allocates: bool) -> "Layout":
-        """As plain data, with all worked out that a call may ask."""
+        """As plain data, with all worked out that a call may ask. Only the check of `out=` needs the tensors."""
         first = len(self.names) - len(self.results)
         pairs = () if allocates else product(self.names[first:], set(self.touched).intersection(self.names[:first]))
         in_place = {pair for pair in sorted(pairs) if self.can_be_in_place(*pair)}
         return self._replace(
+            tensors={} if allocates else self.tensors,
             launches=[SettledLaunch(x.fixed, x.views, x.is_empty, x.copied_pairs()) for x in self.launches],
             can_be_in_place=lambda *pair: pair in in_place,
         )
@@ -240,50 +241,95 @@ def schedule_values(schedule: Schedule, resident: Callable[[], Any]) -> dict[str
     return values
 
 
+class Places(NamedTuple):
+    """What each place in a call's list of arrays and numbers holds. It is the same for all sizes."""
+
+    names: Sequence[str]  # of the layout, and then of the temporaries
+    is_tensor: Sequence[bool]
+    tensors: Sequence[str]
+    results: slice
+    written: int  # of the last
+    is_one_array: bool  # that is returned
+
+    @staticmethod
+    def of(layout: Layout) -> "Places":
+        names, first = [*layout.names, *layout.temporaries], len(layout.names) - len(layout.results)
+        is_tensor = [name in layout.tensors or name in layout.temporaries for name in names]
+        results, is_one_array = slice(first, len(layout.names)), not layout.returns_tuple and not any(layout.assemblers)
+        return Places(names, is_tensor, list(compress(names, is_tensor)), results, len(names) - first, is_one_array)
+
+
 class Call:
     """Ready to launch. There is one of `codes` for each launch."""
 
-    def __init__(self, layout: Layout, codes: Sequence[Runnable], device: Device, *, allocates: bool) -> None:
-        self._names, self._layout = [*layout.names, *layout.temporaries], layout
-        self._allocators = [device.allocator(*result) for result in layout.results] if allocates else []
-        self._allocators += [device.allocator((size,), u8) for size in layout.temporaries.values()]
-        self._results = slice(len(layout.names) - len(layout.results), len(layout.names))
-        self._is_tensor = [name in layout.tensors or name in layout.temporaries for name in self._names]
-        results, touched = layout.names[self._results], layout.touched
-        self._check = None if allocates else OverlapCheck(results, layout.tensors, touched, layout.can_be_in_place)
-        self._is_one_array = not layout.returns_tuple and not any(layout.assemblers)
-        pairs = zip(layout.launches, codes, strict=True)
-        self._launchers = [self._launcher(launch, code, device) for launch, code in pairs if not launch.is_empty]
+    __slots__ = ("_allocators", "_assemblers", "_check", "_device", "_launchers", "_places", "_returns_tuple")
 
-    def _launcher(self, launch: BoundLaunch, built: Runnable, device: Device) -> Launcher:
-        fixed = {**launch.fixed, **schedule_values(built.schedule, lambda: device.capacity(built.code))}
-        written = len(self._names) - self._results.start
-        start = device.launcher(built, fixed, list(compress(self._names, self._is_tensor)), written)
-        views, copied = launch.views.items(), launch.copied_pairs()
+    def __init__(
+        self,
+        layout: Layout,
+        codes: Sequence[Runnable],
+        device: Device,
+        *,
+        allocates: bool,
+        places: Places | None = None,
+    ) -> None:
+        self._device, self._places = device, places or Places.of(layout)
+        self._assemblers, self._returns_tuple = layout.assemblers, layout.returns_tuple
+        self._allocators = list(starmap(device.allocator, layout.results)) if allocates else []
+        for size in layout.temporaries.values():
+            self._allocators.append(device.allocator((size,), u8))
+        self._check = None
+        if not allocates:
+            results = layout.names[self._places.results]
+            self._check = OverlapCheck(results, layout.tensors, layout.touched, layout.can_be_in_place)
+        self._launchers = []
+        for launch, code in zip(layout.launches, codes, strict=True):
+            if not launch.is_empty:
+                self._launchers.append(self._launcher(launch, code))
 
-        def with_views(changing: LaunchValues, arrays: Iterable[Any]) -> object:
-            if copied and all(changing[source] == changing[dest] for source, dest in copied):
-                return None
-            return start({**changing, **{name: changing[base] + offset for name, (base, offset) in views}}, arrays)
+    def _launcher(self, launch: BoundLaunch, built: Runnable) -> Launcher:
+        fixed = {**launch.fixed, **schedule_values(built.schedule, partial(self._device.capacity, built.code))}
+        start = self._device.launcher(built, fixed, self._places.tensors, self._places.written)
+        views, copied = launch.views, launch.copied_pairs()
+        return partial(_launch_with_views, start, views, copied) if views or copied else start
 
-        return with_views if views or copied else start
+    def reshaped(self, shape: tuple[int, ...], dtype: DType) -> "Call":
+        """The same, but that its one result is made in another shape of as many elements. A view would take longer."""
+        twin = Call.__new__(Call)
+        twin._device, twin._places, twin._launchers, twin._check = self._device, self._places, self._launchers, None
+        twin._assemblers, twin._returns_tuple = self._assemblers, self._returns_tuple
+        twin._allocators = [self._device.allocator(shape, dtype), *self._allocators[1:]]
+        return twin
 
     def run(self, arguments: list[Any], values: list[Any]) -> Any:
         """Both lists are as for `glance`, with `out` last, and are used up."""
+        names, is_tensor, _, results, _, is_one_array = self._places
         for allocate in self._allocators:
             result, address = allocate()
             arguments.append(result)
             values.append(address)
-        changing = dict(zip(self._names, values))  # noqa: B905 (asking costs a third of a microsecond)
+        changing = dict(zip(names, values))  # noqa: B905 (asking costs a third of a microsecond)
         if self._check:
             self._check(changing)
         for launch in self._launchers:
-            launch(changing, compress(arguments, self._is_tensor))
-        return arguments[self._results.start] if self._is_one_array else self._assembled(iter(arguments[self._results]))
+            launch(changing, compress(arguments, is_tensor))
+        return arguments[results.start] if is_one_array else self._assembled(iter(arguments[results]))
 
     def _assembled(self, arrays: Iterator[Any]) -> Any:
-        things = [assemble(arrays) if assemble else next(arrays) for assemble in self._layout.assemblers]
-        return tuple(things) if self._layout.returns_tuple else things[0]
+        things = [assemble(arrays) if assemble else next(arrays) for assemble in self._assemblers]
+        return tuple(things) if self._returns_tuple else things[0]
+
+
+def _launch_with_views(
+    start: Launcher,
+    views: Mapping[str, tuple[str, int]],
+    copied: Sequence[tuple[str, str]],
+    changing: LaunchValues,
+    arrays: Iterable[Any],
+) -> object:
+    if copied and all(changing[source] == changing[dest] for source, dest in copied):
+        return None
+    return start({**changing, **{name: changing[base] + offset for name, (base, offset) in views.items()}}, arrays)
 
 
 class Calls(OrderedDict[Hashable, Call]):

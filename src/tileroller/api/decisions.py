@@ -24,6 +24,7 @@ class _Path(NamedTuple):
     exits: dict[Hashable, "_Path"]
 
 
+_FAULTS = ArithmeticError, ValueError  # which the slow function will meet too
 _START, _FAULT = (-1, None), (0, ArithmeticError)
 
 
@@ -36,11 +37,15 @@ class Decisions(Generic[_Result]):
     def find(self, numbers: Sequence[int]) -> _Result | None:
         path = self._first.get(_START)
         while path:
-            left_at, result = _follow(path, numbers)
+            follow, _, exits = path
+            try:  # `_follow`, without the call
+                left_at, result = follow(numbers)
+            except _FAULTS:
+                left_at = _FAULT
             if not left_at:
                 found: _Result = result
                 return found
-            path = path.exits.get(left_at)
+            path = exits.get(left_at)
         return None
 
     def learn(self, numbers: Sequence[int], decide: Callable[[Sequence[int]], _Result]) -> _Result:
@@ -74,7 +79,7 @@ class Decisions(Generic[_Result]):
 def _follow(path: _Path, numbers: Sequence[int]) -> tuple[_Exit | None, Any]:
     try:
         return path.follow(numbers)
-    except (ArithmeticError, ValueError):  # the slow function will meet it too
+    except _FAULTS:
         return _FAULT, None
 
 

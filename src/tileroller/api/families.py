@@ -6,10 +6,12 @@ problem the kernel that is chosen. The second changes far more often with the si
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 from tileroller.api.building import COMPILING, Built, Options
-from tileroller.api.calls import Call, Layout, Signature
+from tileroller.api.calls import Call, Layout, Places, Signature
 from tileroller.api.decisions import Decisions
 from tileroller.api.tuned import tuned_schedule
 from tileroller.plan.problem import Problem
@@ -21,9 +23,9 @@ Builder = Callable[[Problem, dict[str, int], Options, Schedule | None], Built]  
 _MOST_MEMORIES = 8192  # families and paths that a kernel keeps, of a few kilobytes each
 
 
-def family_of(keys: Sequence[Key]) -> tuple[tuple[Hashable, ...], list[int]]:
-    """What `glance` has seen, in two: all but the sizes and strides, and those."""
-    form: list[Hashable] = []
+def family_of(keys: Sequence[Key], *rest: Hashable) -> tuple[tuple[Hashable, ...], list[int]]:
+    """What `glance` has seen, in two: all but the sizes and strides, after the `rest` of the call; and those."""
+    form = list(rest)
     numbers: list[int] = []
     for key in keys:
         numbers += key[0]
@@ -44,6 +46,7 @@ class _Request(NamedTuple):
 
 class _Outline(NamedTuple):
     layout: Layout
+    places: Places
     requests: Sequence[_Request]
 
 
@@ -83,26 +86,28 @@ class Families:
         for launch in launches.each:
             problem, given = launch.problem, launches.schedule_for(launch, schedule)
             requests.append(_Request(problem, launch.sizes, target, given, family.kernels[problem, given]))
-        return _Outline(signature.layout(schedule).settled(allocates=family.allocates), requests)
+        layout = signature.layout(schedule)
+        return _Outline(layout.settled(allocates=family.allocates), Places.of(layout), requests)
 
     def _call(self, family: Family, outline: _Outline) -> Call:
-        kernels = [self._kernel(request, family.device) for request in outline.requests]
-        return Call(outline.layout, kernels, family.device, allocates=family.allocates)
+        layout, places, requests = outline
+        kernels = list(map(self._kernel, requests, repeat(family.device)))
+        return Call(layout, kernels, family.device, allocates=family.allocates, places=places)
 
     def _kernel(self, request: _Request, device: Device) -> Built:
         problem, sizes, target, given, kernels = request
-        tuned, numbers = tuned_schedule(request, device, target, given), list(sizes.values())
+        tuned, numbers = tuned_schedule(request, device, target, given), tuple(sizes.values())
         if not tuned and (built := kernels.find(numbers)):
             return built
-
-        def build(own: Sequence[int]) -> Built:
-            return self._build(problem, dict(zip(sizes, own, strict=True)), Options(target, given), tuned)
-
         with COMPILING:
             if tuned:  # it holds for these sizes alone
-                return build(numbers)
+                return self._build(problem, sizes, Options(target, given), tuned)
             self._count_memory()
-            return kernels.learn(numbers, build)
+            return kernels.learn(numbers, partial(self._choose, request))
+
+    def _choose(self, request: _Request, numbers: Sequence[int]) -> Built:
+        sizes = dict(zip(request.sizes, numbers, strict=True))
+        return self._build(request.problem, sizes, Options(request.target, request.given), None)
 
     def _count_memory(self) -> None:
         self._memories += 1

@@ -24,7 +24,7 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass
 from tileroller.plan.problem import Problem
 from tileroller.program.program import Program
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, Key
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
@@ -94,7 +94,7 @@ class _Dispatcher:
     def forget(self) -> None:
         """A thread that is preparing a call without the lock adds it to what is dropped here."""
         self._families = Families(self.options, self._build)
-        self._calls = Calls()
+        self.calls = Calls()
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         if is_tracing():
@@ -109,23 +109,35 @@ class _Dispatcher:
             key = (len(args), keys, *kwargs)
         if (guard := self.function.guard).reads and not guard.holds():
             self.function.follow_changes()
-        call = (calls := self._calls).get(key)
+        call = self.calls.get(key) or self._new_call(key, keys, arguments, args, kwargs, results)
         if call is None:
-            form, numbers = family_of(keys)
-            form, families = (len(args), form, *kwargs), self._families
-            if (family := families.get(form)) and (call := families.recall(family, numbers)):
-                calls.add(key, call)
-            elif any_lazy(arguments):
-                return call_on_plain_arrays(self.call, args, kwargs, results)
-            else:
-                with COMPILING:
-                    call = self._traced(
-                        form, numbers, partial(self.function.signature, args, kwargs, results), bool(results)
-                    )
-                    self._calls.add(key, call)
+            return call_on_plain_arrays(self.call, args, kwargs, results)
         if results:
             mark_written(results)
         return call.run(arguments, values)
+
+    def prepared(self, args: Sequence[Any], keys: tuple[Key, ...], parts: Sequence[Any]) -> Call | None:
+        """For a caller that has had its own `glance`, and whose function reads no state. None if an array is lazy."""
+        return self.calls.get(keys) or self._new_call(keys, keys, parts, args, {}, ())
+
+    def _new_call(
+        self,
+        key: Hashable,
+        keys: Sequence[Key],
+        parts: Sequence[Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        out: Sequence[Any],
+    ) -> Call | None:
+        calls, families = self.calls, self._families
+        form, numbers = family_of(keys, len(args), *kwargs)
+        if (family := families.get(form)) and (call := families.recall(family, numbers)):
+            return calls.add(key, call)
+        if any_lazy(parts):
+            return None
+        with COMPILING:
+            call = self._traced(form, numbers, partial(self.function.signature, args, kwargs, out), bool(out))
+            return self.calls.add(key, call)
 
     def _inlined(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         if out is not None or (self.options != Options() and self.variants is None):
@@ -255,7 +267,7 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = _Function(function)
         self._plain = _Dispatcher(self._function, Options())
-        self._with_options: dict[Options, _Dispatcher] = {}
+        self._with_options = {Options(): self._plain}
         update_wrapper(self, function, updated=())
 
     def __call__(
@@ -272,10 +284,11 @@ class Kernel:
             return kernel_in_graph(self, args, kwargs, out, target, schedule, passes)
         if target is None and schedule is None and passes is None:
             return self._plain.call(args, kwargs, out)
-        options = Options.of(target, schedule, passes)
-        if options not in self._with_options:
-            self._with_options[options] = _Dispatcher(self._function, options)
-        return self._with_options[options].call(args, kwargs, out)
+        return self._dispatcher(Options.of(target, schedule, passes)).call(args, kwargs, out)
+
+    def _dispatcher(self, options: Options) -> _Dispatcher:
+        found = self._with_options.get(options)
+        return found or self._with_options.setdefault(options, _Dispatcher(self._function, options))
 
     def compile(
         self,
@@ -301,6 +314,10 @@ class Kernel:
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Turn a function of arrays and numbers into a GPU kernel."""
     return Kernel(function)
+
+
+def dispatcher_of(kernel: Kernel, target: str | None) -> _Dispatcher:
+    return kernel._dispatcher(Options.of(target, None, None))
 
 
 def example_of(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Example:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tileroller.expr.node import Expr
-from tileroller.expr.semantics import compute
 from tileroller.expr.traversal import evaluate
 from tileroller.numerics.types import boolean, i32, i64, index, u32
 
@@ -21,6 +20,8 @@ _TEMPLATES = {
     "shr": "{0} >> {1}",
     "mulhi": "{0} * {1} >> 32",
     "convert": "{0}",
+    "ceil_log2": "({0} - 1).bit_length()",
+    "magic": "-(-(1 << 31 + ({0} - 1).bit_length()) // {0})",
     "mul": "{0} * {1}",
     "floordiv": "{0} // {1}",
     "mod": "{0} % {1}",
@@ -96,8 +97,6 @@ class Script:
                 *factors, rest = x.value
                 parts = ["{}" if factor == 1 else f"{factor} * {{}}" for factor in factors]
                 return self.term(" + ".join([*parts, str(rest)] if rest else parts), *operands)
-            case "magic" | "ceil_log2":
-                return self.call(compute, x.op, index, self.term("[{}]", *operands))
         exact = operands[0] if _TEMPLATES[x.op] == "{0}" else self.term(_TEMPLATES[x.op], *operands)
         if x.dtype is index or x.dtype is boolean:
             return exact
@@ -111,7 +110,7 @@ def python_type(x: Expr) -> Callable[[Any], Any]:
 
 def _is_plain(x: Expr) -> bool:
     """Whether Python's own integers compute it."""
-    is_known = x.op in _TEMPLATES or x.op in ("const", "var", "sum", "magic", "ceil_log2")
+    is_known = x.op in _TEMPLATES or x.op in ("const", "var", "sum")
     if (x.dtype is not boolean and x.op == "not") or (x.dtype is boolean and x.op not in _OF_TRUTH_VALUES):
         return False
     return is_known and all(part.dtype.name in _PLAIN_TYPES for part in (x, *x.args))

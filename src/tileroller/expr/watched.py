@@ -63,6 +63,8 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str) -> _Method:
     def method(own: "Watched", other: Any) -> Any:
         if type(other) not in (Watched, int, float, bool):
             return function(_pinned(own), other)
+        if type(other) is Watched and other.term is own.term and type(own.value) is int:
+            return function(0, 0)
         question = own.tape.script.term(f"{{}} {sign} {{}}", own.term, _operand(other))
         return own.tape.note(question, function(own.value, unwatched(other)))
 

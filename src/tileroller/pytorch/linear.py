@@ -9,6 +9,7 @@ from tileroller.library.quantized import Quantized
 from tileroller.numerics.recipes import Recipe
 from tileroller.pytorch.dense import zero_weight
 from tileroller.pytorch.module import QuantizedModule, check_target
+from tileroller.pytorch.projection import projected
 from tileroller.pytorch.weight import Weight
 from tileroller.runtime.pytorch import describe
 
@@ -54,13 +55,17 @@ class Linear(QuantizedModule):
         if input.is_nested:
             describe(input)  # which refuses it by name
         place = "cuda" if input.is_cuda else "cpu"
-        dtype = input.dtype
+        dtype, bias = input.dtype, self.bias
         if torch.is_autocast_enabled(place) and dtype != torch.float64:
             input = input.to(dtype := torch.get_autocast_dtype(place))
         elif self._widens:
             dtype = torch.promote_types(dtype, self._dtype)
+        if not torch.compiler.is_dynamo_compiling():
+            result = projected(input, self._kept_weight("weight"), bias, dtype, self.target)
+            if result is not None:
+                return result
         rows = input.flatten(0, -2) if input.ndim > 2 else input  # one product, so that the weight is read once
-        result = matmul(rows, self._transposed("weight"), self.bias, out_dtype=dtype, target=self.target)
+        result = matmul(rows, self._transposed("weight"), bias, out_dtype=dtype, target=self.target)
         return result.view(*input.shape[:-1], self.out_features) if input.ndim > 2 else result
 
     def extra_repr(self) -> str:

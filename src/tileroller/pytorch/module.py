@@ -8,6 +8,7 @@ import torch
 from tileroller.errors import Error
 from tileroller.library.quantized import ARRAYS, Quantized
 from tileroller.pytorch.dense import quantized_weight, recipe_of, why_not_dense
+from tileroller.pytorch.kept import KeptWeight
 from tileroller.pytorch.saving import guard_save_pretrained
 from tileroller.pytorch.stacking import stacked, unstacked
 from tileroller.pytorch.stored import PARTS, description, stored_weight
@@ -22,7 +23,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
     _name: str | None = None  # in the model that was converted
     _dtype: Any  # that the dense weights would have
     _quantized_forms: dict[str, tuple[str, Any, str]]  # each weight's format, block and layout
-    _kept: dict[str, tuple[Quantized, list[tuple[str, Any]]]]  # its transpose, and the buffers that this was made of
+    _kept: dict[str, KeptWeight]
 
     @classmethod
     def adopt(cls, layer: Any, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
@@ -58,24 +59,28 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         return Weight(self._transposed(name).T, self._dtype, self._name)
 
     def _transposed(self, name: str) -> Quantized:
-        """It is kept while the buffers stay, since checking one takes longer than a launch."""
-        format, block, layout = self._quantized_forms[name]
         if torch.compiler.is_dynamo_compiling():  # it cannot trace the checks, so the operator makes them
+            format, block, layout = self._quantized_forms[name]
             q = object.__new__(Quantized)
             q.data, q.scales, q.zeros, q.outer_scale, q.order = [getattr(self, f"{name}_{part}") for part in ARRAYS]
             q.format, q.block, q.axis, q.layout, q.parts, q.is_transposed = format, block, -1, layout, (), True
             return q
+        return self._kept_weight(name).transposed
+
+    def _kept_weight(self, name: str) -> KeptWeight:
         buffers = self._buffers
         if kept := self._kept.get(name):
-            for key, array in kept[1]:
+            for key, array in kept.buffers:
                 if buffers[key] is not array:
                     break
             else:
-                return kept[0]
+                return kept
+        format, block, layout = self._quantized_forms[name]
         arrays = {part: buffers[f"{name}_{part}"] for part in ARRAYS}
         q = Quantized(**arrays, format=format, block=block, layout=layout).T
-        self._kept[name] = q, [(f"{name}_{part}", array) for part, array in arrays.items() if array is not None]
-        return q
+        own = [(f"{name}_{part}", array) for part, array in arrays.items() if array is not None]
+        self._kept[name] = kept = KeptWeight(q, own)
+        return kept
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Behind `to`, `cuda` and `half`. Scales pass as integers, so that no cast rounds them."""

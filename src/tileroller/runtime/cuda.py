@@ -69,7 +69,8 @@ def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> St
 
 
 def is_capturing(stream: int) -> bool:
-    return bool(checked(driver.cuStreamIsCapturing(stream)))
+    """The null stream never is."""
+    return bool(stream and checked(driver.cuStreamIsCapturing(stream)))
 
 
 @cache
@@ -134,7 +135,11 @@ def _function(ordinal: int, code: Code) -> Any:
 
 @cache
 def _counters(ordinal: int) -> Counters:
-    return Counters(is_capturing, lambda stream: checked(driver.cuStreamGetId(stream)), _zeros, captures())
+    return Counters(is_capturing, _stream_id, _zeros, captures())
+
+
+def _stream_id(stream: int) -> int:
+    return int(checked(driver.cuStreamGetId(stream))) if stream else -1
 
 
 def _zeros(size: int) -> int:
@@ -159,13 +164,18 @@ class CudaLaunch:
     def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
         self._borrow, self._counters = borrow, _counters(ordinal)
         self._context, self._lock = _context(ordinal), Lock()
-        parts = (*code.copies, code)
         if driver.cuCtxGetCurrent()[1] == self._context:
-            kernels = [_Kernel(ordinal, part, fixed) for part in parts]
+            self._prepare(ordinal, code, fixed)
         else:
             with _current(self._context):
-                kernels = [_Kernel(ordinal, part, fixed) for part in parts]
-        self._kernels, self._scratch = [kernel for kernel in kernels if kernel.block.grid], kernels[-1].block.scratch
+                self._prepare(ordinal, code, fixed)
+
+    def _prepare(self, ordinal: int, code: Code, fixed: LaunchValues) -> None:
+        self._kernels = []
+        for part in (*code.copies, code):
+            if (kernel := _Kernel(ordinal, part, fixed)).block.grid:
+                self._kernels.append(kernel)
+        self._scratch = kernel.block.scratch
 
     def launch(self, changing: LaunchValues, stream: int) -> object:
         if driver.cuCtxGetCurrent()[1] != self._context:

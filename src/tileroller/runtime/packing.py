@@ -40,7 +40,7 @@ class _Form:
         roots = [*(x for _, x in computed), *(condition for condition, _ in late_checks)]
         self.inputs = list({var.value for x in roots for var in x.variables}.difference(fixed_names))
 
-        self.scratch = [(tensor.name, tensor.is_kept) for tensor in launch.scratch]
+        self.scratch_names, self.are_kept = [x.name for x in launch.scratch], [x.is_kept for x in launch.scratch]
         scratch = [ZERO if tensor.scratch_bytes is None else tensor.scratch_bytes for tensor in launch.scratch]
         maps = [_numbers_of(x.value) for x in launch.arguments if isinstance(x.value, TensorMap)]
         early_checks = [check for check in launch.checks if not changes(check[0])]
@@ -67,7 +67,9 @@ class ArgumentBlock:
         scalars, (grid,), scratch, *maps = form.fixed_values(fixed)
         self.grid: int = grid
         self.maps: list[tuple[int, ...]] = maps
-        self.scratch = [(name, size, is_kept) for (name, is_kept), size in zip(form.scratch, scratch, strict=True)]
+        self.scratch: Sequence[tuple[str, int, bool]] = scratch and list(
+            zip(form.scratch_names, scratch, form.are_kept, strict=True)
+        )
         start = ctypes.addressof(memory := form.memory())
         self.address = start + (skipped := -start % _ALIGNMENT)
         self.data = memoryview(memory).cast("B")[skipped : skipped + launch.argument_bytes]
@@ -108,7 +110,8 @@ def _evaluator(checks: _Checks, scalars: _Scalars, *groups: Iterable[Expr | int]
             if x.dtype.is_float:
                 return script.evaluated(x, script.given, _to_bytes(x.dtype))
             bits = 8 * slot.size if x.dtype is index else x.dtype.bits
-            return script.term("{} & {}", whole(x), (1 << bits) - 1)
+            is_narrowed = x.op == "convert" and x.args[0].dtype is index and x.dtype.is_integer  # as the mask does
+            return script.term("{} & {}", whole(x.args[0] if is_narrowed else x), (1 << bits) - 1)
 
         tests = [Term("if not {}: raise {}({})", (whole(test), Error, message)) for test, message in checks]
         results = [[packed(*pair) for pair in scalars], *(list(map(whole, group)) for group in groups)]

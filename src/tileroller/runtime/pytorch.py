@@ -201,6 +201,12 @@ def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return strides
 
 
+def _borrow(size: int) -> tuple[object, int]:
+    """The launch has made its GPU the current one."""
+    memory = torch._C._dynamo.guards._empty_strided_cuda((size,), (1,), torch.uint8)
+    return memory, memory.data_ptr()
+
+
 class TorchGpu(Gpu):
     framework = "PyTorch"
 
@@ -220,11 +226,6 @@ class TorchGpu(Gpu):
         return allocate
 
     def launcher(self, kernel: Launchable, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
-        def borrow(size: int) -> tuple[object, int]:
-            """The launch has made its GPU the current one."""
-            memory = torch._C._dynamo.guards._empty_strided_cuda((size,), (1,), torch.uint8)
-            return memory, memory.data_ptr()
-
-        launch = self.driver.prepare(self.ordinal, kernel.code, fixed, borrow)
+        launch = self.driver.prepare(self.ordinal, kernel.code, fixed, _borrow)
         ordinal, stream = self.ordinal, torch._C._cuda_getCurrentRawStream
         return lambda changing, arrays: launch(changing, stream(ordinal))

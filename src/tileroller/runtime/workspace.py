@@ -68,12 +68,12 @@ def with_workspace(
     changing: LaunchValues, scratch: Sequence[tuple[str, int, bool]], stream: int, counters: Counters, borrow: Borrow
 ) -> tuple[LaunchValues, list[object]]:
     """Adds the addresses of `scratch`. The list owns what was borrowed, and must be held until the launch is queued."""
-    owners = []
+    owners, changing = [], dict(changing)
     for name, size, is_kept in scratch:
         if is_kept:
             address = counters.address(stream, size)
         else:
             owner, address = borrow(size)
             owners.append(owner)
-        changing = {**changing, name: address}
+        changing[name] = address
     return changing, owners

@@ -1,0 +1,55 @@
+"""`matmul` for a linear layer in eager mode, which must cost the host no more than `torch.nn.Linear` does.
+
+It is the very call that `matmul` would make. But it is found by the input as it comes, with any leading dimensions, and
+makes its result in the shape that the layer returns. That saves two views and most of the look at the weight.
+"""
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from tileroller.api.calls import Call, glance
+from tileroller.api.kernel import dispatcher_of
+from tileroller.library.matmul import gemm
+from tileroller.numerics.types import as_dtype
+from tileroller.pytorch.kept import Glance, KeptWeight
+from tileroller.runtime import pytorch
+from tileroller.runtime.device import Key, NeedsGradient
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NO_BIAS = None, None
+_dispatcher = cache(partial(dispatcher_of, gemm))
+_element_type = cache(as_dtype)
+
+
+def projected(input: Any, weight: KeptWeight, bias: Any, dtype: Any, target: str | None) -> Any:
+    """None if it takes `matmul` itself, as a gradient or a copy of the input does."""
+    if type(input) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
+        return None
+    try:
+        input_key, input_address = pytorch.glance(input)
+        seen = weight.glance()
+        bias_key, bias_address = _NO_BIAS if bias is None else pytorch.glance(bias)
+    except NeedsGradient:
+        return None
+    calls = _dispatcher(target).calls
+    if (call := calls.get(key := (seen.form, input_key, bias_key, dtype))) is None:
+        if (call := _prepared(input, input_key, weight, seen, bias, dtype, target)) is None:
+            return None
+        calls.add(key, call)
+    values = [input_address, *seen.addresses, bias_address, None, None, None]
+    return call.run([input, *seen.parts, bias, None, None, None], values)
+
+
+def _prepared(
+    input: Any, key: Key, weight: KeptWeight, seen: Glance, bias: Any, dtype: Any, target: str | None
+) -> Call | None:
+    shape = key[0]
+    if len(shape) < 2 or len(seen.parts[0].shape) != 2 or (rows := input.flatten(0, -2)).data_ptr() != input.data_ptr():
+        return None
+    others = bias, None, None, (result_type := _element_type(dtype))
+    (rows_key, *other_keys), _, _ = glance([rows, *others])
+    keys, parts = (rows_key, *seen.keys, *other_keys), [rows, *seen.parts, bias]
+    call = _dispatcher(target).prepared((rows, weight.transposed, *others), keys, parts)
+    return call.reshaped((*shape[:-1], seen.parts[0].shape[0]), result_type) if call else None
