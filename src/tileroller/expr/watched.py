@@ -118,7 +118,7 @@ class Watched:
         return Watched(abs(self.value), self.tape.script.call(abs, self.term), self.tape)
 
     def __round__(self) -> int:
-        return coarsely(round, self)
+        return int(coarsely(round, self))
 
     def bit_length(self) -> int:
         return coarsely(int.bit_length, self)
@@ -152,7 +152,7 @@ def coarsely(function: Callable[..., _Answer], *numbers: Any) -> _Answer:
     return tape.note(tape.script.call(function, *map(_operand, numbers)), answer) if tape else answer
 
 
-def value_of(x: Expr, values: Mapping[str, int]) -> Any:
+def value_of(x: Expr, values: Mapping[str, Any]) -> Any:
     """`evaluate`, as a Python number. It is watched if its variables are."""
     own = {var.value: values[var.value] for var in x.variables}
     value = python_type(x)(evaluate(x, {name: unwatched(number) for name, number in own.items()}))
