@@ -1,40 +1,142 @@
-"""What a call costs the host: when it is warm, when its kernel is on disk, and when it has to be compiled."""
+"""What a call costs the host: when it is warm, has new sizes, has its kernel on disk, or has to be compiled.
+
+`python -m benchmarks.latency` prints the first two, for kernels and for converted layers.
+"""
 
 import json
 import os
+import random
 import subprocess
 import sys
 import time
+from copy import deepcopy
+from functools import partial
 from importlib import import_module
 from itertools import cycle, islice
-from statistics import median
+from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 import torch
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tileroller as tr
 
 _CALLS, _ROUNDS = 200, 25  # so few calls never fill the GPU's queue
 _SHAPES = [(4096, 4096, 4096), (16, 8192, 8192), (1024, 6144, 4096), (128, 4096, 14336), (1024, 1024, 1024)]
+_WIDTH, _STEPS = 2048, 30
+_DEVICE = "cuda"
+# cuDNN's attention builds a plan for each new length, which would flatter us and take long.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def normal(*shape):
+    return torch.randn(shape, device=_DEVICE, dtype=torch.bfloat16)
 
 
 def operands(m, n, k):
-    a, b = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+    a, b = (normal(rows, k) for rows in (m, n))
     return a, b.T
 
 
-def warm_microseconds():
-    """The operands take turns, so that no address stays as it was."""
-    pairs = list(islice(cycle([operands(128, 128, 128) for _ in range(4)]), _CALLS))
-    samples = {tr.matmul: [], torch.mm: []}
+def warm_microseconds(sides):
+    """Each side is a list of calls that take turns, so that no address stays as it was."""
+    samples = [(list(islice(cycle(calls), _CALLS)), []) for calls in sides]
     for _ in range(_ROUNDS):
-        for function, times in samples.items():
+        for calls, times in samples:
             torch.cuda.synchronize()
             start = time.perf_counter()
-            for a, b in pairs:
-                function(a, b)
+            for function, arguments in calls:
+                function(*arguments)
             times.append((time.perf_counter() - start) / _CALLS * 1e6)
-    return [median(times) for times in samples.values()]
+    return [median(times) for _, times in samples]
+
+
+def microseconds(function, *arguments):
+    """Until it returns, with the GPU idle at the start."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    function(*arguments)
+    return (time.perf_counter() - start) * 1e6
+
+
+def on_new_sizes(ours, peer, peer_name, arguments, sizes):
+    """Every seventh size goes first and is not timed, so that the kernels are compiled and the allocator has room."""
+    seen = sizes[::-7]
+    unseen = random.Random(0).sample(sorted(set(sizes) - set(seen)), 200)
+    times = [[microseconds(side, *arguments(size)) for side in (ours, peer)] for size in (*seen, *unseen)]
+    own, other = (quantiles(side, n=10) for side in zip(*times[len(seen) :], strict=True))
+    return f"{own[4]:.0f} µs, and nine in ten within {own[8]:.0f}; {peer_name} takes {other[4]:.0f} and {other[8]:.0f}"
+
+
+@tr.kernel
+def rms_norm(x, gain):
+    return x * tr.rsqrt((x * x).mean(axis=-1, keepdims=True) + 1e-6) * gain
+
+
+def kernels():
+    pairs = [operands(128, 128, 128) for _ in range(4)]
+    ours, peer = warm_microseconds([[(function, pair) for pair in pairs] for function in (tr.matmul, torch.mm)])
+    yield "a warm `tr.matmul(a, b)`", f"{ours:.1f} µs; `torch.mm` takes {peer:.1f}"
+
+    (x, w), gain, rows = operands(512, _WIDTH, _WIDTH), normal(_WIDTH), range(2, 513)
+    yield "`tr.matmul` with a new M", on_new_sizes(tr.matmul, torch.mm, "`torch.mm`", lambda m: (x[:m], w), rows)
+
+    def their_norm(x, gain):
+        return functional.rms_norm(x, gain.shape, gain, 1e-6)
+
+    figure = on_new_sizes(rms_norm, their_norm, "PyTorch's", lambda m: (x[:m], gain), rows)
+    yield "an RMSNorm as a `tr.kernel`, with a new M", figure
+
+    q, k, v = normal(4, 32, 1, 128), normal(4, 8, 1024, 128), normal(4, 8, 1024, 128)
+    their_attention = partial(functional.scaled_dot_product_attention, enable_gqa=True)
+    figure = on_new_sizes(
+        tr.attention, their_attention, "PyTorch's", lambda n: (q, k[:, :, :n], v[:, :, :n]), range(256, 1025)
+    )
+    yield "`tr.attention` for one token, with a new length", figure
+
+
+def converted(dense):
+    from tileroller.pytorch import convert
+
+    convert(model := deepcopy(dense), "mxfp4")
+    return model
+
+
+def layers():
+    own = {"bias": False, "device": _DEVICE, "dtype": torch.bfloat16}
+    dense = torch.nn.ModuleList(torch.nn.Linear(_WIDTH, _WIDTH, **own) for _ in range(4))
+    quantized, tokens, x = converted(dense), [normal(1, 1, _WIDTH) for _ in dense], normal(1, 256, _WIDTH)
+    sides = [[(layer, [token]) for layer, token in zip(side, tokens, strict=True)] for side in (quantized, dense)]
+    ours, peer = warm_microseconds(sides)
+    yield "a warm converted layer", f"{ours:.1f} µs; `nn.Linear` takes {peer:.1f}"
+    figure = on_new_sizes(quantized[0], dense[0], "`nn.Linear`", lambda m: [x[:, :m]], range(2, 257))
+    yield "a converted layer with a new M", figure
+
+
+def decoding():
+    """The layers of a model of 1.7 billion weights, but fewer. The host is the limit for both."""
+    import transformers
+
+    sizes = {"hidden_size": _WIDTH, "intermediate_size": 3 * _WIDTH, "num_hidden_layers": 8, "vocab_size": 1024}
+    config = transformers.AutoConfig.for_model("llama", **sizes, num_attention_heads=16, num_key_value_heads=8)
+    with torch.device(_DEVICE):
+        dense = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    token = torch.ones((1, 1), dtype=torch.long, device=_DEVICE)
+
+    def stepper(model):
+        return partial(model, token, past_key_values=model(token, use_cache=True).past_key_values, use_cache=True)
+
+    steps = [stepper(converted(dense)), stepper(dense)]
+    times = [list(map(microseconds, steps)) for _ in range(_STEPS)]
+    ours, peer = (median(side) / 1e3 for side in zip(*times, strict=True))
+    yield "an eager step of a converted model of 8 layers", f"{ours:.2f} ms; the dense one takes {peer:.2f}"
+
+
+def eager_figures():
+    with torch.no_grad(), sdpa_kernel(_BACKENDS):
+        for part in (kernels, layers, decoding):
+            yield from part()
 
 
 def first_calls():
@@ -53,12 +155,11 @@ def first_calls():
 
 def _in_new_process(cache):
     environment = os.environ | {"TILEROLLER_CACHE": cache}
-    return json.loads(subprocess.check_output([sys.executable, "-m", __name__], env=environment))
+    return json.loads(subprocess.check_output([sys.executable, "-m", __name__, "--first-calls"], env=environment))
 
 
 def measure():
-    ours, peer = warm_microseconds()
-    figures = {"a warm `tr.matmul(a, b)`": f"{ours:.1f} µs; `torch.mm` takes {peer:.1f}"}
+    figures = dict(eager_figures())
     with TemporaryDirectory() as cache:
         for what in ("a first call, which compiles", "a first call, with its kernel in the disk cache"):
             importing, first, *others = _in_new_process(cache)
@@ -67,4 +168,10 @@ def measure():
 
 
 if __name__ == "__main__":
-    print(json.dumps(first_calls()))
+    if "--first-calls" in sys.argv:
+        print(json.dumps(first_calls()))
+    elif not torch.cuda.is_available():
+        sys.exit("the benchmarks need a GPU")
+    else:
+        for what, figure in eager_figures():
+            print(f"{what}: {figure}", flush=True)

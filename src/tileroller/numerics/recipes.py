@@ -44,14 +44,14 @@ class Recipe(NamedTuple):
         allowed = self.format.scales
         return source if self.format.codes.is_integer and source in allowed else allowed[0]
 
-    def check(self, source: DType, shape: tuple[Any, ...], shown: str) -> None:
+    def check(self, source: DType, shape: tuple[Any, ...], shown: object) -> None:
         """`shape` may have the sizes of a trace."""
         multiple = self.format.row_multiple
         if not source.is_float or not shape or shape[-1] % multiple:
             rows = f"of a multiple of {multiple}" if multiple > 1 else "of any length"
-            raise Error(f"cannot quantize {shown}; give floats in rows {rows}")
+            raise Error(f"cannot quantize {shown!s}; give floats in rows {rows}")
         if self.block[0] > 1 and len(shape) < 2:
-            raise Error(f"cannot quantize {shown}; blocks of {self.block} need a matrix")
+            raise Error(f"cannot quantize {shown!s}; blocks of {self.block} need a matrix")
 
 
 class Assembler(NamedTuple):

@@ -15,7 +15,7 @@ from tileroller.tracing.value import Value, computed, named
 
 def quantized(x: Value, assemble: Assembler) -> QuantizedArray:
     recipe, blocks = assemble.recipe, _Blocks(x.sizes)
-    recipe.check(x.default_type, array(x).shape, repr(x))
+    recipe.check(x.default_type, array(x).shape, x)
     made = encoded(in_type(x.element, x.default_type, f32), x.default_type, recipe, blocks)
     code = made.pop("data")
     codes = Value(x.sizes, code.dtype, code)
