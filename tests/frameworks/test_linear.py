@@ -330,3 +330,32 @@ def test_pytorchs_own_transformer(device, tensor):
     wanted = dense.eval()(x, src_key_padding_mask=padding)
     with torch.no_grad():
         torch.testing.assert_close(converted(dense)(x, src_key_padding_mask=padding), wanted, rtol=0.03, atol=0.05)
+
+
+def test_eager_calls_follow_the_input_and_the_layer(dense, tensor):
+    layer, other = converted(dense), copy.deepcopy(dense)
+    whole = tensor(3, 4, 32, dtype=torch.bfloat16)
+    inputs = [whole[:2], whole[1:], whole[:, :3], whole[0, :3], whole[0, 0], whole[:0], torch._neg_view(whole)]
+    inputs += [whole[:, :1], whole[:, ::2], whole.transpose(0, 1), whole[:1, :1].expand(2, 3, 32)]
+
+    def agree():
+        with torch.no_grad():
+            return all(torch.equal(layer(x), other(x)) for x in (*inputs, inputs[0]))
+
+    assert agree()
+    other.weight.data, other.bias.data = -other.weight.data, other.bias.data + 1
+    layer.weight_data.data = converted(other).weight_data  # in place, as offloading does it
+    layer.bias = nn.Parameter(other.bias.data.clone())
+    assert agree()
+    other.weight.data *= 2
+    layer.weight_scales = converted(other).weight_scales
+    assert agree()
+    assert layer(inputs[0]).requires_grad  # for the bias, at sizes that are known without a gradient
+
+
+def test_layers_that_are_alike_keep_their_own_weights(dense, x):
+    other = copy.deepcopy(dense)
+    other.weight.data.neg_()
+    pairs = [(converted(each), each) for each in (dense, other)]
+    with torch.no_grad():
+        assert all(torch.equal(layer(x), wanted(x)) for layer, wanted in pairs * 3)

@@ -1,6 +1,6 @@
 """A layer's quantised weight between calls."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,13 +10,13 @@ from tileroller.runtime.device import Key
 
 
 class Glance(NamedTuple):
-    """What `glance` gives for a weight."""
+    """What `glance` gave for a weight."""
 
     form: Hashable  # stands for the keys, and is quicker to hash
     keys: tuple[Key, ...]
     parts: list[Any]
     addresses: list[int]
-    arrays: list[tuple[Any, int, tuple[int, ...]]]  # each with its address and strides at the time
+    buffers: list[tuple[str, Any, int, tuple[int, ...]]]  # each one's name, and its array, address and strides then
 
 
 class KeptWeight:
@@ -26,17 +26,23 @@ class KeptWeight:
         self.transposed, self.buffers = transposed, buffers
         self._last: Glance | None = None
 
-    def glance(self) -> Glance:
-        """The last one again, unless an array has changed in place, as offloading changes them."""
+    def is_of(self, buffers: Mapping[str, Any]) -> bool:
+        return all(buffers[name] is array for name, array in self.buffers)
+
+    def glance(self, buffers: Mapping[str, Any]) -> Glance | None:
+        """The last one again, unless an array has changed in place, as by offloading. None if one was replaced."""
         if last := self._last:
-            for array, address, strides in last.arrays:
-                if array.requires_grad or array.data_ptr() != address or array.stride() != strides:
+            for name, array, address, strides in last.buffers:
+                is_same = buffers[name] is array and array.data_ptr() == address and array.stride() == strides
+                if not is_same or array.requires_grad:
                     break
             else:
                 return last
+        if not self.is_of(buffers):
+            return None
         keys, parts, addresses = glance([self.transposed])
-        arrays = [(part.array, address, part.array.stride()) for part, address in zip(parts, addresses, strict=True)]
-        self._last = fresh = Glance(_token(keys), keys, parts, addresses, arrays)
+        states = [(name, array, array.data_ptr(), array.stride()) for name, array in self.buffers]
+        self._last = fresh = Glance(_token(keys), keys, parts, addresses, states)
         return fresh
 
 

@@ -54,18 +54,23 @@ class Linear(QuantizedModule):
     def forward(self, input: Any) -> Any:
         if input.is_nested:
             describe(input)  # which refuses it by name
-        place = "cuda" if input.is_cuda else "cpu"
-        dtype, bias = input.dtype, self.bias
-        if torch.is_autocast_enabled(place) and dtype != torch.float64:
+        dtype, is_eager = input.dtype, not torch.compiler.is_dynamo_compiling()
+        may_cast = not is_eager or torch._C._is_any_autocast_enabled()  # which is quicker to ask
+        if (
+            may_cast
+            and dtype != torch.float64
+            and torch.is_autocast_enabled(place := "cuda" if input.is_cuda else "cpu")
+        ):
             input = input.to(dtype := torch.get_autocast_dtype(place))
         elif self._widens:
             dtype = torch.promote_types(dtype, self._dtype)
-        if not torch.compiler.is_dynamo_compiling():
-            result = projected(input, self._kept_weight("weight"), bias, dtype, self.target)
-            if result is not None:
+        if is_eager and (kept := self._kept.get("weight")):
+            parameters = self._parameters  # `self.bias` would first fail, and then ask `__getattr__`
+            bias = parameters["bias"] if "bias" in parameters else self.bias  # noqa: SIM401
+            if (result := projected(input, kept, self._buffers, bias, dtype, self.target)) is not None:
                 return result
         rows = input.flatten(0, -2) if input.ndim > 2 else input  # one product, so that the weight is read once
-        result = matmul(rows, self._transposed("weight"), bias, out_dtype=dtype, target=self.target)
+        result = matmul(rows, self._transposed("weight"), self.bias, out_dtype=dtype, target=self.target)
         return result.view(*input.shape[:-1], self.out_features) if input.ndim > 2 else result
 
     def extra_repr(self) -> str:

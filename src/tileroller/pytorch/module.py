@@ -59,28 +59,18 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         return Weight(self._transposed(name).T, self._dtype, self._name)
 
     def _transposed(self, name: str) -> Quantized:
+        format, block, layout = self._quantized_forms[name]
         if torch.compiler.is_dynamo_compiling():  # it cannot trace the checks, so the operator makes them
-            format, block, layout = self._quantized_forms[name]
             q = object.__new__(Quantized)
             q.data, q.scales, q.zeros, q.outer_scale, q.order = [getattr(self, f"{name}_{part}") for part in ARRAYS]
             q.format, q.block, q.axis, q.layout, q.parts, q.is_transposed = format, block, -1, layout, (), True
             return q
-        return self._kept_weight(name).transposed
-
-    def _kept_weight(self, name: str) -> KeptWeight:
-        buffers = self._buffers
-        if kept := self._kept.get(name):
-            for key, array in kept.buffers:
-                if buffers[key] is not array:
-                    break
-            else:
-                return kept
-        format, block, layout = self._quantized_forms[name]
-        arrays = {part: buffers[f"{name}_{part}"] for part in ARRAYS}
+        if (kept := self._kept.get(name)) and kept.is_of(self._buffers):
+            return kept.transposed
+        arrays = {part: self._buffers[f"{name}_{part}"] for part in ARRAYS}
         q = Quantized(**arrays, format=format, block=block, layout=layout).T
-        own = [(f"{name}_{part}", array) for part, array in arrays.items() if array is not None]
-        self._kept[name] = kept = KeptWeight(q, own)
-        return kept
+        self._kept[name] = KeptWeight(q, [(f"{name}_{part}", x) for part, x in arrays.items() if x is not None])
+        return q
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Behind `to`, `cuda` and `half`. Scales pass as integers, so that no cast rounds them."""

@@ -69,8 +69,7 @@ def prepare(ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> St
 
 
 def is_capturing(stream: int) -> bool:
-    """The null stream never is."""
-    return bool(stream and checked(driver.cuStreamIsCapturing(stream)))
+    return bool(checked(driver.cuStreamIsCapturing(stream)))
 
 
 @cache
@@ -135,11 +134,7 @@ def _function(ordinal: int, code: Code) -> Any:
 
 @cache
 def _counters(ordinal: int) -> Counters:
-    return Counters(is_capturing, _stream_id, _zeros, captures())
-
-
-def _stream_id(stream: int) -> int:
-    return int(checked(driver.cuStreamGetId(stream))) if stream else -1
+    return Counters(is_capturing, lambda stream: checked(driver.cuStreamGetId(stream)), _zeros, captures())
 
 
 def _zeros(size: int) -> int:

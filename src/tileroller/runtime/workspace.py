@@ -37,6 +37,7 @@ class Counters:
     ) -> None:
         self._is_capturing, self._stream_id, self._zeros, self._captures = is_capturing, stream_id, zeros, captures
         self._of_streams: dict[tuple[int, int], int] = {}
+        self.of_null_stream: dict[int, int] = {}  # by size. It never captures, so the driver need not be asked
         self._spare: defaultdict[int, list[int]] = defaultdict(list)  # by size
         self._next = self._end = 0
         self._lock = Lock()
@@ -48,6 +49,8 @@ class Counters:
             key = self._stream_id(stream), size  # a new stream may get the handle of one that is still draining
             if key not in self._of_streams:
                 self._of_streams[key] = self._take(size)
+            if not stream:
+                self.of_null_stream[size] = self._of_streams[key]
             return self._of_streams[key]
 
     def _lease(self, size: int) -> _Lease:
@@ -71,7 +74,7 @@ def with_workspace(
     owners, changing = [], dict(changing)
     for name, size, is_kept in scratch:
         if is_kept:
-            address = counters.address(stream, size)
+            address = (not stream and counters.of_null_stream.get(size)) or counters.address(stream, size)
         else:
             owner, address = borrow(size)
             owners.append(owner)
