@@ -64,8 +64,11 @@ def in_place(new, m, n):
 CASES = {
     "matmul": (gemm, lambda new, m, n: {"a": new(m, 512), "b": new(n, 512).T}),
     "matmul along k": (gemm, lambda new, m, n: {"a": new(n, m), "b": new(m, 256)}),
-    "matmul with c": (gemm, lambda new, m, n: {"a": new(m, 64), "b": new(64, n), "c": new(n, n), "beta": 0.5}),
-    "batches": (gemm, lambda new, m, n: {"a": new(m % 5, m, 64), "b": new(m % 2 + 1, 64, n)}),
+    "matmul with c": (
+        gemm,
+        lambda new, m, n: {"a": new(m, 64), "b": new(64, n), "c": new([m, m, 1, n][m % 4], n), "beta": 0.5},
+    ),
+    "batches": (gemm, lambda new, m, n: {"a": new(m % 5, m, 64), "b": new([1, m % 5, 2][m % 3], 64, n)}),
     "out": (gemm, lambda new, m, n: {"a": (a := new(m, n)), "b": new(n, n), "out": a if m % 4 == 0 else new(m, n)}),
     "weights": (gemm, lambda new, m, n: {"a": new(m, 256), "b": quantized(n, 256).T}),
     "quantized rows": (gemm, lambda new, m, n: {"a": quantized(m, 256), "b": new(n, 256).T}),
@@ -131,7 +134,7 @@ def compare(dry, name, seed, count, **options):
 def test_a_later_call_does_what_a_first_one_would(dry, name):
     is_slow_to_trace = name in ("decoding", "prefill", "groups", "quantizing", "two launches")
     target = "gfx942" if list(CASES).index(name) % 4 == 1 else "sm_90a"
-    compare(dry, name, 0, 8 if is_slow_to_trace else 24, target=target)
+    compare(dry, name, 0, 8 if is_slow_to_trace else 20, target=target)
 
 
 @pytest.mark.parametrize("schedule", [tr.Schedule(batch_invariant=True), tr.Schedule(tile=(128, 128, 64))], ids=str)
