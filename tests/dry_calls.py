@@ -16,6 +16,14 @@ from tileroller.runtime.emulated import Emulator
 _APART = 2**48
 
 
+class _Hollow(np.ndarray):
+    def __repr__(self):
+        """The report of a failure must not read its elements."""
+        return f"<hollow {self.dtype}{list(self.shape)}, strides {self.strides}>"
+
+    __str__ = __repr__
+
+
 def hollow(shape, dtype=np.float16, *, number=0, strides=None, offset=0):
     """Arrays with different numbers lie apart. The strides and the offset are in elements."""
     dtype = np.dtype(dtype)
@@ -26,7 +34,7 @@ def hollow(shape, dtype=np.float16, *, number=0, strides=None, offset=0):
         "typestr": f"|V{dtype.itemsize}",
         "data": ((number + 1) * _APART + offset * dtype.itemsize, False),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, _Hollow)
 
 
 class _Code(NamedTuple):
