@@ -3,7 +3,6 @@
 import random
 import time
 from collections import deque
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
@@ -32,16 +31,15 @@ _REST = 1.3  # beside a sample's time, so that the power cap never lowers the cl
 
 def measured(seed, seconds, jobs):
     end, workloads, codes = time.monotonic() + seconds, drawn(seed), {}
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        pending = deque(pool.submit(compiled, x.name, seed) for x in islice(workloads, 4 * jobs))
+    with get_context("spawn").Pool(jobs) as pool:
+        pending = deque(pool.apply_async(compiled, (x.name, seed)) for x in islice(workloads, 4 * jobs))
         machine = torch.cuda.get_device_name(), _units()
         while time.monotonic() < end:
-            name, ways = pending.popleft().result()
-            pending.append(pool.submit(compiled, next(workloads).name, seed))
+            name, ways = pending.popleft().get()
+            pending.append(pool.apply_async(compiled, (next(workloads).name, seed)))
             if ways:
                 vendor, times = _times(Workload(*name), list(map(Candidate._make, ways)), codes)
                 yield Timings(1, *machine, name, vendor, [tuple(map(int, way)) for way in ways], times)
-        pool.shutdown(cancel_futures=True)
 
 
 def compiled(name, seed):

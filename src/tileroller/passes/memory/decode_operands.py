@@ -27,7 +27,8 @@ def decode_operands(graph: KernelGraph, plan: Plan) -> None:
 def decode_fragments(graph: KernelGraph, plan: Plan) -> None:
     if plan.instruction is not None and plan.matrix.decodes_late:
         _decode(graph, plan, "lhs")
-        for tile in dict.fromkeys(graph.mapper.one(tag, "lhs") for tag in graph.control.find(ops.Multiply)):
+        multiplies = () if plan.chain else graph.control.find(ops.Multiply)
+        for tile in dict.fromkeys(graph.mapper.one(tag, "lhs") for tag in multiplies):
             _defer_large_scales(graph, tile)
 
 

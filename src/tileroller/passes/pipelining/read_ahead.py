@@ -15,18 +15,13 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.queries import product_loops
 from tileroller.plan.plan import Plan
 
-WIDE = ()
-
 
 def read_ahead(graph: KernelGraph, plan: Plan) -> None:
-    if plan.instruction is None or plan.chain or plan.matrix.reads_lds:
+    if plan.instruction is None or plan.chain or plan.matrix.reads_lds or plan.matrix.is_outer_product:
         return
-    bits = plan.matrix.inputs[0].bits
-    for loop in (
-        product_loops(graph)
-        if (bits in WIDE if plan.target.name == "sm_90a" else plan.target.reads_fragments(bits))
-        else ()
-    ):
+    if not plan.target.reads_fragments(16):  # elsewhere our own scheduler moves the reads
+        return
+    for loop in product_loops(graph):
         unroll = next(tag for tag in graph.body(loop) if isinstance(graph.control[tag], ops.Unroll))
         if graph.coordinates.count(graph.mapper.all(unroll, "counter")) > 1:
             _shift(graph, plan, loop, unroll)

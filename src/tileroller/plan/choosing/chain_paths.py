@@ -109,7 +109,7 @@ def _evenly_spaced(problem: Problem, load: Load, axis: str, extent: int) -> int:
 
 
 def _direct_obstacle(problem: Problem, plan: Plan, operand: Operand, axis: str) -> str | None:
-    if not (size := plan.target.direct_bytes) or plan.matrix.is_outer_product:
+    if not (size := plan.target.direct_bytes) or plan.matrix.is_outer_product or plan.matrix.reads_lds:
         return f"{plan.target} has no such loads for this product"
     if obstacle := _change_obstacle(problem, plan, operand):
         return obstacle
