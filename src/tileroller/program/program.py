@@ -1,6 +1,6 @@
 """A traced function as data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
@@ -86,7 +86,7 @@ def stages_in(formulas: Iterable[Expr], kind: type[StageT]) -> list[StageT]:
     return [stage for stage in stages_of(formulas) if isinstance(stage, kind)]
 
 
-def stages_of(formulas: Iterable[Expr]) -> list[Computed]:
+def stages_of(formulas: Iterable[Expr], sources_of: Callable[[Computed], list[Computed]] = sources_of) -> list[Computed]:
     """All that they need, each after those that it reads. It does not recurse, since programs can be long."""
     done: dict[Computed, None] = {}
     pending = [(stage, False) for stage in reversed(sources(formulas))]

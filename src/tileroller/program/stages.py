@@ -5,8 +5,8 @@ change the indices.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
 
 from tileroller.expr import (
     FALSE,
@@ -131,6 +131,9 @@ class Computed:
     def formulas(self) -> tuple[Expr, ...]:
         return (self.element,)
 
+    def with_formulas(self, *formulas: Expr) -> Self:
+        return replace(self, element=formulas[0])
+
 
 @dataclass(frozen=True, repr=False)
 class Map(Computed):
@@ -149,6 +152,9 @@ class Reduce(Computed):
     def formulas(self) -> tuple[Expr, ...]:
         return self.element, self.guard
 
+    def with_formulas(self, *formulas: Expr) -> Self:
+        return replace(self, element=formulas[0], guard=formulas[1])
+
 
 @dataclass(frozen=True, repr=False)
 class RowGroup(Reduce):
@@ -159,6 +165,11 @@ class RowGroup(Reduce):
     """
 
     use: int = 0  # tells apart those of several products
+
+    @property
+    def table(self) -> "Memory | Computed":
+        table: Memory | Computed = reads([self.element])[-1].value
+        return table
 
 
 HEIGHT_STEP, TALLEST_TILE = 8, 256
@@ -182,6 +193,9 @@ class Contract(Computed):
     @property
     def formulas(self) -> tuple[Expr, ...]:
         return self.element, self.other
+
+    def with_formulas(self, *formulas: Expr) -> Self:
+        return replace(self, element=formulas[0], other=formulas[1])
 
 
 @dataclass(frozen=True, repr=False)
@@ -220,6 +234,10 @@ class Scatter(Computed):
     @property
     def formulas(self) -> tuple[Expr, ...]:
         return self.element, *self.update.formulas
+
+    def with_formulas(self, *formulas: Expr) -> Self:
+        element, *indices, value, guard = formulas
+        return replace(self, element=element, update=replace(self.update, indices=tuple(indices), value=value, guard=guard))
 
 
 def read(source: Memory | Computed, indices: Sequence[Expr], guard: Expr = TRUE) -> Expr:

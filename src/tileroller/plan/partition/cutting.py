@@ -53,7 +53,7 @@ class _Cutter:
         stages = stages_of(x for store in program.stores for x in store.update.formulas)
         self._pickers = row_groups.pickers(stages)
         for group in (stage for stage in stages if isinstance(stage, RowGroup)):
-            table = row_groups.table_of(group)
+            table = group.table
             assert isinstance(table, Computed)
             self._cuts.reasons[table] = reason = "its tiles must first be counted for each group"
             self._note("cut before", group, reason)

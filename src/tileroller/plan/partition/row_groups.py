@@ -18,11 +18,6 @@ def _groups_in(formulas: Iterable[Expr]) -> list[Expr]:
     return [x for x in reads(formulas) if isinstance(x.value, RowGroup)]
 
 
-def table_of(group: RowGroup) -> Memory | Computed:
-    table: Memory | Computed = reads([group.element])[-1].value
-    return table
-
-
 def obstacles(store: Store) -> Iterator[Request]:
     """To `by_groups`. A cut that is asked for at a `RowGroup` is made at what that picks."""
     update = store.update
@@ -36,7 +31,7 @@ def obstacles(store: Store) -> Iterator[Request]:
         (guard, row), first = x.args, own[0]
         is_whole = isinstance(row.value, Position) and update.shape[row.value.dimension] is x.value.shape[0]
         is_whole = is_whole or (row is ZERO and x.value.shape[0] is ONE)
-        if guard is not TRUE or not is_whole or row is not first.args[1] or table_of(x.value) != table_of(first.value):
+        if guard is not TRUE or not is_whole or row is not first.args[1] or x.value.table != first.value.table:
             yield Request(x.value, "its rows are used in another order")
 
 
@@ -44,7 +39,7 @@ def by_groups(store: Store) -> Store:
     update = store.update
     if not (own := _groups_in(update.formulas)):
         return store
-    row, table, count = own[0].args[1], table_of(own[0].value), own[0].value.length + ONE
+    row, table, count = own[0].args[1], own[0].value.table, own[0].value.length + ONE
     assert isinstance(table, Memory)
     group = ZERO if count is ONE else position(-len(update.shape) - 1)
     known = {convert(x, index): group for x in own}
