@@ -1,6 +1,7 @@
 """A GPU kernel compiler: a few lines of NumPy-style arithmetic become the kernel that an expert would write."""
 
 from tileroller import detours as _detours
+from tileroller.api.gradients import vjp
 from tileroller.api.hooks import install as _install
 from tileroller.api.kernel import kernel
 from tileroller.api.tuner import tune
@@ -172,5 +173,6 @@ __all__ = [
     "u8",
     "u32",
     "var",
+    "vjp",
     "where",
 ]

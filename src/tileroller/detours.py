@@ -4,7 +4,6 @@ import sys
 from typing import Any
 
 from tileroller.api.building import COMPILING
-from tileroller.api.hooks import in_torch_compile
 
 
 def kernel_in_graph(*call: Any) -> Any:
@@ -19,10 +18,16 @@ def outside_graph(*call: Any, **keywords: Any) -> Any:
     return outside_graph(*call, **keywords)
 
 
-def matmul_with_gradient(*call: Any) -> Any:
-    if not in_torch_compile() and "tileroller.pytorch.gradient" not in sys.modules:
+def matmul_in_graph(*call: Any) -> Any:
+    from tileroller.pytorch.operators import call_matmul
+
+    return call_matmul(*call)
+
+
+def with_gradient(*call: Any) -> Any:
+    if "tileroller.pytorch.gradient" not in sys.modules:
         with COMPILING:  # in a capture, importing TorchDynamo would set off the collector as compiling does
             import tileroller.pytorch.gradient  # noqa: F401
-    from tileroller.pytorch.gradient import differentiable_matmul
+    from tileroller.pytorch.gradient import differentiable_call
 
-    return differentiable_matmul(*call)
+    return differentiable_call(*call)

@@ -14,7 +14,7 @@ import numpy as np
 from tileroller.api.building import Runnable
 from tileroller.api.launches import Launches
 from tileroller.errors import Error
-from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.recipes import Assembling
 from tileroller.numerics.types import DType, as_dtype, bf16, u8
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
@@ -195,7 +195,7 @@ class Layout(NamedTuple):
     tensors: Mapping[str, Strided]  # those of them that are arrays
     results: Sequence[tuple[tuple[int, ...], DType]]
     returns_tuple: bool
-    assemblers: Sequence[Assembler | None]  # for each thing returned, if it is a `Quantized`
+    assemblers: Sequence[Assembling | None]  # for each thing returned, if it is no plain array
     launches: Sequence[BoundLaunch]
     temporaries: Mapping[str, int]  # their bytes
     touched: Sequence[str]  # the arrays that a launch reads or writes

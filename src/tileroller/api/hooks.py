@@ -15,7 +15,9 @@ class Detours(Protocol):
 
     def outside_graph(self, *call: Any, **keywords: Any) -> Any: ...
 
-    def matmul_with_gradient(self, *call: Any) -> Any: ...
+    def matmul_in_graph(self, *call: Any) -> Any: ...
+
+    def with_gradient(self, *call: Any) -> Any: ...
 
 
 _detours: Detours
@@ -56,8 +58,12 @@ def untraced(function: Callable[..., Any], *args: Any) -> Any:
     return outside_graph(function, *args) if _has_dynamo() else function(*args)
 
 
-def matmul_with_gradient(*call: Any) -> Any:
-    return _detours.matmul_with_gradient(*call)
+def matmul_in_graph(*call: Any) -> Any:
+    return _detours.matmul_in_graph(*call)
+
+
+def with_gradient(*call: Any) -> Any:
+    return _detours.with_gradient(*call)
 
 
 def mark_written(out: Sequence[Any]) -> None:

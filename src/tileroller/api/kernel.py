@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
 from itertools import count
@@ -13,7 +13,7 @@ from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.calls import Call, Calls, Signature, as_list, glance
 from tileroller.api.families import Families, Family, family_of
 from tileroller.api.guards import Guard
-from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written
+from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written, with_gradient
 from tileroller.api.launches import Launches
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report, report
@@ -23,8 +23,8 @@ from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass
 from tileroller.plan.problem import Problem
-from tileroller.program.program import Program
-from tileroller.runtime.device import Device, Key
+from tileroller.program.program import Program, value_name
+from tileroller.runtime.device import Device, Key, NeedsGradient
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
@@ -46,6 +46,7 @@ class _Function:
             raise Error(f"the parameters of {self.name} are unknown; call it from a function of your own") from None
         if taken := [name for name in _OPTIONS if name in self.parameters.parameters]:
             raise Error(f"{self.name} has a parameter {taken[0]}, which is an option of every kernel; rename it")
+        self.passes: dict[Hashable, Any] = {}  # the kernels that its gradients have called for
         self.guard, self.dispatchers = Guard(function), WeakSet[_Dispatcher]()
 
     def follow_changes(self) -> None:
@@ -56,6 +57,15 @@ class _Function:
                     dispatcher.forget()
                 self.guard.reset()
 
+    def names(self, positional: int, keywords: Container[str]) -> list[str]:
+        """Of so many positional arguments."""
+        named = [p.name for p in self.parameters.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        numbers = (name for name in map(str, count()) if name not in keywords)
+        return [
+            named[i] if i < len(named) and named[i] not in keywords else n
+            for i, n in zip(range(positional), numbers, strict=False)
+        ]
+
     def signature(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Sequence[Any], watched: Sequence[int] = ()
     ) -> Signature:
@@ -63,12 +73,7 @@ class _Function:
             self.parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise Error(f"{self.name}{self.parameters}: {error}") from None
-        named = [p.name for p in self.parameters.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        numbers = (name for name in map(str, count()) if name not in kwargs)
-        names = [
-            named[i] if i < len(named) and named[i] not in kwargs else n
-            for i, n in zip(range(len(args)), numbers, strict=False)
-        ]
+        names = self.names(len(args), kwargs)
 
         def run(*traced: object) -> object:
             with self.guard.watching(x for x in traced if isinstance(x, type)):
@@ -235,7 +240,11 @@ class CompiledKernel(CompiledLaunch):
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if in_torch_compile():
             return kernel_in_graph(self, args, kwargs, out)
-        return self._dispatcher.call(args, kwargs, out)
+        try:
+            return self._dispatcher.call(args, kwargs, out)
+        except NeedsGradient:
+            pass
+        return with_gradient(self, args, kwargs, out, options_of(self))
 
     @property
     def launches(self) -> tuple[CompiledLaunch, ...]:
@@ -282,9 +291,13 @@ class Kernel:
     ) -> Any:
         if in_torch_compile():
             return kernel_in_graph(self, args, kwargs, out, target, schedule, passes)
-        if target is None and schedule is None and passes is None:
-            return self._plain.call(args, kwargs, out)
-        return self._dispatcher(Options.of(target, schedule, passes)).call(args, kwargs, out)
+        try:
+            if target is None and schedule is None and passes is None:
+                return self._plain.call(args, kwargs, out)
+            return self._dispatcher(Options.of(target, schedule, passes)).call(args, kwargs, out)
+        except NeedsGradient:
+            pass
+        return with_gradient(self, args, kwargs, out, {"target": target, "schedule": schedule, "passes": passes})
 
     def _dispatcher(self, options: Options) -> _Dispatcher:
         found = self._with_options.get(options)
@@ -316,6 +329,21 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
 
 
+def function_of(kernel: Kernel | CompiledKernel) -> _Function:
+    return kernel._function if isinstance(kernel, Kernel) else kernel._dispatcher.function
+
+
+def options_of(compiled: CompiledKernel) -> dict[str, Any]:
+    """As a call of its function would give them."""
+    target, schedule, passes = (own := compiled._dispatcher.options).target, own.schedule, dict(own.passes)
+    return {"target": target and target.name, "schedule": schedule, "passes": passes or None}
+
+
+def argument_names(kernel: Kernel, positional: int, keywords: Sequence[str]) -> list[str]:
+    """As a program has them."""
+    return [*map(value_name, (*kernel._function.names(positional, keywords), *keywords))]
+
+
 def dispatcher_of(kernel: Kernel, target: str | None) -> _Dispatcher:
     return kernel._dispatcher(Options.of(target, None, None))
 
@@ -328,8 +356,7 @@ def example_of(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], o
 def signature_of(kernel: Kernel | CompiledKernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
     """What a call would compute, without generating any code."""
     with COMPILING:
-        function = kernel._function if isinstance(kernel, Kernel) else kernel._dispatcher.function
-        return function.signature(args, kwargs, ())
+        return function_of(kernel).signature(args, kwargs, ())
 
 
 def contents_of(compiled: CompiledKernel) -> Contents:

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from tileroller.api.calls import as_list
-from tileroller.api.hooks import in_torch_compile, matmul_with_gradient
+from tileroller.api.hooks import in_torch_compile, matmul_in_graph
 from tileroller.api.kernel import Kernel, kernel
 from tileroller.api.tuner.request import register_wrapper
 from tileroller.errors import Error
@@ -80,14 +80,13 @@ def matmul(
 ) -> Any:
     """`alpha * (a @ b) + beta * c`. Both factors are 1 if left out, and `c` is never read if `beta` is 0."""
     if in_torch_compile():
-        return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
-    try:
-        if c is None and alpha is None and beta is None and out_dtype is None and target is None and schedule is None:
-            return _plain_product((a, b), _NO_KEYWORDS, out)  # the shortest way
-        return gemm(*gemm_arguments(a, b, c, alpha, beta, out_dtype, out), out=out, target=target, schedule=schedule)
-    except NeedsGradient:
-        pass
-    return matmul_with_gradient((a, b, c, alpha, beta), out, out_dtype, target, schedule)
+        return matmul_in_graph((a, b, c, alpha, beta), out, out_dtype, target, schedule)
+    if c is None and alpha is None and beta is None and out_dtype is None and target is None and schedule is None:
+        try:
+            return _plain_product((a, b), _NO_KEYWORDS, out)
+        except NeedsGradient:
+            pass
+    return gemm(*gemm_arguments(a, b, c, alpha, beta, out_dtype, out), out=out, target=target, schedule=schedule)
 
 
 def gemm_arguments(a: Any, b: Any, c: Any, alpha: Any, beta: Any, out_dtype: object, out: Any) -> tuple[Any, ...]:

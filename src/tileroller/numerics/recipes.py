@@ -1,7 +1,7 @@
 """What `quantize` is asked for, and what follows from that and the format."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class Recipe(NamedTuple):
             raise Error(f"cannot quantize {shown!s}; give floats in rows {rows}")
         if self.block[0] > 1 and len(shape) < 2:
             raise Error(f"cannot quantize {shown!s}; blocks of {self.block} need a matrix")
+
+
+class Assembling(Protocol):
+    def __call__(self, arrays: Iterator[Any], /) -> Any:
+        """Takes some of a call's results, and makes one object of them."""
 
 
 class Assembler(NamedTuple):

@@ -112,3 +112,9 @@ def frame_tiles(graph: KernelGraph, tile: Tag) -> list[Tag]:
     c = graph.coordinates
     positions = {tag for position in c.shape(tile) for tag in (position, *c.derived(position))}
     return [other for other in c.find(MacroTile) if positions.issuperset(c.shape(other))]
+
+
+def sharers_of(plan: Plan, side: str | None) -> ops.Ranks:
+    """The workgroups that have the same tile of an operand which runs along `side`."""
+    along_m, along_n = plan.cluster_shape
+    return ops.Ranks(along_m, along_n) if side == "n" and along_m > 1 else ops.Ranks(along_n if side == "m" else 1)

@@ -86,7 +86,9 @@ def stages_in(formulas: Iterable[Expr], kind: type[StageT]) -> list[StageT]:
     return [stage for stage in stages_of(formulas) if isinstance(stage, kind)]
 
 
-def stages_of(formulas: Iterable[Expr], sources_of: Callable[[Computed], list[Computed]] = sources_of) -> list[Computed]:
+def stages_of(
+    formulas: Iterable[Expr], sources_of: Callable[[Computed], list[Computed]] = sources_of
+) -> list[Computed]:
     """All that they need, each after those that it reads. It does not recurse, since programs can be long."""
     done: dict[Computed, None] = {}
     pending = [(stage, False) for stage in reversed(sources(formulas))]

@@ -237,7 +237,9 @@ class Scatter(Computed):
 
     def with_formulas(self, *formulas: Expr) -> Self:
         element, *indices, value, guard = formulas
-        return replace(self, element=element, update=replace(self.update, indices=tuple(indices), value=value, guard=guard))
+        return replace(
+            self, element=element, update=replace(self.update, indices=tuple(indices), value=value, guard=guard)
+        )
 
 
 def read(source: Memory | Computed, indices: Sequence[Expr], guard: Expr = TRUE) -> Expr:

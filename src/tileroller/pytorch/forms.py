@@ -10,11 +10,11 @@ import torch
 
 from tileroller.api.building import COMPILING
 from tileroller.api.calls import Signature
-from tileroller.api.kernel import signature_of
+from tileroller.api.kernel import CompiledKernel, options_of, signature_of
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
 from tileroller.library.quantized import Quantized, dequantizer
-from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.recipes import Assembling
 from tileroller.numerics.types import as_dtype
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.symbols import guard, symbolic
@@ -35,22 +35,25 @@ class Form:
     options: dict[str, Any]
     # These are known once `empty_results` has traced the kernel.
     returns_tuple: bool = False
-    assemblers: tuple[Assembler | None, ...] = ()  # for each thing returned, if it is a Quantized
+    assemblers: tuple[Assembling | None, ...] = ()  # for each thing returned, if it is a Quantized
 
     def run(self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], out: Any) -> list[Any]:
         """A quantized result gives its arrays."""
-        args, kwargs = self._arguments(tensors, integers, floats)
+        args, kwargs = self.arguments(tensors, integers, floats)
         if self.kernel is dequantizer:  # which needs no target for CPU tensors
             return [args[0].dequantize()]
-        returned = self.kernel(*args, **kwargs, **self.options, out=out)
-        things = returned if isinstance(returned, tuple) else (returned,)
-        return [part for x in things for part in (x.arrays().values() if isinstance(x, Quantized) else (x,))]
+        return flattened(self.kernel(*args, **kwargs, **self.options, out=out))
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        """With those that a compiled kernel has of its own."""
+        return options_of(self.kernel) if isinstance(self.kernel, CompiledKernel) else self.options
 
     def empty_results(self, tensors: Sequence[Any]) -> list[Any]:
         """Traces the kernel on example sizes."""
         stand_ins = [Tensor([_example(size) for size in tensor.shape], tensor.dtype) for tensor in tensors]
         integers = [-1 if item[1] else 0 for item in self.items if item[0] == "integer"]  # within 64 bits
-        args, kwargs = self._arguments(stand_ins, integers, [0.0] * len(self.items))
+        args, kwargs = self.arguments(stand_ins, integers, [0.0] * len(self.items))
         with COMPILING:
             signature = signature_of(self.kernel, args, kwargs)
             trace = signature.trace
@@ -64,7 +67,7 @@ class Form:
             for shape, result in zip(shapes, trace.results, strict=True)
         ]
 
-    def _arguments(
+    def arguments(
         self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float]
     ) -> tuple[list[Any], dict[str, Any]]:
         given = {"tensor": iter(tensors), "integer": iter(integers), "float": iter(floats)}
@@ -87,6 +90,15 @@ class Form:
         return values[:positional], dict(zip(self.keywords, values[positional:], strict=True))
 
 
+def flattened(returned: Any) -> list[Any]:
+    """The arrays of all that a kernel returns."""
+    if isinstance(returned, tuple | list):
+        return [part for thing in returned for part in flattened(thing)]
+    return (
+        list(returned.arrays().values()) if isinstance(returned, Quantized) else [returned] * torch.is_tensor(returned)
+    )
+
+
 _FORMS: dict[str, Form] = {}
 
 
@@ -97,11 +109,17 @@ def find_form(name: str) -> Form:
 
 
 def register(
-    identity: int, items: tuple[Item, ...], keywords: tuple[str, ...], target: Any, fields: Any, passes: Any
+    identity: int,
+    items: tuple[Item, ...],
+    keywords: tuple[str, ...],
+    target: Any,
+    fields: Any,
+    passes: Any,
+    has_gradient: bool,
 ) -> str:
     """The name is part of the key of PyTorch's disk cache, so only our own kernels keep theirs between processes."""
     kernel = ctypes.cast(identity, ctypes.py_object).value  # TorchDynamo holds it, but passes on only constants
-    name = kernel.__name__ if kernel in (gemm, dequantizer) else f"{_PROCESS}.{identity}"
+    name = kernel.__name__ if kernel in (gemm, dequantizer) and not has_gradient else f"{_PROCESS}.{identity}"
     name += repr((items, keywords, target, fields, passes))
     schedule = Schedule(**dict(fields)) if isinstance(fields, tuple) else fields
     options = {"target": target, "schedule": schedule, "passes": passes and dict(passes)}

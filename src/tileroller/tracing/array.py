@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tileroller.expr import Expr, apply
-from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.recipes import Assembler, Assembling
 from tileroller.program.sizes import count
 from tileroller.tracing import indexing, reductions, views
 from tileroller.tracing.arithmetic import Kind, arithmetic, astype, compared, inverted, magnitude, power, shifted
@@ -255,10 +255,17 @@ class Places:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class QuantizedArray(Array):
-    """What `quantize` gives inside a kernel. `assemble` makes the caller's object of the arrays of its `parts`."""
+class Assembled(Array):
+    """As a result, it is the arrays of its `parts`, of which `assemble` makes the caller's object."""
 
     parts: tuple[Array, ...]
+    assemble: Assembling
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class QuantizedArray(Assembled):
+    """What `quantize` gives inside a kernel."""
+
     assemble: Assembler
 
     def __getattr__(self, name: str) -> Any:

@@ -9,12 +9,12 @@ from typing import Any
 from tileroller import expr
 from tileroller.expr import ZERO, Expr, apply, ceil_div, convert, select
 from tileroller.numerics.types import as_dtype, i32, i64
-from tileroller.program.stages import positions
+from tileroller.program.stages import Map, positions
 from tileroller.tracing import arithmetic, indexing, products, reductions, views
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.reductions import Reduction
-from tileroller.tracing.value import Value, computed, dimension, traced
+from tileroller.tracing.value import Value, computed, differentiated_as, dimension, traced
 
 # Element-wise
 
@@ -43,12 +43,23 @@ def maximum(x: object, y: object) -> Array:
 def clip(x: object, low: object = None, high: object = None) -> Array:
     """Either limit may be None."""
     value = array(*traced("clip", x))
-    value = value if low is None else maximum(value, low)
-    return value if high is None else minimum(value, high)
+    value = value if low is None else _with_ties(maximum(value, low), to_first=True)
+    return value if high is None else _with_ties(minimum(value, high), to_first=True)
 
 
 def relu(x: object) -> Array:
-    return maximum(traced("relu", x)[0], 0)
+    return _with_ties(maximum(traced("relu", x)[0], 0), to_first=False)
+
+
+def _with_ties(extreme: Array, *, to_first: bool) -> Array:
+    """At a tie its whole gradient goes to one side, as in PyTorch."""
+    formula = extreme.element.value.element if isinstance(extreme.element.value, Map) else extreme.element
+    if formula.op in ("max", "min"):
+        taker, other = formula.args if to_first else formula.args[::-1]
+        loses = taker < other if formula.op == "max" else taker > other
+        is_chosen = loses if to_first else loses | apply("ne", other, other)
+        differentiated_as(extreme.element, select(is_chosen, other, taker))
+    return extreme
 
 
 def sign(x: object) -> Array:

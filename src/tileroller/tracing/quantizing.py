@@ -1,16 +1,19 @@
 """`quantize` inside a kernel."""
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, bitcast, ceil_div, const, convert, equal, minimum
+from functools import reduce
+from operator import mul
+
+from tileroller.expr import ONE, TRUE, ZERO, Expr, bitcast, ceil_div, const, convert, equal, minimum, select
 from tileroller.numerics.formats import MATRIX, WHOLE, Block, held_as
 from tileroller.numerics.recipes import Assembler
 from tileroller.numerics.types import e8m0, f32, u8, u32, working_type
-from tileroller.program.stages import DEPTH, Map, Reduce, Shape, at, guarded, positions
+from tileroller.program.stages import DEPTH, Map, Reduce, Shape, at, guarded, positions, reads
 from tileroller.tracing.array import Array, QuantizedArray, array
 from tileroller.tracing.decoding import decoded
 from tileroller.tracing.encoding import encoded
 from tileroller.tracing.promotion import in_type
 from tileroller.tracing.recording import sizes
-from tileroller.tracing.value import Value, computed, named
+from tileroller.tracing.value import Value, computed, differentiated_as, named
 
 
 def quantized(x: Value, assemble: Assembler) -> QuantizedArray:
@@ -25,6 +28,12 @@ def quantized(x: Value, assemble: Assembler) -> QuantizedArray:
         parts.append(_part(blocks.shape(block), made[role]))
         elements[role] = blocks.spread(made[role], block)
     element = decoded(x.sizes, elements)
+    # The gradient passes straight through, as if nothing were rounded and the scales were constants.
+    step = reduce(mul, (convert(elements[role], f32) for role in ("scales", "outer_scale") if role in elements))
+    differentiated_as(code, in_type(x.element, x.default_type, f32) / select(equal(step, 0), 1, step))
+    for role in recipe.arrays[1:]:
+        for each in reads([made[role]]):
+            differentiated_as(each, const(0, f32))
     return QuantizedArray(x.sizes, code.dtype, element, is_quantized=True, parts=tuple(parts), assemble=assemble)
 
 

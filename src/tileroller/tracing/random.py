@@ -10,7 +10,17 @@ from tileroller.program.stages import GeneratorStep, Shape, drawn, flattened, po
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.promotion import Strength, in_type
 from tileroller.tracing.recording import next_use, refuse
-from tileroller.tracing.value import Value, checked, computed, elementwise, only_element, result_type, traced, unchecked
+from tileroller.tracing.value import (
+    Value,
+    checked,
+    computed,
+    differentiated_as,
+    elementwise,
+    only_element,
+    result_type,
+    traced,
+    unchecked,
+)
 from tileroller.tracing.views import as_shape
 
 
@@ -55,7 +65,9 @@ def stochastic_round(x: object, dtype: object, seed: object) -> Array:
         # Hardware may differ on subnormals, so only a generator's numbers, which promise less, can go to it.
         return node(op, (single, word), target) if op else convert(round_stochastically(single, word, target), target)
 
-    return array(elementwise(target, rounded, value, words))
+    result = elementwise(target, rounded, value, words)
+    differentiated_as(result.element, in_type(value.element, value.dtype, f32))
+    return array(result)
 
 
 class Generator:

@@ -27,6 +27,7 @@ class Recording:
     uses: Counter[Hashable] = field(default_factory=Counter)
     lines: dict[Computed, str] = field(default_factory=dict)
     inverses: dict[Computed, Expr] = field(default_factory=dict)  # of permutations along the last dimension
+    twins: dict[Computed, Expr] = field(default_factory=dict)  # formulas of the same values, to differentiate instead
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)

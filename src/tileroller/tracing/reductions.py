@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from tileroller.expr import ONE, TRUE, Expr, apply, bitcast, const, convert, equal, maximum, select
-from tileroller.numerics.types import DType, boolean, f32, f64, i32, i64, working_type
+from tileroller.numerics.types import DType, boolean, f32, f64, i32, i64, index, working_type
 from tileroller.program.rewrites import at_extreme
 from tileroller.program.sizes import LONGEST_FLATTENED, count
-from tileroller.program.stages import DEPTH, Combine, Reduce, Scan, at, identity, position, positions, unflattened
+from tileroller.program.stages import DEPTH, Combine, Map, Reduce, Scan, at, identity, position, positions, unflattened
 from tileroller.tracing.promotion import in_type
 from tileroller.tracing.recording import refuse, sizes
-from tileroller.tracing.value import Value, computed, dimension, dimensions, named
+from tileroller.tracing.value import Value, computed, differentiated_as, dimension, dimensions, named
 from tileroller.tracing.views import reshaped, whole_number
 
 MOST_TOP = 16
@@ -28,8 +28,8 @@ class Reduction:
     def term(self, element: Expr) -> Expr:
         """One of the array's formulas, at `DEPTH` along the axes."""
         indices = list(positions(self.value.sizes))
-        for d, index in zip(self._axes, unflattened(DEPTH, [self.value.sizes[d] for d in self._axes]), strict=True):
-            indices[d] = index
+        for d, place in zip(self._axes, unflattened(DEPTH, [self.value.sizes[d] for d in self._axes]), strict=True):
+            indices[d] = place
         return at(element, indices)
 
     def fold(self, combine: Combine, element: Expr) -> Expr:
@@ -117,7 +117,7 @@ def normalised(over: Reduction, finish: Callable[[Expr, Expr, Expr], Expr]) -> V
 def log_sum_exp(over: Reduction) -> Value:
     dtype, element = as_float(over.value)
     largest = over.fold("max", element)
-    centre = select(apply("abs", largest) <= element.dtype.largest, largest, 0)
+    centre = named(Map(over.shape, select(apply("abs", largest) <= element.dtype.largest, largest, 0)))
     return over.result(dtype, apply("log", over.fold("add", apply("exp", element - centre))) + centre)
 
 
@@ -147,7 +147,9 @@ def largest(value: Value, k: object) -> tuple[Value, Value]:
         keys, places = select(is_reached, best, keys), select(is_reached, first, places)
     values = _flipped(keys, element.dtype) if element.dtype.is_float else keys
     values = convert(values, boolean) if value.dtype is boolean else values
-    return computed(shape, value.default_type, values), computed(shape, i32, places)
+    found = computed(shape, value.default_type, values), computed(shape, i32, places)
+    differentiated_as(found[0].element, at(element, [*positions(shape)[:-1], convert(found[1].element, index)]))
+    return found
 
 
 def _sort_key(x: Expr) -> Expr:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from tileroller.errors import Error
 from tileroller.expr import FALSE, ONE, Expr, Stage, const, convert, equal, subexpressions, variable
-from tileroller.numerics.recipes import Assembler
+from tileroller.numerics.recipes import Assembling
 from tileroller.numerics.types import DType, working_type
 from tileroller.program.program import Program, Store, label, stages_of
 from tileroller.program.sizes import LIMIT
 from tileroller.program.stages import Memory, Shape, Update, asserted, fails, positions, read_whole
 from tileroller.program.tensor import Strided, swap_last_two
-from tileroller.tracing.array import Array, QuantizedArray, array
+from tileroller.tracing.array import Array, Assembled, array
 from tileroller.tracing.decoding import decoded
 from tileroller.tracing.limits import MOST_RESULTS, check_rank, count_argument
 from tileroller.tracing.promotion import Strength, in_type
@@ -33,7 +33,7 @@ class Trace:
     program: Program
     results: tuple[Memory, ...]  # as the caller holds them
     returns_tuple: bool
-    assemblers: tuple[Assembler | None, ...]  # for each thing returned, if it is a `Quantized`
+    assemblers: tuple[Assembling | None, ...]  # for each thing returned, if it is no plain array
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -81,7 +81,7 @@ class Tracer:
         things: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
         if not things or not all(isinstance(thing, Array) and not thing.is_number for thing in things):
             raise Error(f"{name} returns {returned!r}; it must return arrays computed from its array arguments")
-        results = [part for x in things for part in (x.parts if isinstance(x, QuantizedArray) else (x,))]
+        results = [part for x in things for part in (x.parts if isinstance(x, Assembled) else (x,))]
         if len(results) > MOST_RESULTS:
             raise Error(
                 f"{name} has {len(results)} results, and the limit is {MOST_RESULTS}; split it into two kernels"
@@ -98,7 +98,7 @@ class Tracer:
         if failure := next((x.value for x in subexpressions(formulas) if fails(x)), None):
             raise Error(failure)
         program = Program(name, tuple(self._arguments), tuple(stores), sizes(), current().lines)
-        assemblers = tuple(thing.assemble if isinstance(thing, QuantizedArray) else None for thing in things)
+        assemblers = tuple(thing.assemble if isinstance(thing, Assembled) else None for thing in things)
         return Trace(program, tuple(memories), isinstance(returned, tuple | list), assemblers)
 
 

@@ -144,6 +144,13 @@ def computed(shape: Shape, dtype: DType, element: Expr, strength: Strength = Str
     return Value(shape, dtype, convert(element, working_type(element.dtype)), strength)
 
 
+def differentiated_as(element: Expr, twin: Expr) -> None:
+    """Of a stage that has just been named. Its own formula has no derivative, or not the one that is expected."""
+    stage = (element.args[0] if element.op == "convert" else element).value
+    if isinstance(stage, Computed) and twin.dtype.is_float:
+        current().twins[stage] = twin
+
+
 def broadcast(*shapes: Shape) -> Shape:
     known, result = sizes(), []
     for d in range(-max(map(len, shapes)), 0):

@@ -14,6 +14,7 @@ from tileroller.api.saved.declarations import Declarations
 from tileroller.api.saved.formula import ArrayLayout, Formula, write_formula
 from tileroller.api.saved.interface import Array, Interface, Parameter, constant_text
 from tileroller.errors import Error, Unfit
+from tileroller.numerics.recipes import Assembler
 from tileroller.numerics.types import as_dtype, i64
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
@@ -64,7 +65,7 @@ class Example:
             self._parameters(declared.arrays),
             tuple(declared.arrays[result.name] for result in trace.results),
             trace.returns_tuple,
-            tuple(assemble and assemble.recipe for assemble in trace.assemblers),
+            tuple(x.recipe if isinstance(x, Assembler) else None for x in trace.assemblers),
             assumed.conditions,
             assumed.in_place,
         )

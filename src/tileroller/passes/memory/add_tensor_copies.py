@@ -14,8 +14,7 @@ from tileroller.graph.coordinates import CoordinateGraph, Kind, Space
 from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.queries import frame_tiles, staging_stores
-from tileroller.passes.tiling.form_clusters import sharers_of
+from tileroller.passes.queries import frame_tiles, sharers_of, staging_stores
 from tileroller.plan.plan import Plan
 
 MAX_BOX = 256

@@ -23,8 +23,7 @@ from tileroller.graph.indexer import Indexer
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipelining.barriers import barrier, initialise
 from tileroller.passes.pipelining.buffer_rings import Ring, add_ring, advance, consume_buffer
-from tileroller.passes.queries import frame_tiles, product_loops
-from tileroller.passes.tiling.form_clusters import sharers_of
+from tileroller.passes.queries import frame_tiles, product_loops, sharers_of
 from tileroller.passes.tiling.loop_over_tiles import work
 from tileroller.plan.plan import Plan
 from tileroller.targets import Capability

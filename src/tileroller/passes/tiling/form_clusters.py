@@ -28,9 +28,3 @@ def form_clusters(graph: KernelGraph, plan: Plan) -> None:
     c.define(places, Flatten(), rank := c.dimension(Kind.WORKGROUP, plan.cluster, "rank"))
     kernel = replace(graph.control.get(graph.kernel, ops.Kernel), cluster=plan.cluster)
     graph.replace(graph.kernel, kernel, grid=grid, rank=rank, places=places)
-
-
-def sharers_of(plan: Plan, side: str | None) -> ops.Ranks:
-    """The workgroups that have the same tile of an operand which runs along `side`."""
-    along_m, along_n = plan.cluster_shape
-    return ops.Ranks(along_m, along_n) if side == "n" and along_m > 1 else ops.Ranks(along_n if side == "m" else 1)

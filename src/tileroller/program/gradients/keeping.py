@@ -5,7 +5,6 @@ operands and not deep, such as attention's scores. All other sums are stored, an
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tileroller.expr import Expr, convert, rewrite, subexpressions
@@ -14,7 +13,7 @@ from tileroller.numerics.types import DType, bf16
 from tileroller.program.gradients.adjoint import used_shape
 from tileroller.program.program import sources, sources_of, stages_of
 from tileroller.program.sizes import Sizes, count
-from tileroller.program.stages import Computed, Contract, Map, Memory, Reduce, RowGroup, Scatter, Update, read
+from tileroller.program.stages import Computed, Contract, Map, Memory, Reduce, RowGroup, read
 
 _DEEPEST_REPEATED = 640  # storing an element and loading it takes as long as a product so deep
 
@@ -29,7 +28,9 @@ def is_wide(stage: Computed, sizes: Sizes) -> bool:
     if not isinstance(stage, Contract):
         return False
     operands = (count(used_shape(stage.shape, x)) * stage.length for x in stage.formulas)
-    return sizes.holds(stage.length <= _DEEPEST_REPEATED) and all(sizes.holds(x <= count(stage.shape)) for x in operands)
+    return sizes.holds(stage.length <= _DEEPEST_REPEATED) and all(
+        sizes.holds(x <= count(stage.shape)) for x in operands
+    )
 
 
 def comes_of_a_wide_product(formulas: Iterable[Expr], sizes: Sizes) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tileroller.expr import TRUE, Expr, subexpressions
 from tileroller.expr.algebra import COMPARISONS, READ
 from tileroller.program.program import sources_of
-from tileroller.program.stages import DEPTH, Computed, Contract, Map, Reduce, Scatter, at, read_whole
+from tileroller.program.stages import DEPTH, Computed, Contract, Map, Reduce, at, read_whole
 
 _RATES = {"exp": 1.0, "power_of_two": math.log(2), "log": 1.0, "binary_log": 1 / math.log(2)}
 _POWERS = {"square_root": 0.5, "reciprocal_square_root": -0.5, "abs": 1.0, "neg": 1.0}

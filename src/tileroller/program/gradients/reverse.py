@@ -1,19 +1,19 @@
 """The walk from a program's results back to its arguments."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tileroller.expr import FALSE, TRUE, Expr, apply, const, convert, equal, maximum, rewrite, select
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import bf16, boolean, f16, i32, working_type
-from tileroller.program.gradients.adjoint import Adjoint, added, all_of, staged, used_shape
+from tileroller.numerics.types import bf16, f16, i32, working_type
+from tileroller.program.gradients.adjoint import Adjoint, added, staged, used_shape
 from tileroller.program.gradients.groups import as_range, membership
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.pivots import pivots
-from tileroller.program.gradients.rules import active_nodes, to_reads
+from tileroller.program.gradients.rules import active_nodes, gradient_type, to_reads
 from tileroller.program.gradients.sums import Summer, Term
-from tileroller.program.program import sources, sources_of, stages_of
+from tileroller.program.program import sources, stages_of
 from tileroller.program.rewrites import at_extreme, matches, summands, without_factor
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import (
@@ -36,7 +36,7 @@ from tileroller.program.stages import (
 )
 
 Array = Memory | Computed
-Twins = Mapping[Computed, Callable[[], Expr]]  # for some stages, a formula with the same value to differentiate instead
+Twins = Mapping[Computed, Expr]  # for some stages, a formula with the same value to differentiate instead
 
 
 class Reversal:
@@ -90,7 +90,7 @@ class Reversal:
     def _twin(self, stage: Computed) -> Expr | None:
         """A factor that the compiler moves out of a product of a product is differentiated outside it too."""
         if stage in self._given_twins:
-            return self._given_twins[stage]()
+            return self._given_twins[stage]
         if not isinstance(stage, Contract):
             return None
         if comes_of_a_wide_product([stage.element], self._sizes):
@@ -103,7 +103,9 @@ class Reversal:
         return None if tuple(operands) == stage.formulas else read_whole(stage.with_formulas(*operands))
 
     def _may_be_active(self, formula: Expr) -> bool:
-        return formula in active_nodes(formula, lambda each: each.value in self._wanted or isinstance(each.value, Computed))
+        return formula in active_nodes(
+            formula, lambda each: each.value in self._wanted or isinstance(each.value, Computed)
+        )
 
     def _factored(self, stage: Contract, weight: Expr, term: Expr) -> Expr:
         rest, finish = without_factor(term)
@@ -125,7 +127,7 @@ class Reversal:
     def _pass_on(self, stage: Computed, adjoint: Adjoint) -> None:
         extents = _extents(stage.shape)
         if (twin := self._twins[stage]) is not None:
-            self._through(twin, Adjoint(convert(adjoint.value, working_type(twin.dtype)), adjoint.mask), extents)
+            self._through(twin, Adjoint(convert(adjoint.value, gradient_type(twin.dtype)), adjoint.mask), extents)
             return
         match stage:
             case Contract():
@@ -161,21 +163,33 @@ class Reversal:
 
     def _through_product(self, stage: Contract, adjoint: Adjoint) -> None:
         """Its adjoint is rounded as its operands are, once for both."""
-        inner = tuple(x for x in adjoint.mask if not membership(x) and used_shape(stage.shape, x, adjoint.value) == used_shape(stage.shape, adjoint.value))
+        inner = tuple(
+            x
+            for x in adjoint.mask
+            if not membership(x) and used_shape(stage.shape, x, adjoint.value) == used_shape(stage.shape, adjoint.value)
+        )
         outer, whole = tuple(x for x in adjoint.mask if x not in set(inner)), Adjoint(adjoint.value, inner).whole
         for each, other in (stage.formulas, stage.formulas[::-1]):
             if each.op != READ or not self._is_active(each):
                 continue
-            parts = [convert(whole, stage.common)]
-            if stage.common is bf16 and _is_half_of_an_f16(each):
-                parts.append(convert(select(apply("abs", whole) <= bf16.largest, whole - convert(parts[0], whole.dtype), 0), bf16))
+            parts = [convert(whole, common := stage.common if stage.common.is_float else bf16)]
+            if common is bf16 and _is_half_of_an_f16(each):
+                parts.append(
+                    convert(
+                        select(apply("abs", whole) <= bf16.largest, whole - convert(parts[0], whole.dtype), 0), bf16
+                    )
+                )
             for part in parts:
-                term = Term(Adjoint(staged(stage.shape, part), outer).where(each.args[0]), other, stage.common, inner)
+                term = Term(Adjoint(staged(stage.shape, part), outer).where(each.args[0]), other, common, inner)
                 self._send(each, _extents(stage.shape) | {DEPTH: stage.length}, term)
 
     def _through_update(self, stage: Scatter, adjoint: Adjoint) -> None:
         update, whole = stage.update, staged(stage.shape, _plain(adjoint))
-        self._through(update.value, Adjoint(guarded(at(whole, update.indices), update.guard)).where(update.guard), _extents(update.shape))
+        self._through(
+            update.value,
+            Adjoint(guarded(at(whole, update.indices), update.guard)).where(update.guard),
+            _extents(update.shape),
+        )
         if not stage.replaces_all:
             is_replaced = read_whole(Scatter(stage.shape, FALSE, replace(update, value=TRUE)))
             self._through(stage.element, adjoint.where(~is_replaced), _extents(stage.shape))

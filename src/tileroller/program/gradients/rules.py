@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tileroller.expr import Expr, apply, convert, equal, select, subexpressions
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import working_type
+from tileroller.numerics.types import DType, f32, working_type
 from tileroller.program.gradients.adjoint import Adjoint, added
 
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
@@ -21,7 +21,7 @@ def _silu(a: Expr) -> Expr:
 
 
 def _gelu(a: Expr) -> Expr:
-    return 0.5 + 0.5 * apply("erf", a * math.sqrt(0.5)) + a * apply("exp", a * a * -0.5) * (2 * math.pi) ** -0.5
+    return 0.5 + 0.5 * apply("erf", a * math.sqrt(0.5)) + a * apply("exp", a * a * -0.5) * math.sqrt(0.5 / math.pi)
 
 
 def _gelu_by_tanh(a: Expr) -> Expr:
@@ -70,6 +70,7 @@ RULES: dict[str, tuple[Callable[..., Expr] | None, ...]] = {
     "convert": (lambda g, y, a: g,),
     "narrowed": (lambda g, y, a: g,),
     "stochastic": (lambda g, y, a, word: g, None),
+    "scaled": (lambda g, y, code, scale, *zero: g * scale, None, None),
     "asserted": (lambda g, y, a, condition: g, None),
 }
 # Where each argument counts at all.
@@ -80,12 +81,17 @@ CHOSEN: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
 }
 
 
+def gradient_type(dtype: DType) -> DType:
+    """Integers have one only as the codes of quantised values."""
+    return working_type(dtype) if dtype.is_float else f32
+
+
 def active_nodes(formula: Expr, is_active: Callable[[Expr], bool]) -> dict[Expr, None]:
     """Those that have a derivative by the reads that are active, arguments first."""
     found: dict[Expr, None] = {}
     for x in subexpressions([formula]):
         pairs = zip(x.args, RULES.get(x.op, ()), strict=False)
-        if x.dtype.is_float and (is_active(x) if x.op == READ else any(rule and arg in found for arg, rule in pairs)):
+        if is_active(x) if x.op == READ else x.dtype.is_float and any(rule and arg in found for arg, rule in pairs):
             found[x] = None
     return found
 
@@ -101,8 +107,10 @@ def to_reads(formula: Expr, adjoint: Adjoint, is_active: Callable[[Expr], bool])
             yield x, own.where(x.args[0])
             continue
         chosen = CHOSEN[x.op](*x.args) if x.op in CHOSEN else [None] * len(x.args)
-        for arg, rule, condition in zip(x.args, RULES[x.op], chosen, strict=True):
+        for arg, rule, condition in zip(x.args, RULES[x.op], chosen, strict=False):
             if rule and arg in active:
-                wide = (convert(each, working_type(each.dtype)) if each.dtype.is_float else each for each in (x, *x.args))
-                sent = Adjoint(convert(rule(own.value, *wide), working_type(arg.dtype)), own.mask)
+                wide = (
+                    convert(each, working_type(each.dtype)) if each.dtype.is_float else each for each in (x, *x.args)
+                )
+                sent = Adjoint(convert(rule(own.value, *wide), gradient_type(arg.dtype)), own.mask)
                 waiting.setdefault(arg, []).append(sent if condition is None else sent.where(condition))

@@ -4,9 +4,9 @@ The keys are sorted, by counting for each how many come before it. Equal ones th
 up: at each level, a value takes in so many later ones, each a stride further, as long as they have its key.
 """
 
-from tileroller.expr import ONE, ZERO, Expr, const, convert, equal, select
+from tileroller.expr import Expr, const, convert, equal, select
 from tileroller.numerics.types import i32, index
-from tileroller.program.gradients.adjoint import Adjoint, staged, used_shape
+from tileroller.program.gradients.adjoint import Adjoint, used_shape
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import (
     DEPTH,
@@ -18,7 +18,6 @@ from tileroller.program.stages import (
     guarded,
     position,
     positions,
-    read,
     read_whole,
     zero_unless,
 )
@@ -40,11 +39,14 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
     def with_length(own: Shape, size: Expr) -> Shape:
         return (*own[:axis], size, *own[axis + 1 :])
 
-    keys_shape, values_shape = with_length(used_shape(shape, key), length), with_length(used_shape(shape, value, key), length)
+    keys_shape, values_shape = (
+        with_length(used_shape(shape, key), length),
+        with_length(used_shape(shape, value, key), length),
+    )
     if sizes.holds(length <= _FEW):
         is_same = equal(moved(key, DEPTH), convert(here, key.dtype))
-        sums = Reduce(with_length(values_shape, places), zero_unless(moved(value, DEPTH), is_same), "add", length)
-        return Adjoint(moved(read_whole(sums), wanted))
+        total = Reduce(with_length(values_shape, places), zero_unless(moved(value, DEPTH), is_same), "add", length)
+        return Adjoint(moved(read_whole(total), wanted))
 
     other = moved(key, DEPTH)
     comes_before = select(here > DEPTH, other <= key, other < key)

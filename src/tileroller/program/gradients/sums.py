@@ -1,10 +1,9 @@
 """Adding up, for each element of an array, what the positions that read it send back. The order is always the same."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, Stage, const, convert, equal, rewrite, select, substitute
+from tileroller.expr import ONE, Expr, Stage, convert, equal, select, substitute
 from tileroller.numerics.types import DType, i32, i64, index, working_type
 from tileroller.program.gradients import groups
 from tileroller.program.gradients.adjoint import Adjoint, all_of, staged, used_shape
@@ -22,7 +21,6 @@ from tileroller.program.stages import (
     guarded,
     position,
     positions,
-    read,
     read_whole,
     unflattened,
     zero_unless,
@@ -62,7 +60,10 @@ class Summer:
         own = tuple(length if d == axis else ONE if d in found.irregular else size for d, size in enumerate(shape))
         is_inside = [substitute(test, along) for test in found.is_inside]
         sent = self._summed(own, others, _changed(term, lambda x: substitute(found.moved(x), along)), is_inside)
-        indices = [guarded(substitute(x, along), all_of(x for x in is_inside if x.variables.isdisjoint(others))) for x in found.irregular.values()]
+        indices = [
+            guarded(substitute(x, along), all_of(x for x in is_inside if x.variables.isdisjoint(others)))
+            for x in found.irregular.values()
+        ]
         lengths = [shape[d] for d in found.irregular]
         word = i32 if sizes.holds(count(lengths) < i32.largest) else i64
         is_valid = all_of([*sent.mask, *(x >= 0 for x in indices)])
@@ -75,9 +76,16 @@ class Summer:
         sizes, inside = self._sizes, all_of(is_inside)
         if group := groups.summed_over(term.adjoint.mask, free):
             wider = {group.variable: position(-len(shape) - 1)}
-            rest = term._replace(adjoint=Adjoint(term.adjoint.value, tuple(x for x in term.adjoint.mask if x is not group.test)))
-            others, tests = {x: n for x, n in free.items() if x is not group.variable}, [substitute(x, wider) for x in is_inside]
-            each = self._summed((free[group.variable], *shape), others, _changed(rest, lambda x: substitute(x, wider)), tests)
+            rest = term._replace(
+                adjoint=Adjoint(term.adjoint.value, tuple(x for x in term.adjoint.mask if x is not group.test))
+            )
+            others, tests = (
+                {x: n for x, n in free.items() if x is not group.variable},
+                [substitute(x, wider) for x in is_inside],
+            )
+            each = self._summed(
+                (free[group.variable], *shape), others, _changed(rest, lambda x: substitute(x, wider)), tests
+            )
             return self._groups.picked(each, group, shape)
         mask = [*is_inside, *(guarded(test, inside) for test in term.adjoint.mask)]
         outer = tuple(test for test in mask if test.variables.isdisjoint(free))
@@ -85,18 +93,27 @@ class Summer:
         if not free or term.factor is None:
             wide = working_type(term.common or term.adjoint.value.dtype)
             value = convert(term.adjoint.value, wide)
-            value = value if term.factor is None else select(all_of(term.known_zero), value * convert(term.factor, wide), 0)
+            value = (
+                value if term.factor is None else select(all_of(term.known_zero), value * convert(term.factor, wide), 0)
+            )
             return Adjoint(self._reduced(shape, free, Adjoint(guarded(value, inside), tuple(inner)).whole), outer)
 
         # A product of a product runs along one axis. If there are more, a reduction follows it.
-        longest = max(reversed(free), key=lambda x: sizes.of(free[x]))
+        longest = max(reversed([*free]), key=lambda x: sizes.of(free[x]))
         is_chained = comes_of_a_wide_product([term.adjoint.value, term.factor], sizes)
         is_worthwhile = is_chained and sizes.of(free[longest]) >= min(map(sizes.of, shape[-2:]), default=1)
         if len(free) > 1 and (is_worthwhile or not sizes.holds(count(free.values()) <= LONGEST_FLATTENED)):
             lengths = [n for x, n in free.items() if x is not longest]
-            along = dict(zip((x for x in free if x is not longest), unflattened(position(-len(shape) - 1), lengths), strict=True))
+            along = dict(
+                zip((x for x in free if x is not longest), unflattened(position(-len(shape) - 1), lengths), strict=True)
+            )
             tests = [substitute(test, along) for test in is_inside]
-            parts = self._summed((count(lengths), *shape), {longest: free[longest]}, _changed(term, lambda x: substitute(x, along)), tests)
+            parts = self._summed(
+                (count(lengths), *shape),
+                {longest: free[longest]},
+                _changed(term, lambda x: substitute(x, along)),
+                tests,
+            )
             kept = [x for x in parts.mask if position(-len(shape) - 1) in x.variables]
             element = at(Adjoint(parts.value, tuple(kept)).whole, [DEPTH, *positions(shape)])
             return Adjoint(read_whole(Reduce(shape, element, "add", count(lengths))), outer)
@@ -111,9 +128,15 @@ class Summer:
         tests = list(dict.fromkeys([*is_inside, *inner]))
         first = [x for x in tests if fits(x, 0) or not fits(x, 1)]
         second = [x for x in tests if fits(x, 1)]
-        second += [x for x in known if fits(x, 1) and x.variables & set(free) <= term.factor.variables and x.variables & set(free)]
+        second += [
+            x
+            for x in known
+            if fits(x, 1) and x.variables & set(free) <= term.factor.variables and x.variables & set(free)
+        ]
         along = dict(zip(free, unflattened(DEPTH, list(free.values())), strict=True))
-        a, b = (substitute(zero_unless(x, all_of(own)), along) for x, own in zip(operands, (first, second), strict=True))
+        a, b = (
+            substitute(zero_unless(x, all_of(own)), along) for x, own in zip(operands, (first, second), strict=True)
+        )
         return Adjoint(read_whole(Contract(used_shape(shape, a, b), a, b, count(free.values()), term.common)), outer)
 
     def _reduced(self, shape: Shape, free: Mapping[Expr, Expr], element: Expr) -> Expr:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count as numbers
 from typing import NamedTuple
 
-from tileroller.expr import FALSE, ONE, TRUE, ZERO, Expr, const, equal, rewrite, subexpressions, substitute, variable
+from tileroller.expr import ONE, TRUE, ZERO, Expr, equal, rewrite, subexpressions, substitute, variable
 from tileroller.program.sizes import LIMIT, Sizes
 from tileroller.program.stages import Shape, positions
 
@@ -37,7 +37,9 @@ class Transposition:
         self._tests: list[Expr] = []
         self._renamed = {x: ZERO if extent is ONE else self._new(ZERO, extent) for x, extent in extents.items()}
         places = positions(shape)
-        self._ranges |= {place: Range(ZERO, size) for place, size in zip(places, shape, strict=True) if place is not ZERO}
+        self._ranges |= {
+            place: Range(ZERO, size) for place, size in zip(places, shape, strict=True) if place is not ZERO
+        }
 
         own = {d: substitute(sizes.resolve(x), self._renamed) for d, x in enumerate(indices)}
         regular = {d: x for d, x in own.items() if self._is_regular(x)}
@@ -51,7 +53,9 @@ class Transposition:
         self._values = {x: x + self._ranges[x].start for x in free}
         for x, value in self._solved.items():
             self._values[x] = substitute(value, self._values)
-        self.free = {x: self._ranges[x].length for x in free}  # each counts from 0, and all their values read the element
+        self.free = {
+            x: self._ranges[x].length for x in free
+        }  # each counts from 0, and all their values read the element
         self.is_inside = [substitute(test, self._values) for test in self._tests]
         self.irregular = {d: self.moved(indices[d]) for d in own if d not in regular}
 
@@ -126,7 +130,9 @@ class Transposition:
     def _solve(self, x: Expr, target: Expr) -> None:
         """For as many of the unknowns in `x` as have one solution. Those in `target` stay free."""
         known, ranges = self._sizes, self._ranges
-        weights = {var: weight for var, weight in self._weights(x)[0].items() if var in self._unknown.keys() - self._needed}
+        weights = {
+            var: weight for var, weight in self._weights(x)[0].items() if var in self._unknown.keys() - self._needed
+        }
         weights = {var: weight for var, weight in weights.items() if not known.holds(equal(weight, 0))}
         signs = {var: 1 if known.holds(weight > 0) else -1 for var, weight in weights.items()}
         steps = {var: weight * signs[var] for var, weight in weights.items()}

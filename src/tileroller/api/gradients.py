@@ -1,0 +1,115 @@
+"""A kernel's forward and backward passes, which are kernels like any other."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from tileroller.api.kernel import CompiledKernel, Kernel, function_of
+from tileroller.runtime.arrays import array_kind
+from tileroller.schedule import Schedule
+from tileroller.tracing.gradients import Record, as_cotangents, forward_pass, vjp_in_trace
+from tileroller.tracing.recording import is_tracing, refuse
+
+_MOST_FUNCTIONS = 64  # that are no kernels, and whose passes are remembered
+_of_functions: dict[Callable[..., Any], Kernel] = {}
+
+
+def forward_kernel(kernel: Kernel | CompiledKernel, wanted: tuple[int, ...]) -> Kernel:
+    """It returns the results, and then a `Saver` with the arrays that it has kept. Keywords count as the last places."""
+    owner = function_of(kernel)
+    if wanted not in owner.passes:
+        function = owner.function
+
+        @wraps(function)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return forward_pass(function(*args, **kwargs), [*args, *kwargs.values()], wanted)
+
+        owner.passes[wanted] = Kernel(forward)
+    found: Kernel = owner.passes[wanted]
+    return found
+
+
+class Backward(NamedTuple):
+    """One call of a backward pass. It takes the forward pass's own arguments, so that their symbols are the same."""
+
+    kernel: Kernel
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+    @staticmethod
+    def of(
+        forward: Kernel,
+        record: Record,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        kept: Sequence[Any] | None,
+        cotangents: Sequence[Any],
+    ) -> "Backward":
+        """The names are none that Python allows, and differ from those of any earlier backward pass."""
+        more = {f"kept {len(kwargs) + i}": x for i, x in enumerate(kept or ())}
+        more |= {f"gradient {len(kwargs) + i}": x for i, x in enumerate(cotangents)}
+        if (key := (len(kwargs), kept is None)) not in (own := _backward_kernels.setdefault(record, {})):
+            own[key] = _backward_kernel(forward, record, *key)
+        return Backward(own[key], args, {**kwargs, **more})
+
+
+_backward_kernels: WeakKeyDictionary[Record, dict[tuple[int, bool], Kernel]] = WeakKeyDictionary()
+
+
+def _backward_kernel(forward: Kernel, record: Record, keywords: int, repeats_all: bool) -> Kernel:
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        given, count = list(kwargs.values()), len(record.results)
+        kept = None if repeats_all else given[keywords:-count]
+        return record.gradients([*args, *given[:keywords]], kept, given[-count:])
+
+    owner = function_of(forward)
+    positional = [x for x in owner.parameters.parameters.values() if x.kind <= x.VAR_POSITIONAL]
+    others = inspect.Parameter("_others", inspect.Parameter.VAR_KEYWORD)
+    backward.__signature__ = inspect.Signature([*positional, others])  # type: ignore[attr-defined]
+    backward.__name__ = f"{owner.name}_backward"
+    return Kernel(backward)
+
+
+def vjp(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+    **kwargs: Any,
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """The result, and a function from its gradient to that of each of `args`: None for what is no array of floats."""
+    if is_tracing():
+        if target or schedule:
+            refuse("vjp is called inside a kernel, and so becomes a part of it; leave its options out")
+        return vjp_in_trace(function, args, kwargs)
+    wanted = tuple(i for i, x in enumerate(args) if _has_floats(x))
+    forward = forward_kernel(_as_kernel(function), wanted)
+    *results, (saver, kept) = forward(*args, **kwargs, target=target, schedule=schedule)
+    returned = tuple(results) if saver.returns_tuple else results[0]
+
+    def pullback(given: Any) -> tuple[Any, ...]:
+        cotangents = as_cotangents(given, returned)
+        is_followed = any(getattr(x, "requires_grad", False) for x in (*args, *kwargs.values()))
+        kernel, own, named = Backward.of(forward, saver.record, args, kwargs, None if is_followed else kept, cotangents)
+        found = dict(zip(wanted, kernel(*own, **named, target=target) if wanted else (), strict=True))
+        return tuple(map(found.get, range(len(args))))
+
+    return returned, pullback
+
+
+def _has_floats(x: Any) -> bool:
+    kind = array_kind(type(x))  # type: ignore[arg-type]
+    return bool(kind and kind.describe(x).dtype.is_float)
+
+
+def _as_kernel(function: Callable[..., Any]) -> Kernel | CompiledKernel:
+    if isinstance(function, Kernel | CompiledKernel):
+        return function
+    if function not in _of_functions:
+        if len(_of_functions) >= _MOST_FUNCTIONS:
+            _of_functions.clear()
+        _of_functions[function] = Kernel(function)
+    return _of_functions[function]
