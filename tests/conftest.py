@@ -4,6 +4,12 @@ from zlib import crc32
 
 os.environ["TILEROLLER_CACHE"] = "off"  # the user's own is neither read nor filled
 os.environ.pop("TILEROLLER_TUNED", None)  # so tuning results go where the cache does
+if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker, which idle threads of BLAS and PyTorch would slow down
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# By default a tenth of the time goes to full collections, which look through PyTorch and the caches of kernels.
+USUAL_THRESHOLDS, LAZY_THRESHOLDS = gc.get_threshold(), (5000, 10, 500)
+gc.set_threshold(*LAZY_THRESHOLDS)
 
 
 def pytest_addoption(parser):
@@ -31,6 +37,12 @@ def pytest_configure(config):
         from tileroller.targets import find_target
 
         Gpu.default_target = find_target(name)
+
+
+def pytest_runtest_setup(item):
+    """A collection can spoil a capture, so the tests that could show this have them as often as users do."""
+    may_capture = item.get_closest_marker("gpu") or item.path.name == "test_collector.py"
+    gc.set_threshold(*(USUAL_THRESHOLDS if may_capture else LAZY_THRESHOLDS))
 
 
 def pytest_sessionfinish():
