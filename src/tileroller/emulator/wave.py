@@ -29,6 +29,7 @@ from tileroller.emulator.memory.visibility import Port
 from tileroller.emulator.objection import Objection
 
 _MOST_IN_FLIGHT = 512  # bounds the queues; a hardware counter fills, and stalls the wave, long before
+_EXEC_PLACES = (EXEC, EXEC + 1)
 _QUEUES = (Counter.LOAD, Counter.STORE, Counter.LDS, Counter.SCALAR, Counter.TENSOR)
 # For each counter whose accesses write registers, the wait for it before gfx12 and since.
 _WAITS = {
@@ -73,7 +74,7 @@ class Wave:
 
     def set_scalar(self, place: int, value: int) -> None:
         self.s[place] = value & WORD
-        if place in (EXEC, EXEC + 1):
+        if place in _EXEC_PLACES:
             self._refresh_exec()
 
     def pair(self, first: int) -> int:
@@ -152,9 +153,10 @@ class Wave:
         self.port.arrive()
 
     def issue(self, counter: Counter, registers: int, finish: Callable[[], object] | None = None) -> None:
-        self.in_flight[counter].append(InFlight(registers, self.line, finish))
+        queue = self.in_flight[counter]
+        queue.append(InFlight(registers, self.line, finish))
         self.pending |= registers
-        if len(self.in_flight[counter]) > _MOST_IN_FLIGHT:
+        if len(queue) > _MOST_IN_FLIGHT:
             self.wait({counter: 0 if counter is Counter.SCALAR else _MOST_IN_FLIGHT // 2})
 
     def wait(self, counts: Mapping[Counter, int]) -> None:

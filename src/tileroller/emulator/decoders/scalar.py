@@ -31,6 +31,15 @@ class Scc(Enum):
     RETURNED = auto()  # the function returns the result and SCC
 
 
+# From what the function returns, and the ones that fill the result, to the result and SCC.
+_WITH_SCC: dict[Scc, Callable[[Any, int], tuple[int, bool]]] = {
+    Scc.NONZERO: lambda value, ones: (value, value & ones != 0),
+    Scc.CARRY: lambda value, ones: (value, not 0 <= value <= WORD),
+    Scc.OVERFLOW: lambda value, ones: (value, not -(1 << 31) <= value < 1 << 31),
+    Scc.RETURNED: lambda both, ones: both,
+}
+
+
 @dataclass(frozen=True)
 class Operation:
     """`kinds` lists the result ("-" for none) and then the sources.
@@ -190,6 +199,17 @@ def _compare(operation: Operation, statement: Statement) -> Instruction:
     return statement.finish(Unit.SALU, run)
 
 
+def _evaluator(compute: Callable[..., Any], readers: list[Reader]) -> Callable[[Wave], Any]:
+    match readers:  # the common shapes are spelled out for speed
+        case [a]:
+            return lambda wave: compute(a(wave))
+        case [a, b]:
+            return lambda wave: compute(a(wave), b(wave))
+        case [a, b, c]:
+            return lambda wave: compute(a(wave), b(wave), c(wave))
+    return lambda wave: compute(*[read(wave) for read in readers])
+
+
 def _calculate(operation: Operation, statement: Statement) -> Instruction:
     result, *sources = operation.kinds.split()
     readers, compute, scc = _readers(statement, result, sources), operation.compute, operation.scc
@@ -198,20 +218,13 @@ def _calculate(operation: Operation, statement: Statement) -> Instruction:
     count = statement.width(result)
     first, ones = statement.result(0, "s", count).first, (1 << 32 * count) - 1
     write = Wave.set_pair if count == 2 else Wave.set_scalar
+    evaluate, with_scc = _evaluator(compute, readers), _WITH_SCC.get(scc)
+    if with_scc is None:
+        return statement.finish(Unit.SALU, lambda wave: write(wave, first, evaluate(wave)))
 
     def run(wave: Wave) -> None:
-        value = compute(*[read(wave) for read in readers])
-        if scc is not Scc.KEPT:
-            match scc:
-                case Scc.NONZERO:
-                    flag = value & ones != 0
-                case Scc.CARRY:
-                    flag = not 0 <= value <= WORD
-                case Scc.OVERFLOW:
-                    flag = not -(1 << 31) <= value < 1 << 31
-                case Scc.RETURNED:
-                    value, flag = value
-            wave.s[SCC] = int(flag)
+        value, flag = with_scc(evaluate(wave), ones)
+        wave.s[SCC] = 1 if flag else 0
         write(wave, first, value)
 
     return statement.finish(Unit.SALU, run)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cached_property
 
 
 class Feature(Enum):
@@ -103,7 +104,7 @@ class Target:
     register_file: RegisterFile = RegisterFile(512, granule=8)
     simds_per_cu: int = 4
 
-    @property
+    @cached_property
     def generation(self) -> int:
         return int(self.family.value)
 

@@ -6,6 +6,7 @@ A release puts a clock on a flag; an acquire takes it from the flag; a load must
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -118,6 +119,19 @@ class GlobalMemory:
                 last = self._last_store
                 stores |= {last[key]: key for key in last.keys() & self._keys(addresses[share], size)}
         return data, stores
+
+    def read_constant(self, address: int, count: int) -> tuple[int, ...] | None:
+        """A short cut for aligned dwords that lie in one buffer, away from all stores, as the arguments do."""
+        end = address + 4 * count
+        if address % 4:
+            return None
+        for stored in self._stored.values():
+            if stored.low < end and address < stored.high:
+                return None
+        for buffer in reversed(self.buffers):  # the arguments come last
+            if buffer.start <= address and end <= buffer.end:
+                return struct.unpack_from(f"<{count}I", buffer.data.data, address - buffer.start)
+        return None
 
     def close(self) -> None:
         """Ports refer to each other and to this memory, which would keep the caller's arrays until a collection."""

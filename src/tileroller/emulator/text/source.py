@@ -60,7 +60,7 @@ def _error(lines: list[str], line: int, message: object) -> EmulatorError:
 
 
 def read_source(assembly: str) -> Source:
-    lines = re.split(r"\r\n?|\n", assembly.removeprefix("\ufeff"))
+    lines = assembly.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     try:
         return _read(lines)
     except Objection as objection:
@@ -143,7 +143,7 @@ def _read_code(bare: list[Line], name: str, descriptor_line: int) -> tuple[list[
     for number, line in bare[start:]:
         if len(line) > _LONGEST_CODE_LINE:
             raise Objection(f"a line of code has at most {_LONGEST_CODE_LINE} characters before its comment", number)
-        while found := _LABEL.match(line):
+        while ":" in line and (found := _LABEL.match(line)):
             if found[1] in labels:
                 raise Objection("the label is defined twice", number)
             labels[found[1]] = len(code)

@@ -31,12 +31,14 @@ class Pieces(NamedTuple):
         """From bytes at [access, byte] to [lane, byte], with zeros for what was left out."""
         if self.chosen is None:
             return data
-        lanes = np.zeros((*self.chosen.shape, self.size), np.uint8)
-        lanes[self.chosen] = data
-        return lanes.reshape(len(lanes), -1)
+        lanes = np.zeros(self.chosen.shape, f"V{self.size}")  # a mask moves such elements far quicker than rows
+        lanes[self.chosen] = data.view(lanes.dtype)[:, 0]
+        return lanes.view(np.uint8)
 
     def select(self, data: Array) -> Array:
-        return data if self.chosen is None else data.reshape(len(data), -1, self.size)[self.chosen]
+        if self.chosen is None:
+            return data
+        return data.view(f"V{self.size}")[self.chosen].view(np.uint8).reshape(-1, self.size)
 
 
 Locator = Callable[[Wave], Pieces]
@@ -101,8 +103,10 @@ def buffer_locator(statement: Statement, at: int, size: int, offset: int) -> Loc
             return _active(wave, offsets + base, size)
 
         starts = offsets[:, None] + steps
-        inside = (starts + piece <= records) & wave.flags(wave.exec)[:, None]
-        if soffset and (disputed := inside & (starts + piece + soffset > records)).any():
+        inside = starts <= records - piece
+        if wave.active is not None:
+            inside &= wave.active[:, None]
+        if soffset and (disputed := inside & (starts > records - piece - soffset)).any():
             raise Objection(
                 f"offset {starts[disputed][0]} is within num_records {records} only if soffset {soffset} "
                 "is left out of the range check, and sources disagree on that"

@@ -67,8 +67,10 @@ def _scalar_load(count: int, statement: Statement) -> Instruction:
 
     def run(wave: Wave) -> None:
         address = wave.pair(base) + offset + (wave.s[index.first] if from_register else 0)
-        data, _ = wave.port.load(np.array([signed(address % 2**64, 64)]), 4 * count, Path.SCALAR)
-        wave.s[result.first : result.first + count] = data.view(np.uint32)[0].tolist()
+        if (dwords := wave.port.memory.read_constant(address, count)) is None:
+            data, _ = wave.port.load(np.array([signed(address % 2**64, 64)]), 4 * count, Path.SCALAR)
+            dwords = data.view(np.uint32)[0].tolist()
+        wave.s[result.first : result.first + count] = dwords
         wave.issue(Counter.SCALAR, result.registers)
 
     return statement.finish(Unit.SMEM, run, counter=Counter.SCALAR)

@@ -77,7 +77,9 @@ def _exponent(x: Array) -> Array:
 
 def _join(low: Array, high: Array) -> Any:
     """Two values side by side, as an unsigned integer twice as wide."""
-    return np.stack([low, high], axis=1).view(f"u{2 * low.itemsize}")[:, 0]
+    both = np.empty(2 * len(low), low.dtype)
+    both[::2], both[1::2] = low, high
+    return both.view(f"u{2 * low.itemsize}")
 
 
 def _encode_pair(name: str, low: Array, high: Array) -> Any:

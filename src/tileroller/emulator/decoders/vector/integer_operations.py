@@ -15,7 +15,10 @@ _UNARY, _BINARY, _TERNARY = (same_kind("u32", count) for count in (1, 2, 3))
 _FUNNEL = "u32 = u32 u32 u16"  # the amount may be half of a register
 _LANES_BELOW = np.array([(1 << lane) - 1 for lane in LANE.tolist()], np.uint64)
 _LOW_BELOW, _HIGH_BELOW = _LANES_BELOW.astype(np.uint32), (_LANES_BELOW >> 32).astype(np.uint32)
+_FIRST_CHOICES = 16 * LANE.repeat(4)  # of v_perm_b32, for each byte of the result
 _BIT = np.arange(32, dtype=np.uint32)
+# By the bytes of what is shifted. NumPy takes twice as long over a Python integer.
+_SHIFT_MASKS = {2: np.array(15, np.uint16), 4: np.array(31, np.uint32), 8: np.array(63, np.uint32)}
 _COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
@@ -79,12 +82,12 @@ def _extract(value: Array, offset: Array, width: Array) -> Any:
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Any:
     """Selectors 0 to 7 pick a byte, 8 to 11 spread the sign of a 16-bit half, 12 gives zeros and the rest ones."""
-    choices = np.zeros((len(low), 14), np.uint8)
-    choices[:, :8] = np.stack([low, high], axis=1).view(np.uint8)
-    choices[:, 8:12] = (choices[:, 1:8:2] >> 7) * 0xFF
-    choices[:, 13] = 0xFF
-    chosen = np.minimum(np.ascontiguousarray(selectors).view(np.uint8), 13).reshape(-1, 4)
-    return choices[LANE[: len(low), None], chosen].view(np.uint32)[:, 0]
+    words = np.empty((len(low), 4), np.uint32)
+    words[:, 0], words[:, 1], words[:, 3] = low, high, 0xFF00
+    choices = words.view(np.int8)
+    choices[:, 8:12] = choices[:, 1:8:2] >> 7
+    chosen = np.minimum(np.ascontiguousarray(selectors).view(np.uint8), 13)
+    return choices.take(_FIRST_CHOICES[: len(chosen)] + chosen).view(np.uint32)
 
 
 def _leading_zeros(x: Array) -> Any:
@@ -104,11 +107,11 @@ def bitop3(table: int, a: Array, b: Array, c: Array) -> Array:
 
 
 def shift_left(amount: Array, x: Array) -> Any:
-    return x << (amount & 8 * x.itemsize - 1).astype(x.dtype, copy=False)
+    return x << (amount & _SHIFT_MASKS[x.itemsize]).astype(x.dtype, copy=False)
 
 
 def shift_right(amount: Array, x: Array) -> Any:
-    return x >> (amount & 8 * x.itemsize - 1).astype(x.dtype, copy=False)
+    return x >> (amount & _SHIFT_MASKS[x.itemsize]).astype(x.dtype, copy=False)
 
 
 def _median(a: Array, b: Array, c: Array) -> Any:

@@ -237,6 +237,8 @@ def _runner(compute: Callable[..., Any], readers: list[Reader], writers: list[Wr
             return lambda wave: write(wave, compute(a(wave)))
         case [write], [a, b]:
             return lambda wave: write(wave, compute(a(wave), b(wave)))
+        case [write], [a, b, c]:
+            return lambda wave: write(wave, compute(a(wave), b(wave), c(wave)))
         case [write], _:
             return lambda wave: write(wave, compute(*[read(wave) for read in readers]))
 

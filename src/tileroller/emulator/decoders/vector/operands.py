@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tileroller.emulator.hardware.floats import bits_of, flush, saturate
-from tileroller.emulator.hardware.registers import Array, pack_flags
+from tileroller.emulator.hardware.registers import Array, pack_flags, unpack_lanes
 from tileroller.emulator.instruction import Mode
 from tileroller.emulator.objection import Objection
 from tileroller.emulator.text.statement import Operand, constant, whole_constant
@@ -49,7 +49,7 @@ def reader(operand: Operand, kind: str) -> Reader:
     """Reads the low bits of an operand, without its modifiers."""
     first, bits = operand.first, BITS[kind]
     if kind == "mask":
-        return lambda wave: wave.flags(wave.mask(first))
+        return lambda wave: unpack_lanes(wave.mask(first), wave.lanes)
     if operand.file == "c":
         return _in_every_lane(constant(operand, kind).bits, kind)
     if operand.file == "s":
