@@ -43,7 +43,7 @@ def area(x):
         term = total = Decimal(x)
         factor = Decimal(x) ** 2 / -2
         for k in range(1, 40 + int(2.5 * x * x)):
-            term *= factor / k
+            term = term * factor / k  # in this order, as the factor has few digits
             total += term / (2 * k + 1)
         return total
 
