@@ -1,10 +1,14 @@
 import gc
 import os
-from zlib import crc32
+from collections import defaultdict
+
+from sampling import sample
 
 os.environ["TILEROLLER_CACHE"] = "off"  # the user's own is neither read nor filled
 os.environ.pop("TILEROLLER_TUNED", None)  # so tuning results go where the cache does
-if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker, which idle threads of BLAS and PyTorch would slow down
+if (
+    "PYTEST_XDIST_WORKER" in os.environ
+):  # each core has a worker, which idle threads of BLAS and PyTorch would slow down
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # By default a tenth of the time goes to full collections, which look through PyTorch and the caches of kernels.
@@ -18,20 +22,23 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    def is_left_out(item):
-        return (
-            item.get_closest_marker("sampled")
-            and not item.get_closest_marker("gpu")
-            and crc32(item.name.encode()) % 7 < 3
-        )
-
-    if not config.getoption("--every-case"):
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+    if config.getoption("--every-case"):
+        return
+    tests, left_out = defaultdict(dict), set()
+    for item in items:
+        if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("gpu"):
+            tests[item.function, mark.kwargs.get("share", 1 / 2)][item.name] = item
+    for (_, share), cases in tests.items():
+        chosen = sample({name: item.callspec.params for name, item in cases.items()}, share)
+        left_out.update(item for name, item in cases.items() if name not in chosen)
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sampled: without a GPU or --every-case, a fixed four in seven of its cases run")
+    config.addinivalue_line(
+        "markers", "sampled(share=1/2): of its cases off the GPU, only these run without --every-case"
+    )
     if name := config.getoption("--gpu-as"):
         from tileroller.runtime.gpu import Gpu
         from tileroller.targets import find_target

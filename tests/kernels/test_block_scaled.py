@@ -81,7 +81,7 @@ def test_only_transposed_fp6_is_padded(target, k_major, changes):
 @everywhere
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(("m", "k"), [(1, 1024), (16, 1184), (200, 160)])
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_bf16_activations(target, format, m, k):
     check(target, integers(rng, (m, k), BF16), Operand(rng, 72, k, format, align=16))
 

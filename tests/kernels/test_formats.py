@@ -114,7 +114,6 @@ VIEWED = {
 
 
 @in_turns([f"{format}: {view}" for format in VIEWED for view in VIEWS], each=1)
-@pytest.mark.sampled
 def test_views_of_a_weight(case, target):
     (format, view), rng = case.split(": "), np.random.default_rng(3)
     x, (q, values) = integers(rng, (5, 128), BF16), example(rng, format, (48, 128), **VIEWED[format])

@@ -9,7 +9,7 @@ import tileroller as tr
 
 @on_targets("gfx942", "gfx1201")
 @pytest.mark.parametrize("name", FORMULAS)
-@pytest.mark.sampled
+@pytest.mark.sampled(share=2 / 3)
 def test_agrees_with_numpy(name, target):
     formula = FORMULAS[name]
     arrays, kernel = formula.arrays(), formula.kernel()

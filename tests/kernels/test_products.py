@@ -21,7 +21,7 @@ def test_random_shapes_layouts_and_schedules(target, seed):
 @everywhere
 @pytest.mark.parametrize("dtype", [F16, BF16, F32])
 @pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_all_transposes(target, dtype, transposes):
     a = Padded.of(integers(rng, (72, 136), dtype), transposed=transposes[0] == "T")
     b = Padded.of(integers(rng, (136, 80), dtype), transposed=transposes[1] == "T")

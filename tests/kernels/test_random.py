@@ -36,7 +36,7 @@ def test_numpy_reproduces_the_words(target, shape):
     "fields", [{}, {"tile": (128, 32, 32), "tile_order": ("n", 2)}, {"stream_k": "standard", "workgroups": 3}]
 )
 @pytest.mark.parametrize("seed", [7, np.array([7], np.int64), np.array(7, np.int32)], ids=["number", "i64", "i32"])
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_dropout_is_the_same_for_every_schedule(target, fields, seed):
     a, b = integers(rng, (72, 80), BF16), integers(rng, (80, 88), BF16)
     layer = tr.kernel(lambda a, b, p, seed: tr.dropout(a @ b, p, seed).astype(tr.f32))

@@ -46,7 +46,7 @@ def test_which_instruction(target, dtype, instruction):
 @pytest.mark.parametrize("dtype", [tr.e4m3, tr.e4m3fnuz, tr.i8, tr.f64])
 @pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize("layout", [{"align": 16}, {"offset": 1}], ids=str)
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_all_transposes(target, dtype, transposes, layout):
     largest = {tr.i8: 127, tr.f64: 2**20}.get(dtype, 3)
     a = Padded.of(integers(rng, (80, 144), dtype.numpy, largest), transposed=transposes[0] == "T", **layout)
@@ -103,7 +103,7 @@ def test_hardware_rounds_stochastically_with_a_generator():
 @pytest.mark.parametrize("stages", [2, 3, 4])
 @pytest.mark.parametrize("paths", [("direct", "direct"), ("direct", "registers")], ids=str)
 @pytest.mark.parametrize("k", [0, 32, 104, 264])
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_direct_loads(target, stages, paths, k):
     a, b = integers(rng, (72, k), BF16), Padded.of(integers(rng, (k, 136), BF16), transposed=True)
     schedule = tr.Schedule(tile=(64, 64, 32), stages=stages, load_a=paths[0], load_b=paths[1], workgroups=2)
