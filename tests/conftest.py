@@ -12,7 +12,8 @@ if (
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # By default a tenth of the time goes to full collections, which look through PyTorch and the caches of kernels.
-USUAL_THRESHOLDS, LAZY_THRESHOLDS = gc.get_threshold(), (5000, 10, 500)
+# The youngest objects are best collected as often as usual, while they are still in the processor's cache.
+USUAL_THRESHOLDS, LAZY_THRESHOLDS = gc.get_threshold(), (700, 100, 300)
 gc.set_threshold(*LAZY_THRESHOLDS)
 
 
