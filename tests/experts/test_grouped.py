@@ -30,6 +30,7 @@ def operands(rows, k, n, dtype, count):
 
 
 @in_turns(CASES)
+@pytest.mark.sampled
 def test_groups_of_rows(case, target):
     (rows, k, n), dtype, ends = CASES[case]
     a, b = operands(rows, k, n, dtype, len(ends))

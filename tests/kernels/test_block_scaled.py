@@ -130,6 +130,7 @@ def test_unaligned_weights_on_the_left_and_blocks_across_k(target):
 @everywhere
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("layout", ["checkpoint", "fastest"])
+@pytest.mark.sampled
 def test_every_code_and_every_scale_byte(target, format, layout):
     dtype = mx.FORMATS[format]
     codes = (np.arange(256 * 256).reshape(256, 256) // 257 + np.arange(256)) % 2**dtype.bits

@@ -15,7 +15,7 @@ def axpy(x, y, alpha):
 
 @everywhere
 @pytest.mark.parametrize("seed", seeds(16))
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_random_shapes_layouts_and_schedules(target, seed):
     rng = np.random.default_rng(seed)
 

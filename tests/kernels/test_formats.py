@@ -88,6 +88,7 @@ PAIRS = {
 
 
 @in_turns(PAIRS)
+@pytest.mark.sampled
 def test_two_quantized_operands(case, target):
     (depth, *sides), rng = PAIRS[case], np.random.default_rng(2)
     (a, x), (b, y) = (

@@ -62,6 +62,7 @@ NARROW = [BF16, F16, *(getattr(ml_dtypes, f"float8_{name}") for name in ("e4m3fn
 @everywhere
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("source", ["counter", "generator"])
+@pytest.mark.sampled
 def test_stochastic_rounding_is_unbiased(target, dtype, source):
     info = ml_dtypes.finfo(dtype)
     tiny, eps = float(info.smallest_subnormal), float(info.eps)

@@ -14,7 +14,7 @@ once = tr.kernel(lambda a, b, c: tr.relu(a @ b) + c)  # wrong if the epilogue se
 @pytest.mark.parametrize(
     ("m", "n", "k", "workgroups"), [(130, 200, 100, 5), (64, 64, 1100, 11), (70, 64, 0, 3), (64, 128, 40, 9)]
 )
-@pytest.mark.sampled
+@pytest.mark.sampled(share=1 / 3)
 def test_exact_with_one_epilogue(target, mode, m, n, k, workgroups):
     a, b, c = (Padded.of(integers(rng, shape, F16), align=8) for shape in ((m, k), (k, n), (m, n)))
     schedule = tr.Schedule(tile=(64, 64, 32), stream_k=mode, workgroups=workgroups, tile_order=("m", 2))

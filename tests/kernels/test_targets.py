@@ -45,8 +45,11 @@ def layer(x, w, bias, residual, seed):
 @pytest.mark.parametrize(
     "target", [*AMD_DIALECTS, "gfx1151", "gfx90a:xnack+:sramecc+", "gfx950:xnack-", "gfx1012:xnack+"]
 )
-@pytest.mark.parametrize("fields", [{}, {"stream_k": "two_tile", "workgroups": 3}], ids=str)
-@pytest.mark.sampled
+@pytest.mark.parametrize(
+    "fields",  # each target hands sums over in its own way, so Stream-K runs on all
+    [pytest.param({}, marks=pytest.mark.sampled(share=1 / 5)), {"stream_k": "two_tile", "workgroups": 3}],
+    ids=str,
+)
 def test_fusion_and_stream_k(target, fields):
     x, w, bias, residual = (integers(rng, shape, BF16) for shape in ((70, 200), (72, 200), (72,), (70, 72)))
     k = layer.compile(x, w, bias, residual, 5, target=target, schedule=tr.Schedule(**fields))
