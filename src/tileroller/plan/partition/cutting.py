@@ -149,7 +149,7 @@ class _Cutter:
         formulas = (x for store in self._program.stores for x in store.update.formulas)
         scatters = [stage for stage in stages_of(formulas) if isinstance(stage, Scatter) and not stage.replaces_all]
         notes = [
-            f"cut at an update: the array is copied first, unless out= is that array{self._program.lines[x]}"
+            f"cut at an update: the array is copied first, unless out= is that array{self._program.lines.get(x, '')}"
             for x in scatters
         ]
         notes += {f"cut: {reason}": None for reason in self._cuts.reasons.values() if "too long" in reason}
