@@ -86,7 +86,7 @@ def _weighted_mean(scores: Array, v: Array, sinks: Array) -> tuple[Array, Array]
     total = weights.sum(axis=-1, keepdims=True)
     total = total if sinks is None else total + tr.exp(sinks - centre)
     result = (weights.astype(v.dtype) @ v) * tr.where(total == 0, 0, 1 / total)
-    return result.astype(v.dtype), centre + tr.log(total)
+    return result.astype(v.dtype), tr.where(total == 0, -math.inf, centre + tr.log(total))
 
 
 def _each(numbers: Array) -> Array:

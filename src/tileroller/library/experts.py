@@ -27,7 +27,8 @@ def grouped_matmul(a: Array, b: Array, ends: Array) -> Array:
     if b.ndim == 2:
         place = tr.arange(total)
         is_own = (starts[:, None] <= place) & (place < ends[:, None])
-        return only_where(is_own[:, None, :], a) @ only_where(is_own[:, :, None], b)
+        result = only_where(is_own[:, None, :], a) @ only_where(is_own[:, :, None], b)
+        return Groups.of(ends - starts).summed(result, a, b)
     is_last = tr.arange(ends.shape[0]) == ends.shape[0] - 1  # it takes the rows that no group has, to write their zeros
     result = Groups.of(tr.where(is_last, tr.maximum(ends, total), ends) - starts).picked(a @ b)
     return tr.where(tr.arange(total)[:, None] < ends[-1], result, 0)

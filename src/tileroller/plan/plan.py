@@ -25,6 +25,8 @@ class Chain:
     held_stages: int = 0  # in LDS. With none, the lanes that multiply them load them
     stages_inner: bool = True  # or else the lanes that multiply their other operands load those too
     box_rows: int | None = None  # if the operands are evenly spaced only for so many places along k
+    overlaps: bool = True  # a turn's outer products run beside the next turn's arithmetic
+    shared: tuple[str, ...] = ()  # tensors of which an inner and an outer product read one tile
     takes_turns: bool = False  # the waves start their multiplies one after another
     is_uneven: bool = False  # the loop's length depends on the rows
 

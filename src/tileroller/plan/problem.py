@@ -133,9 +133,12 @@ def classify(nest: Nest, sizes: Mapping[str, int], tensors: Mapping[str, Strided
     pieces = (var.value for output in nest.outputs if output.is_piece for var in output.guard.variables)
     wanted |= {name: _WIDEST_BLOCK for name in pieces if name in sizes}
 
+    has_several = len(nest.inner_products) > len(nest.chain_axes)
+    may_share_tiles = has_several and any(sizes[x.depth] == sizes["n"] for x in nest.inner_products)
+
     def problem(size_class: Callable[[str, int], int]) -> Problem:
         def classified(name: str, size: int) -> Expr:
-            if is_inner_depth(name):
+            if is_inner_depth(name) or (name == "n" and may_share_tiles):
                 return const(size)
             most = coarsely(resident_extent, size) if name in nest.resident else size_class(name, size)
             return variable(name, stage=Stage.LAUNCH, hi=most, multiple=coarsely(gcd, size, wanted[name]))

@@ -32,6 +32,9 @@ def without_factor(term: Expr) -> tuple[Expr, Callable[[Expr], Expr]]:
         rest, finish = without_factor(term.args[0])
         if f16 not in (term.dtype, term.args[0].dtype) or _is_bare_exponential(rest):
             return convert(rest, term.dtype), finish
+    if (choice := _or_zero(term)) and DEPTH in term.variables:
+        rest, finish = without_factor(choice[0])
+        return choice[1](rest), finish
     if term.op not in ("mul", "div") or not term.dtype.is_float or DEPTH not in term.variables:
         return term, lambda total: total
     a, b = term.args[::-1] if term.op == "mul" and is_reduced(term.args[0]) else term.args
@@ -44,6 +47,16 @@ def without_factor(term: Expr) -> tuple[Expr, Callable[[Expr], Expr]]:
     if rest is not a and other is not b:  # as in (x / m)², where m may be there to keep the square in range
         return term, lambda total: total
     return rest * other, lambda total: finish(finish_other(total))
+
+
+def _or_zero(x: Expr) -> tuple[Expr, Callable[[Expr], Expr]] | None:
+    """If it is a float or else 0, by a test that needs no reduction: the float, and the same choice of another."""
+    if x.op != "select" or not x.dtype.is_float or any(isinstance(y.value, Reduce) for y in reads(x.args[:1])):
+        return None
+    test, a, b = x.args
+    if b is const(0, x.dtype):
+        return a, lambda other: select(test, other, 0)
+    return (b, lambda other: select(test, 0, other)) if a is const(0, x.dtype) else None
 
 
 def _is_rounding(x: Expr) -> bool:
@@ -120,6 +133,8 @@ def _exponential(term: Expr, *, is_weighted: bool = False) -> Repair | None:
         is_in_range = term.dtype is not f16 or unrounded(term).op in _EXPONENTIALS
         found = _exponential(term.args[0], is_weighted=is_weighted) if is_in_range else None
         return found and found.inside(lambda x: convert(x, term.dtype))
+    if (choice := _or_zero(term)) and (found := _exponential(choice[0], is_weighted=True)):
+        return found.inside(choice[1])
     if term.op == "mul":
         for factor, weight in (term.args, term.args[::-1]):
             if found := _exponential(factor, is_weighted=True):

@@ -2,23 +2,26 @@
 
 from typing import Any, NamedTuple
 
-from tileroller.expr import ONE, ZERO, const, convert
+from tileroller.expr import ONE, ZERO, Expr, const, convert, equal
 from tileroller.numerics.types import i32, index
+from tileroller.program.program import stages_in
 from tileroller.program.stages import (
     DEPTH,
     HEIGHT_STEP,
     TALLEST_TILE,
+    Contract,
     Map,
     RowGroup,
     Scatter,
     Update,
     at,
     position,
+    read_whole,
     zero_unless,
 )
 from tileroller.tracing import functions as tr
 from tileroller.tracing.array import Array, array
-from tileroller.tracing.recording import current
+from tileroller.tracing.recording import current, next_use
 from tileroller.tracing.value import as_value, checked, computed, elementwise, named
 
 
@@ -33,13 +36,27 @@ class Groups(NamedTuple):
 
     def picked(self, each: Array) -> Array:
         """Of [groups, rows, columns], each row from its own group. Only those are ever computed."""
-        count, rows, columns = each.sizes
-        current().uses[RowGroup] += 1
-        has_ended = at(self.table.element, [ZERO, DEPTH + ONE]) <= convert(position(-1), i32)
-        group = named(RowGroup((rows,), convert(has_ended, i32), "add", count - ONE, use=current().uses[RowGroup]))
-        own = convert(at(group, [position(-2)]), index)
+        _, rows, columns = each.sizes
+        own = convert(at(self._of_rows(each.sizes[0], rows), [position(-2)]), index)
         picker = Map((rows, columns), at(each.element, [own, position(-2), position(-1)]))  # a place to cut at
         return array(computed((rows, columns), each.dtype, named(picker)))
+
+    def summed(self, result: Array, a: Array, b: Array) -> Array:
+        """`result` is each group's part of `a @ b`. Its gradients are products that `picked` could have made."""
+        group = at(self._of_rows(result.sizes[0], a.sizes[1]), [DEPTH])
+        is_own = equal(group, convert(position(-3), i32))
+        stage = stages_in([result.element], Contract)[-1]
+        operands = at(a.element, [position(-2), DEPTH]), at(b.element, [DEPTH, position(-1)])
+        if a.dtype is b.dtype and a.dtype.is_float and not (a.is_quantized or b.is_quantized):
+            first, second = (
+                zero_unless(convert(x, own.dtype), is_own) for x, own in zip(operands, (a, b), strict=True)
+            )
+            current().twins[stage] = read_whole(stage.with_formulas(first, second))
+        return result
+
+    def _of_rows(self, count: Expr, rows: Expr) -> Expr:
+        has_ended = at(self.table.element, [ZERO, DEPTH + ONE]) <= convert(position(-1), i32)
+        return named(RowGroup((rows,), convert(has_ended, i32), "add", count - ONE, use=next_use(RowGroup) + 1))
 
 
 def required(x: Array, condition: Array, message: str) -> Array:

@@ -102,9 +102,9 @@ class Chain:
         return self._values.assigned(name, value, self.frame, axes, [self._axis])
 
     def _value(self, formula: Expr) -> Expr:
-        return self._values.value(
-            rewrite(formula, lambda x: contracted(on_indices(x, self._frames.problem))), self.frame
-        )
+        problem = self._frames.problem
+        formula = rewrite(formula, exponentials.rough) if problem.nest.chain_type.bits == 16 else formula
+        return self._values.value(rewrite(formula, lambda x: contracted(on_indices(x, problem))), self.frame)
 
     def _inner_product(self, product: Product, lhs: Tag, rhs: Tag) -> Tag:
         tile = self._frames.tile("inner product", product.dtype, self.frame, product.axes, Space.ACCUMULATOR)

@@ -35,6 +35,14 @@ def simplified(exponent: Expr, *, is_narrow: bool) -> tuple[Expr, Expr, Expr]:
     return exponent, const(1, f32), TRUE
 
 
+def rough(x: Expr) -> Expr:
+    """exp(a - b) for a term that is rounded to 16 bits. `a` keeps its own rounding, which `b` may have had too."""
+    if x.op != "exp" or x.dtype is not f32 or x.args[0].op != "sub":
+        return x
+    a, b = x.args[0].args
+    return apply("exp2", apply("fma", a, 1, -b) * LOG2_E)
+
+
 def _rough_tanh(x: Expr) -> Expr:
     """Within 2^-22, even where that is most of the result."""
     return apply("fma", apply("rcp", 1 + apply("exp2", with_one_factor(x * (2 * LOG2_E)))), -2, 1)

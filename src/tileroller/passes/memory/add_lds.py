@@ -14,7 +14,7 @@ from tileroller.graph.coordinates import Buffer, Kind, MacroTile, Space
 from tileroller.graph.edges import Formula, PassThrough
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import Connection, KernelGraph
-from tileroller.passes.queries import contiguous_axis, frame_tiles, is_inner, origin, product_loops
+from tileroller.passes.queries import contiguous_axis, frame_tiles, is_inner, origin, product_loops, staging_stores
 from tileroller.plan.plan import Plan
 
 
@@ -40,6 +40,13 @@ def _chain_operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str) -> 
         return {}
     if "m" not in along and is_inner(graph, multiply) and not plan.chain.stages_inner:
         return {}
+    source = origin(graph, tile)
+    if (
+        source is not None
+        and not is_inner(graph, multiply)
+        and graph.coordinates.memory(source).name in plan.chain.shared
+    ):
+        return _already_staged(graph, plan, tile, graph.coordinates.memory(source).name)
     own = replace(plan, instruction=plan.chain.instruction) if is_inner(graph, multiply) else plan
     staged = _operand(graph, own, multiply, role, multiply)
     if "m" in along and plan.loads[0] == "registers":
@@ -47,6 +54,22 @@ def _chain_operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str) -> 
         graph.control.insert_before(store, *[graph.add(ops.Barrier()) for _ in range(plan.persistent)])
         graph.control.insert_after(store, graph.add(ops.Barrier(publish=plan.matrix.reads_lds)))
     return staged
+
+
+def _already_staged(graph: KernelGraph, plan: Plan, tile: Tag, tensor: str) -> dict[str, Connection]:
+    """Another view of the buffer that an inner product reads."""
+    c, twin = graph.coordinates, _twin(graph, tile, Space.MEMORY)
+    sources = {store: origin(graph, graph.mapper.one(store, "source")) for store in staging_stores(graph, plan)}
+    store = next(
+        store
+        for store, source in sources.items()
+        if source is not None
+        and c.memory(source).name == tensor
+        and "m" not in c.along(graph.mapper.one(store, "source"))
+    )
+    graph.remove(graph.writers(tile)[0])
+    (side, depth), bits = c.shape(twin), c.get(tile, MacroTile).dtype.bits
+    return {"": twin, "_view": c.view(graph.writes(store)[0], (depth, side), (plan.extent("n") * bits, bits))}
 
 
 def _operand(graph: KernelGraph, plan: Plan, multiply: Tag, role: str, first_multiply: Tag) -> dict[str, Connection]:

@@ -1,7 +1,10 @@
 """How the operands of a chain reach LDS. Those along m are held for a tile, and the others are streamed past them."""
 
+from dataclasses import replace
+from itertools import product
+
 from tileroller.errors import Unfit
-from tileroller.expr import ZERO, Expr, substitute, variable
+from tileroller.expr import TRUE, ZERO, Expr, substitute, variable
 from tileroller.plan.choosing.paths import MOST_DIMENSIONS, no_engine
 from tileroller.plan.masks import parts_of, restated
 from tileroller.plan.nest import Load, Operand, along, axes_of, is_batch, nodes_of
@@ -36,6 +39,21 @@ def held_path(problem: Problem, plan: Plan, streamed: str, given: str | None) ->
 def box_rows(problem: Problem, plan: Plan) -> int | None:
     lengths = [_evenly_spaced(problem, x.load, axis, plan.extent(axis)) for x, axis in _streamed(problem)]
     return min(lengths) if min(lengths) < plan.extent("k") else None
+
+
+def shared_tensors(problem: Problem, plan: Plan) -> tuple[str, ...]:
+    """Of which an outer product's tile is the very one that an inner product has had copied."""
+    nest, found = problem.nest, []
+    operands = [x for x, _ in _streamed(problem)]
+    for outer, inner in product({x.b: None for x in nest.products}, {x.b: None for x in nest.inner_products}):
+        own, other = outer.load, inner.load
+        axes = tuple("n" if axis == inner.depth else axis for axis in other.access.axes)
+        is_alike = own.guard is other.guard is TRUE and own.access == replace(other.access, axes=axes)
+        is_whole = problem.size("n").hi <= plan.extent("n") == plan.extent(inner.depth)
+        is_only = len({x for x in operands if x.load.access.tensor == own.access.tensor}) == 2
+        if is_alike and is_whole and is_only and problem.contiguous_axis(own.access) == "n":
+            found.append(own.access.tensor)
+    return tuple(found)
 
 
 def _streamed(problem: Problem) -> list[tuple[Operand, str]]:

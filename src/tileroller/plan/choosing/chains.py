@@ -7,10 +7,10 @@ from math import gcd, prod
 
 from tileroller.errors import Unfit
 from tileroller.numerics.types import working_type
-from tileroller.plan.choosing.chain_paths import box_rows, held_path, streamed_path
+from tileroller.plan.choosing.chain_paths import box_rows, held_path, shared_tensors, streamed_path
 from tileroller.plan.choosing.paths import store_path
 from tileroller.plan.masks import masks_of, restated, terms_along
-from tileroller.plan.nest import Load, Operand, axes_of, nodes_of
+from tileroller.plan.nest import Load, Operand, axes_of, is_batch, nodes_of
 from tileroller.plan.plan import STORE_BUFFERS, Chain, Plan
 from tileroller.plan.problem import FEW_ROWS, VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
@@ -24,7 +24,9 @@ _PLAIN_ROOM = 136  # without a matrix unit, operands take more
 _FOR_GATHERED_ROWS = 56  # ptxas keeps their addresses from one tile to the next
 _FOR_REPEATS = 24  # where two lanes hold each element of an operand
 _SAVED_BY_DIRECT_LOADS = 16  # addresses in LDS
+_SAVED_WITHOUT_OVERLAP = 16
 _BARRIER_BYTES = 1024
+_OVERLAPPED = 2
 _MOST_STAGES = 4
 _WORTH_SPLITTING = 512  # places along the loop
 
@@ -48,7 +50,7 @@ def chain_schedules(problem: Problem, sizes: Mapping[str, int], target: Target, 
     step = 8 if reads_lds else max(x.shape[1] for x in instructions)
     limits = (_WIDEST, 128, 64, 32) if instructions[0].is_outer_product else (_WIDEST, 128, 64)
     widths = dict.fromkeys(int(_even_share(max(sizes["n"], 1), most, step)) for most in limits)
-    depths = (128, 96, 64, 32, 16) if reads_lds else (32, 16) if instructions[0].is_outer_product else (64, 32, 16)
+    depths = (128, 96, 64, 48, 32, 16) if reads_lds else (32, 16) if instructions[0].is_outer_product else (64, 32, 16)
     shapes = [*_large_shapes(problem, sizes, target, instructions), *product(heights, depths)]
     for width, ((height, waves), depth) in product(widths, shapes):
         tiles = matrices * -(-rows // height)
@@ -101,16 +103,17 @@ def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple
     plan = _arranged(problem, target, schedule, tile)
     streamed = streamed_path(problem, plan, schedule.load_b)
     plan = replace(plan, loads=(held_path(problem, plan, streamed, schedule.load_a), streamed))
+    plan = _with_overlap(problem, plan)
     has_few_rows = problem.size("m").hi <= FEW_ROWS  # which are not worth a trip through LDS
     plan = replace(plan, store=store_path(problem, plan, schedule.store or ("registers" if has_few_rows else None)))
     if (threads := (plan.wave_count + plan.uses_engine) * plan.lanes) > target.max_threads:
         raise Unfit(f"waves {plan.waves} need {threads} threads, and {target} allows {target.max_threads}")
     _check_registers(problem, plan)
-    can_take_turns = plan.uses_engine and plan.wave_count > 1
+    assert plan.chain is not None
+    can_take_turns = plan.uses_engine and plan.wave_count > 1 and plan.chain.overlaps
     if schedule.ping_pong and not can_take_turns:
         raise Unfit(f"the waves of tile {tile} cannot take turns with this product; leave ping_pong out")
     takes_turns = can_take_turns and schedule.stream_k in (None, "none") and schedule.persistent is not False
-    assert plan.chain is not None
     chain = replace(
         plan.chain,
         box_rows=box_rows(problem, plan) if plan.uses_engine else None,
@@ -118,6 +121,19 @@ def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple
         is_uneven=_is_uneven(problem),
     )
     return _with_stages(problem, replace(plan, chain=chain), schedule.stages)
+
+
+def _with_overlap(problem: Problem, plan: Plan) -> Plan:
+    """With several inner products there are no registers for it. But their waves keep the matrix unit busy in turn."""
+    assert plan.chain is not None
+    if not plan.uses_engine or _most_in_a_loop(problem) < _OVERLAPPED:
+        return plan
+    return replace(plan, chain=replace(plan.chain, overlaps=False, shared=shared_tensors(problem, plan)))
+
+
+def _most_in_a_loop(problem: Problem) -> int:
+    nest = problem.nest
+    return max(sum(x.b.axis == axis for x in nest.inner_products) for axis in nest.chain_axes)
 
 
 def _arranged(problem: Problem, target: Target, schedule: Schedule, tile: tuple[int, ...]) -> Plan:
@@ -153,10 +169,17 @@ def _arranged(problem: Problem, target: Target, schedule: Schedule, tile: tuple[
 def _check_registers(problem: Problem, plan: Plan) -> None:
     nest, threads = problem.nest, plan.wave_count * plan.lanes
     rows, columns, length = plan.tile
-    in_a_loop = max(sum(x.b.axis == axis for x in nest.inner_products) for axis in nest.chain_axes)
-    tables = [x for x in nest.all(Load) if "m" in x.axes and not x.axes.isdisjoint(nest.chain_axes)]
+    assert plan.chain is not None
+    tables = [x for x in nest.all(Load) if not x.axes.isdisjoint(nest.chain_axes)]
+    columns_alone = sum(x.dtype.bits for x in tables if sum(not is_batch(axis) for axis in x.axes) == 1) // 2
+    tables = [x for x in tables if "m" in x.axes]
     tables = [x for x in tables if not x.access.indices and problem.vector_bytes(x.access) > x.dtype.itemsize]
-    bits = 32 * in_a_loop + plan.matrix.inputs[0].bits + sum(max(x.dtype.bits, 16) for x in tables)
+    bits = (
+        32 * _most_in_a_loop(problem)
+        + plan.matrix.inputs[0].bits * plan.chain.overlaps
+        + sum(max(x.dtype.bits, 16) for x in tables)
+    )
+    bits += 0 if plan.chain.overlaps else columns_alone
     needed = rows * (len(nest.products) * columns + length * bits // 32) // threads
     room = _LANE_ROOM.get(plan.wave_count, 0) if plan.matrix.reads_lds else _WAVE_ROOM
     if plan.loads[1] == "registers":
@@ -168,7 +191,9 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
         needed += _FOR_GATHERED_ROWS
     if plan.loads[1] == "direct" and plan.target.has(Capability.UNIFIED_REGISTERS):
         room += _SAVED_BY_DIRECT_LOADS
-    if plan.matrix.reads_lds:
+    if plan.matrix.reads_lds and not plan.chain.overlaps:
+        room += _SAVED_WITHOUT_OVERLAP
+    elif plan.matrix.reads_lds:
         room = room if columns > 64 else needed
     elif length <= 64 and plan.wave_count <= 4 and (length <= 16 or columns <= 64):
         room = _UTMOST_ROOM
@@ -205,11 +230,8 @@ def _streamed_bytes(problem: Problem, plan: Plan) -> int:
     nest = problem.nest
     inner = sum(plan.extent(operand.depth) for operand in {x.b for x in nest.inner_products})
     inner *= bool(plan.chain and plan.chain.stages_inner)
-    return (
-        plan.extent("k")
-        * (inner + len({x.b for x in nest.products}) * plan.extent("n"))
-        * plan.matrix.inputs[0].itemsize
-    )
+    outer = len({x.b for x in nest.products}) - len(plan.chain.shared if plan.chain else ())
+    return plan.extent("k") * (inner + outer * plan.extent("n")) * plan.matrix.inputs[0].itemsize
 
 
 def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:

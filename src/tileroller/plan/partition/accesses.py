@@ -197,12 +197,17 @@ class Tensors:
         for step in others:  # the dimensions that it mixes lie end to end
             self._sizes.holds(equal(step, 0))
         axes = [axis for axis in self._extents if along(axis) in steps]
+        if self._keeps_lengths:  # so that two products that read one tile name one view
+            axes.sort(key=lambda axis: (not is_batch(axis), not is_batch(axis) and self._is_dense(steps[along(axis)], memory)))
         laid_out = list(memory.shape[kept:])
         if len(memory.indexing) > 1 and (row := axis_of(indices[-2])):
             laid_out[-2] = self._extents[row]
         shape = (*(self._extents[axis] for axis in axes), *laid_out)
         strides = (*(steps[along(axis)] for axis in axes), *memory.strides[kept:])
         return View(replace(memory, shape=shape, strides=strides), offset // 8), [*map(along, axes), *indices[kept:]]
+
+    def _is_dense(self, step: Expr, memory: Memory) -> bool:
+        return bool(self._sizes.of(step) == memory.dtype.bits)
 
     def _from_bytes(self, memory: Memory, indices: Sequence[Expr], guard: Expr) -> Expr:
         bits, d = memory.dtype.bits, len(indices) - self._laid_out(memory)

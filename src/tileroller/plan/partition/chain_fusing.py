@@ -70,7 +70,8 @@ class ChainFuser(Fuser):
     def _chain_axis(self, length: Expr, term: Expr, *, is_new: bool) -> str | None:
         inner = set(inner_products(in_each_turn(term)))
         for axis, (own_length, own) in self._chains.items():
-            if inner and own_length is length and (inner == own if is_new else inner <= own):
+            if inner and own_length is length and (inner <= own or (is_new and own <= inner)):
+                own |= inner
                 return axis
         if not is_new:
             return None

@@ -108,13 +108,13 @@ class _Cutter:
 
     def _narrowest(self, stage: Computed, in_vain: set[Computed]) -> Computed:
         """Among the maps that follow it and hide it from all else, up to one where a cut was `in_vain`."""
-        best = stage
+        best, is_of_rows = stage, type(stage) is Reduce  # those who load a row's result would each repeat the rest
         while len(own := self._readers[stage]) == 1 and isinstance(reader := own[0], Map):
             uses = [x for x in reads(reader.formulas) if x.value == stage]
             if uses != [read_whole(stage)] or reader.shape != stage.shape or reader in in_vain:
                 break
             stage = reader
-            best = stage if 8 <= stage.dtype.bits < best.dtype.bits else best
+            best = stage if 8 <= stage.dtype.bits < best.dtype.bits + is_of_rows else best
         return best
 
     @cached_property

@@ -71,8 +71,14 @@ def _joined(old: Group, new: Group, *, is_limited: bool) -> Iterator[Group]:
         for places, sizes in embeddings(store.update.shape, old.domain, old.fuser.sizes):
             if is_packed(store.memory) and along("n") not in places[-1].variables:
                 continue
-            if both := old.with_stores((*old.stores, Placed(store, places)), sizes, is_limited=is_limited):
+            both = old.with_stores((*old.stores, Placed(store, places)), sizes, is_limited=is_limited)
+            if both and not (is_limited and _chains(both) > max(_chains(old), _chains(new))):
                 yield both
+
+
+def _chains(group: Group) -> int:
+    """Each has a loop and sums of its own, so two in one launch share nothing but its registers."""
+    return len(group.fuser.fusion.nest.chain_axes)
 
 
 def _side_by_side(groups: Sequence[Group]) -> Iterator[Group]:

@@ -1,6 +1,6 @@
 """A gradient on its way back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add, and_
 from typing import NamedTuple
@@ -34,10 +34,11 @@ def all_of(tests: Iterable[Expr]) -> Expr:
     return reduce(and_, tests, TRUE)
 
 
-def added(parts: Sequence[Adjoint]) -> Adjoint:
+def added(parts: Sequence[Adjoint], name: Callable[[Expr], Expr] = lambda same: same) -> Adjoint:
+    """`name` sees each part, with the tests that it does not have in common with all others."""
     common = tuple(test for test in parts[0].mask if all(test in set(part.mask) for part in parts))
     values = (Adjoint(value, tuple(x for x in mask if x not in set(common))).whole for value, mask in parts)
-    return Adjoint(reduce(add, values), common)
+    return Adjoint(reduce(add, map(name, values)), common)
 
 
 def used_shape(shape: Shape, *formulas: Expr) -> Shape:

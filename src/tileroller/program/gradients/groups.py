@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tileroller.expr import ONE, ZERO, Expr, convert
 from tileroller.numerics.types import i32, index
 from tileroller.program.gradients.adjoint import Adjoint
-from tileroller.program.stages import Map, RowGroup, Shape, at, positions, read, read_whole
+from tileroller.program.stages import Map, RowGroup, Shape, at, position, positions, read
 
 
 class Membership(NamedTuple):
@@ -51,6 +51,10 @@ class Picker:
     def picked(self, each: Adjoint, found: Membership, shape: Shape) -> Adjoint:
         """Of an adjoint that has a first dimension for the groups. Rows that are in none have nothing."""
         stage, row = found.own.value, found.own.args[1]
-        own = convert(read(replace(stage, use=next(self._uses)), [row]), index)
-        picker = Map(shape, at(each.whole, [own, *positions(shape)]))
-        return Adjoint(read_whole(picker), (convert(row, i32) < _start(found, stage.length + ONE),))
+        is_inside = convert(row, i32) < _start(found, stage.length + ONE)
+        turned = len(shape) == 2 and row is position(-1)  # groups run along a launch's rows
+        own_shape = shape[::-1] if turned else shape
+        places = positions(own_shape)[:: -1 if turned else 1]
+        own = convert(read(replace(stage, use=next(self._uses)), [at(row, places)]), index)
+        picker = Map(own_shape, at(each.whole, [own, *places]))
+        return Adjoint(read(picker, positions(shape)[:: -1 if turned else 1]), (is_inside,))

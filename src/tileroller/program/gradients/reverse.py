@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from tileroller.expr import FALSE, TRUE, Expr, apply, const, convert, equal, maximum, rewrite, select
+from tileroller.expr import FALSE, TRUE, Expr, apply, conjuncts, const, convert, equal, maximum, rewrite, select
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import bf16, f16, i32, working_type
 from tileroller.program.gradients.adjoint import Adjoint, added, staged, used_shape
@@ -70,7 +71,7 @@ class Reversal:
                 self._through(formula, Adjoint(convert(cotangent, working_type(formula.dtype))), _extents(shape))
         for stage in reversed(self._order):
             if stage in self._waiting and stage not in self._wanted:
-                value, mask = added(self._waiting.pop(stage))
+                value, mask = added(self._waiting.pop(stage), partial(staged, stage.shape))
                 self._pass_on(stage, Adjoint(staged(stage.shape, value), mask))
         return {array: _plain(added(parts)) for array, parts in self._waiting.items()}
 
@@ -172,6 +173,8 @@ class Reversal:
         for each, other in (stage.formulas, stage.formulas[::-1]):
             if each.op != READ or not self._is_active(each):
                 continue
+            groups = {test: TRUE for test in conjuncts(each.args[0]) if membership(test)}  # the mask has them
+            factor = rewrite(other, lambda same: same, groups)
             parts = [convert(whole, common := stage.common if stage.common.is_float else bf16)]
             if common is bf16 and _is_half_of_an_f16(each):
                 parts.append(
@@ -180,7 +183,7 @@ class Reversal:
                     )
                 )
             for part in parts:
-                term = Term(Adjoint(staged(stage.shape, part), outer).where(each.args[0]), other, common, inner)
+                term = Term(Adjoint(staged(stage.shape, part), outer).where(each.args[0]), factor, common, inner)
                 self._send(each, _extents(stage.shape) | {DEPTH: stage.length}, term)
 
     def _through_update(self, stage: Scatter, adjoint: Adjoint) -> None:

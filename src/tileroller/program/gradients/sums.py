@@ -90,6 +90,7 @@ class Summer:
         mask = [*is_inside, *(guarded(test, inside) for test in term.adjoint.mask)]
         outer = tuple(test for test in mask if test.variables.isdisjoint(free))
         inner = [groups.as_range(test) for test in mask if not test.variables.isdisjoint(free)]
+        ranges = set(inner) - set(mask)  # of groups, which bound a product's loop only if both operands have them
         if not free or term.factor is None:
             wide = working_type(term.common or term.adjoint.value.dtype)
             value = convert(term.adjoint.value, wide)
@@ -127,7 +128,7 @@ class Summer:
 
         tests = list(dict.fromkeys([*is_inside, *inner]))
         first = [x for x in tests if fits(x, 0) or not fits(x, 1)]
-        second = [x for x in tests if fits(x, 1)]
+        second = [x for x in tests if fits(x, 1) or x in ranges]
         second += [
             x
             for x in known

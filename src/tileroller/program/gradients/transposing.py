@@ -50,7 +50,9 @@ class Transposition:
             self._solve(dividend, digits)
 
         free = [x for x in self._ranges if x in self._unknown]
-        self._values = {x: x + self._ranges[x].start for x in free}
+        single = {x: self._ranges[x].start for x in free if self._is_true(equal(self._ranges[x].length, 1))}
+        free = [x for x in free if x not in single]
+        self._values = single | {x: x + self._ranges[x].start for x in free}
         for x, value in self._solved.items():
             self._values[x] = substitute(value, self._values)
         self.free = {
