@@ -104,6 +104,7 @@ class Fuser:
         self._has_scan = bool(stages_in(formulas, Scan))
         packed_axes = "" if self._products else "nr" if self._folds or self._has_scan else "mn"
         self._tensors = Tensors(sizes, self.extents, packed_axes, keeps_lengths=self.copies_uneven_tensors)
+        self._single_rows: set[Memory] = set()  # operands that are given the axis m, though it has one place
         self._resident = ["n"] if self._keeps_rows() else []
 
         self._groups = self._common_groups(stores)
@@ -220,6 +221,8 @@ class Fuser:
         match stage := x.value:
             case Memory():
                 is_safe = guard is own_guard or self._needed(stage, indices, guard) is TRUE
+                if stage in self._single_rows and "m" not in axes_of(*indices):
+                    stage, indices = _as_one_row(stage), [along("m"), *indices]
                 return self._tensors.element(stage, indices, own_guard if is_safe else guard)
             case _:
                 return or_zero(self._computed(stage, indices, guard), own_guard)
@@ -273,7 +276,8 @@ class Fuser:
     def _shared_depth(self, fold: Reduce, indices: Sequence[Expr]) -> str | None:
         """A product's loop has all that it needs, if it reads nothing but that product's rows."""
         own = set(reads([at(fold.element, indices)])) if self._rows_multiplied and fold.guard is TRUE else set()
-        for stage, rows in self._rows_multiplied if "m" in axes_of(*own) else ():
+        has_rows = "m" in axes_of(*own) or any(x.value in self._single_rows for x in own)
+        for stage, rows in self._rows_multiplied if has_rows else ():
             if stage.length is fold.length and own <= rows and all(isinstance(x.value, Memory) for x in rows):
                 is_needed_first = any(fold in stages_in(x.formulas, Reduce) for x in (*self._products, *self._folds))
                 return None if is_needed_first else self._axis("k", stage.length, "n", phase(stage))
@@ -332,6 +336,8 @@ class Fuser:
             if is_being_quantized(formula):
                 return self._refuse(stage, "its operand is first quantised, a block at a time", number)
             if not inner:
+                if axis == "m" and self.extents["m"] is ONE and not self.copies_uneven_tensors:
+                    self._single_rows.update(_row_of(formula))
                 value = self._lower(at(with_stored_blocks(formula, stage.length), (), along(depth)))
             elif axis == "m" and column == "n" and self._keeps_operand(stage, inner):
                 middle = self._resident_axis(stage.length)
@@ -393,6 +399,17 @@ class Fuser:
 
 def within_tile(*values: Expr) -> set[str]:
     return {axis for axis in axes_of(*values) if not is_batch(axis)}
+
+
+def _row_of(operand: Expr) -> list[Memory]:
+    """The array that stands for its rows. The copy engine fetches only matrices, and is fastest for one row too."""
+    along_depth = (x.value for x in reads([operand]) if isinstance(x.value, Memory) and DEPTH in x.variables)
+    plain = [memory for memory in along_depth if not memory.indexing and memory.dtype.bits >= 8]
+    return sorted(plain, key=lambda memory: len(memory.shape))[-1:]
+
+
+def _as_one_row(memory: Memory) -> Memory:
+    return replace(memory, shape=(ONE, *memory.shape), strides=(ZERO, *memory.strides))
 
 
 def _block_of_columns(indices: Sequence[Expr]) -> int | None:
