@@ -17,7 +17,7 @@ from benchmarks.inputs import normal, permutation
 WINDOW, CAP, PREFIX = 1024, 50.0, 1000
 _NOISE = 0.03  # the weights are rounded to bf16, and the reference's are not: 0.002 typically, with long tails
 _SCORES_AT_ONCE = 2**26  # in the reference
-_BACKEND, _VENDOR = (
+_BACKEND, VENDOR = (
     (SDPBackend.FLASH_ATTENTION, "FlashAttention") if torch.version.hip else (SDPBackend.CUDNN_ATTENTION, "cuDNN")
 )
 
@@ -87,7 +87,7 @@ def vendor_case(name, inputs, *, causal=False):
         inputs,
         partial(tr.attention, causal=causal),
         partial(vendor_attention, causal=causal),
-        _VENDOR,
+        VENDOR,
         partial(reference, mask_mod=is_earlier if causal else None),
         noise=_NOISE,
         has_noise_by_row=True,

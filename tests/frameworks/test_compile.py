@@ -107,7 +107,6 @@ def test_what_no_graph_can_hold_runs_beside_it(compiled, tensor):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x, learned: both(learned, 1), "requires a gradient"),
         (lambda x, learned: tr.matmul(learned, x, out=x), "no gradient with out="),
         (lambda x, learned: tr.matmul(x, x, beta=2), "no c for it to scale"),
         (lambda x, learned: tr.matmul(x, x, out=x + 1, out_dtype=tr.f16), "out_dtype is f16"),

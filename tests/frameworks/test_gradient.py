@@ -87,7 +87,7 @@ def test_a_kernel_does_not_drop_a_gradient(tensor):
     assert torch.equal(double(x), 2 * x)  # so that the calls below are warm
     with torch.no_grad():
         assert torch.equal(double(learned), 2 * learned)
-    for call in (lambda: double(learned), lambda: double(x, out=learned), lambda: tr.matmul(learned, x, out=x)):
+    for call in (lambda: double(x, out=learned), lambda: tr.matmul(learned, x, out=x)):
         with pytest.raises(tr.Error, match="gradient"):
             call()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(tr.Error, match="forward-mode"):

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from tileroller.api.kernel import CompiledKernel, Kernel, function_of
 from tileroller.runtime.arrays import array_kind
@@ -50,12 +49,9 @@ class Backward(NamedTuple):
         """The names are none that Python allows, and differ from those of any earlier backward pass."""
         more = {f"kept {len(kwargs) + i}": x for i, x in enumerate(kept or ())}
         more |= {f"gradient {len(kwargs) + i}": x for i, x in enumerate(cotangents)}
-        if (key := (len(kwargs), kept is None)) not in (own := _backward_kernels.setdefault(record, {})):
+        if (key := (len(kwargs), kept is None)) not in (own := record.kernels):
             own[key] = _backward_kernel(forward, record, *key)
         return Backward(own[key], args, {**kwargs, **more})
-
-
-_backward_kernels: WeakKeyDictionary[Record, dict[tuple[int, bool], Kernel]] = WeakKeyDictionary()
 
 
 def _backward_kernel(forward: Kernel, record: Record, keywords: int, repeats_all: bool) -> Kernel:
@@ -111,5 +107,6 @@ def _as_kernel(function: Callable[..., Any]) -> Kernel | CompiledKernel:
     if function not in _of_functions:
         if len(_of_functions) >= _MOST_FUNCTIONS:
             _of_functions.clear()
-        _of_functions[function] = Kernel(function)
+        takes_options = callable(function) and "target" in inspect.signature(function).parameters  # as matmul does
+        _of_functions[function] = Kernel((lambda *args, **kwargs: function(*args, **kwargs)) if takes_options else function)
     return _of_functions[function]

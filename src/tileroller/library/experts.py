@@ -24,13 +24,14 @@ def grouped_matmul(a: Array, b: Array, ends: Array) -> Array:
     starts = tr.pad(ends, (1, 0))[:-1]
     ends = required(ends, (starts <= ends) & (ends <= total), "ends must not fall, or pass the last row").astype(i32)
     starts = starts.astype(i32)
+    is_last = tr.arange(ends.shape[0]) == ends.shape[0] - 1  # it takes the rows that no group has, to write their zeros
+    groups = Groups.of(tr.where(is_last, tr.maximum(ends, total), ends) - starts)
     if b.ndim == 2:
         place = tr.arange(total)
         is_own = (starts[:, None] <= place) & (place < ends[:, None])
         result = only_where(is_own[:, None, :], a) @ only_where(is_own[:, :, None], b)
-        return Groups.of(ends - starts).summed(result, a, b)
-    is_last = tr.arange(ends.shape[0]) == ends.shape[0] - 1  # it takes the rows that no group has, to write their zeros
-    result = Groups.of(tr.where(is_last, tr.maximum(ends, total), ends) - starts).picked(a @ b)
+        return groups.summed(result, a, b, place < ends[-1])
+    result = groups.picked(a @ b)
     return tr.where(tr.arange(total)[:, None] < ends[-1], result, 0)
 
 

@@ -13,7 +13,7 @@ from tileroller.api.calls import Signature
 from tileroller.api.kernel import CompiledKernel, options_of, signature_of
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
-from tileroller.library.quantized import Quantized, dequantizer
+from tileroller.library.quantized import ARRAYS, Quantized, dequantizer
 from tileroller.numerics.recipes import Assembling
 from tileroller.numerics.types import as_dtype
 from tileroller.program.tensor import Tensor
@@ -68,7 +68,7 @@ class Form:
         ]
 
     def arguments(
-        self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float]
+        self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], *, has_memory: bool = True
     ) -> tuple[list[Any], dict[str, Any]]:
         given = {"tensor": iter(tensors), "integer": iter(integers), "float": iter(floats)}
 
@@ -76,7 +76,10 @@ class Form:
             match item:
                 case "quantized", format, names, block, axis, layout, is_transposed:
                     arrays = {"scales": None} | {name: next(given["tensor"]) for name in names}
-                    q = Quantized(**arrays, format=format, block=block, axis=axis, layout=layout)
+                    fields = {"format": format, "block": block, "axis": axis, "layout": layout}
+                    if not has_memory:
+                        return _described(dict.fromkeys(ARRAYS) | arrays | fields | {"is_transposed": is_transposed})
+                    q = Quantized(**arrays, **fields)
                     return q.T if is_transposed else q
                 case "integer", offset:
                     return next(given["integer"]) + offset
@@ -88,6 +91,13 @@ class Form:
 
         values, positional = list(map(argument, self.items)), len(self.items) - len(self.keywords)
         return values[:positional], dict(zip(self.keywords, values[positional:], strict=True))
+
+
+def _described(fields: dict[str, Any]) -> Quantized:
+    """Of tensors that are being traced, which its constructor could not look at."""
+    q = Quantized.__new__(Quantized)
+    vars(q).update(fields)
+    return q
 
 
 def flattened(returned: Any) -> list[Any]:

@@ -28,7 +28,7 @@ def differentiable_call(
 ) -> Any:
     arguments = [*args, *kwargs.values()]
     if out is not None:
-        raise Error("a call with out= has no gradient; leave out= out, or use torch.no_grad()")
+        raise Error("a kernel has no gradient with out=; leave out= out, or use torch.no_grad()")
     if any(part.requires_grad for part in _quantized_parts(arguments)):
         raise Error("the data or scales of a Quantized require a gradient, which they cannot have; detach them")
     if torch._C._are_functorch_transforms_active():

@@ -36,10 +36,8 @@ def _run_with_gradient(name: str, tensors: Sequence[Any], integers: Sequence[int
     if not needs_gradient(tensors):
         return plain(name, tensors, integers, floats)
     form.empty_results(tensors)  # so that it knows what the kernel returns
-    returned = differentiable_call(
-        form.kernel, *form.arguments(tensors, integers, floats), None, form.all_options, _traced
-    )
-    return flattened(returned)
+    args, kwargs = form.arguments(tensors, integers, floats, has_memory=False)
+    return flattened(differentiable_call(form.kernel, args, kwargs, None, form.all_options, _traced))
 
 
 def _traced(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """Gradients in a trace: of a function that it calls, and of a whole kernel in a forward and a backward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tileroller.expr import Expr, const, convert, subexpressions
@@ -102,6 +102,7 @@ class Record:
     kept: tuple[Kept, ...]
     has_gradient: tuple[bool, ...]  # for each result
     needed: frozenset[str]  # the arrays that a backward pass reads, with or without what is kept
+    kernels: dict[Hashable, Any] = field(default_factory=dict)  # that have been made of it
 
     def gradients(self, arguments: Sequence[Any], kept: Sequence[Any] | None, cotangents: Sequence[Any]) -> list[Array]:
         """With no `kept` arrays it computes all again, and can itself be differentiated."""

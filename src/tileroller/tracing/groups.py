@@ -41,10 +41,10 @@ class Groups(NamedTuple):
         picker = Map((rows, columns), at(each.element, [own, position(-2), position(-1)]))  # a place to cut at
         return array(computed((rows, columns), each.dtype, named(picker)))
 
-    def summed(self, result: Array, a: Array, b: Array) -> Array:
-        """`result` is each group's part of `a @ b`. Its gradients are products that `picked` could have made."""
+    def summed(self, result: Array, a: Array, b: Array, is_used: Array) -> Array:
+        """`result` is each group's part of `a @ b`, over the rows in use. Its gradients are products like `picked`'s."""
         group = at(self._of_rows(result.sizes[0], a.sizes[1]), [DEPTH])
-        is_own = equal(group, convert(position(-3), i32))
+        is_own = equal(group, convert(position(-3), i32)) & at(is_used.element, [DEPTH])
         stage = stages_in([result.element], Contract)[-1]
         operands = at(a.element, [position(-2), DEPTH]), at(b.element, [DEPTH, position(-1)])
         if a.dtype is b.dtype and a.dtype.is_float and not (a.is_quantized or b.is_quantized):

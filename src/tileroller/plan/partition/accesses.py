@@ -198,7 +198,9 @@ class Tensors:
             self._sizes.holds(equal(step, 0))
         axes = [axis for axis in self._extents if along(axis) in steps]
         if self._keeps_lengths:  # so that two products that read one tile name one view
-            axes.sort(key=lambda axis: (not is_batch(axis), not is_batch(axis) and self._is_dense(steps[along(axis)], memory)))
+            axes.sort(
+                key=lambda axis: (not is_batch(axis), not is_batch(axis) and self._is_dense(steps[along(axis)], memory))
+            )
         laid_out = list(memory.shape[kept:])
         if len(memory.indexing) > 1 and (row := axis_of(indices[-2])):
             laid_out[-2] = self._extents[row]

@@ -19,7 +19,7 @@ _COLUMNS_IN_A_TILE = 64  # of a strided reduction
 _TERMS_IN_A_WORKGROUP, _TERMS_IN_A_KEPT_ROW, _WEIGHTS_IN_A_WORKGROUP = 2**15, 2**18, 2**22
 _LARGE_PRODUCT, _SPARE_PRODUCT, _SPARE_TERMS = 2**27, 2**24, 2**22
 _SHORTEST_CHUNK = 2**13
-_CHEAP_STEPS, _MOST_PIECES = 6, 4
+_CHEAP_STEPS, _MOST_STEPS, _MOST_PIECES = 6, 64, 4
 _WIDEST_FOR_A_COMPUTED_OPERAND = 16384  # even a cheap one slows a product by 8%, which then outweighs a launch
 _DEPTH_OF_A_ROUND_TRIP = 640  # storing an element and loading it takes as long as a product so deep
 _NOMINAL_ROWS = 4096
@@ -48,6 +48,8 @@ def _for_product(node: Product, stage: Contract, size: dict[str, int], batches: 
     for operand, other, number in zip((node.a, node.b), (node.b, node.a), fuser.operand_numbers[node], strict=True):
         if _work(operand) > _CHEAP_STEPS and any(load.dtype.bits < 8 for load in operand.loads):
             yield Request(stage, "its operand takes many steps from packed elements, which come 32 to a lane", number)
+        if _work(operand) * max(operand.value.dtype.bits // 32, 1) > _MOST_STEPS:
+            yield Request(stage, "its operand takes so many steps that they would crowd its registers", number)
         if weights >= _WEIGHTS_IN_A_WORKGROUP // 4 and _is_gathered_along_rows(operand):
             yield Request(stage, "each of its tiles would gather the operand's elements again, one by one", number)
         if weights >= _WEIGHTS_IN_A_WORKGROUP // 16 and _skips_neighbours(operand, fuser):

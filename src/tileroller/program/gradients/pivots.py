@@ -8,8 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tileroller.expr import TRUE, Expr, subexpressions
+from tileroller.expr import TRUE, Expr, convert, subexpressions
 from tileroller.expr.algebra import COMPARISONS, READ
+from tileroller.numerics.types import f64
 from tileroller.program.program import sources_of
 from tileroller.program.stages import DEPTH, Computed, Contract, Map, Reduce, at, read_whole
 
@@ -97,7 +98,7 @@ def _of_operator(x: Expr, args: list[Effect]) -> Effect | None:
         case "mul" | "div" if a.scales or b.scales:
             return _combined(a, b.times(1 if x.op == "mul" else -1), scales=True)
         case "mul" | "div" if not b.amounts:
-            return _multiplied(a, x.args[1] if x.op == "mul" else 1 / x.args[1])
+            return _multiplied(a, x.args[1] if x.op == "mul" else 1 / convert(x.args[1], f64))
         case "mul" if not a.amounts:
             return _multiplied(b, x.args[0])
         case "add" | "sub" | "max" | "min":
@@ -119,7 +120,7 @@ def _combined(a: Effect, b: Effect, *, scales: bool) -> Effect | None:
 def _multiplied(shift: Effect, factor: Expr) -> Effect:
     if factor.op == "const":
         return shift.times(factor.value)
-    return Effect(False, {amount * factor: weight for amount, weight in shift.amounts.items()})
+    return Effect(False, {convert(amount, f64) * convert(factor, f64): weight for amount, weight in shift.amounts.items()})
 
 
 def _alike(values: Sequence[Expr], effects: Sequence[Effect]) -> Effect | None:

@@ -29,9 +29,9 @@ def _set(x, rows, y):
 
 
 TORCH = SimpleNamespace(
-    **{name: getattr(torch, name) for name in "exp exp2 log log2 log1p sqrt rsqrt sin cos erf tanh sigmoid".split()},
-    **{name: getattr(torch, name) for name in "abs sign floor relu clip where minimum maximum einsum topk".split()},
-    **{name: getattr(torch, name) for name in "softmax log_softmax logsumexp cumsum broadcast_to stack arange".split()},
+    **{name: getattr(torch, name) for name in ["exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf", "tanh", "sigmoid"]},
+    **{name: getattr(torch, name) for name in ["abs", "sign", "floor", "relu", "clip", "where", "minimum", "maximum", "einsum", "topk"]},
+    **{name: getattr(torch, name) for name in ["softmax", "log_softmax", "logsumexp", "cumsum", "broadcast_to", "stack", "arange"]},
     silu=functional.silu,
     gelu=functional.gelu,
     max=torch.amax,
@@ -91,11 +91,11 @@ M = (5, 7)
 FORMULAS = {
     **{
         name: (lambda xp, x, name=name: getattr(xp, name)(x), M)
-        for name in "exp exp2 sin cos erf tanh sigmoid silu gelu abs".split()
+        for name in ["exp", "exp2", "sin", "cos", "erf", "tanh", "sigmoid", "silu", "gelu", "abs"]
     },
     **{
         name: (lambda xp, x, name=name: getattr(xp, name)(x * x + 0.1), M)
-        for name in "log log2 log1p sqrt rsqrt".split()
+        for name in ["log", "log2", "log1p", "sqrt", "rsqrt"]
     },
     "gelu by tanh": (lambda xp, x: xp.gelu(x, approximate="tanh"), M),
     "arithmetic": (lambda xp, x, y: (x - y) * x / (y * y + 1) + x % 0.7 - xp.floor(y) * xp.sign(x), M, M),
@@ -136,7 +136,11 @@ FORMULAS = {
     "pairs": (lambda xp, x, i, j: x[i, j] ** 2, M, indices(5, 50), indices(7, 50)),
     "sentinels": (lambda xp, x, rows: xp.take(x, rows, 0, 1.5) ** 2, M, indices(8, 40, least=-2)),
     "along an axis": (lambda xp, x, i: xp.take_along_axis(x, i, 1) ** 2, M, indices(7, 5, 40)),
-    "cross-entropy": (lambda xp, x, i: xp.logsumexp(x, 1) - xp.take_along_axis(x, i[:, None], 1)[:, 0], M, indices(7, 5)),
+    "cross-entropy": (
+        lambda xp, x, i: xp.logsumexp(x, 1) - xp.take_along_axis(x, i[:, None], 1)[:, 0],
+        M,
+        indices(7, 5),
+    ),
     "clipped places": (lambda xp, t: t[xp.clip(xp.arange(9)[:, None] - xp.arange(9), -3, 3) + 3] ** 2, (7,)),
     "set": (lambda xp, x, rows, y: xp.set(x, rows, y) ** 2, M, indices(5, 4), (4, 7)),
     "add": (lambda xp, x, rows, y: xp.add(x, rows, y) ** 2, M, indices(5, 8), (8, 7)),
@@ -157,7 +161,10 @@ FORMULAS = {
         (2, 10, 4),
         (2, 10, 4),
     ),
-    "two softmaxes": (lambda xp, q, k, v: (xp.softmax(q @ k.mT, -1) - 0.5 * xp.softmax(q @ v.mT, -1)) @ v, *[(9, 4)] * 3),
+    "two softmaxes": (
+        lambda xp, q, k, v: (xp.softmax(q @ k.mT, -1) - 0.5 * xp.softmax(q @ v.mT, -1)) @ v,
+        *[(9, 4)] * 3,
+    ),
 }
 
 
