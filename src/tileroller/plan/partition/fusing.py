@@ -45,6 +45,7 @@ from tileroller.program.stages import (
     at,
     guarded,
     or_zero,
+    read,
     reads,
 )
 
@@ -221,8 +222,6 @@ class Fuser:
         match stage := x.value:
             case Memory():
                 is_safe = guard is own_guard or self._needed(stage, indices, guard) is TRUE
-                if stage in self._single_rows and "m" not in axes_of(*indices):
-                    stage, indices = _as_one_row(stage), [along("m"), *indices]
                 return self._tensors.element(stage, indices, own_guard if is_safe else guard)
             case _:
                 return or_zero(self._computed(stage, indices, guard), own_guard)
@@ -262,7 +261,8 @@ class Fuser:
         axis = axis or self._reduced_axis(stage)
 
         def lowered(formula: Expr) -> Expr:
-            return self._lower(guarded(at(formula, indices, along(axis)), guard))
+            term = guarded(at(formula, indices, along(axis)), guard)
+            return self._lower(self._with_row(term) if is_depth(axis) else term)
 
         term, pivot = stage.element, None
         if axis not in self._resident and (repair := find_repair(stage.combine, term)):
@@ -276,8 +276,8 @@ class Fuser:
     def _shared_depth(self, fold: Reduce, indices: Sequence[Expr]) -> str | None:
         """A product's loop has all that it needs, if it reads nothing but that product's rows."""
         own = set(reads([at(fold.element, indices)])) if self._rows_multiplied and fold.guard is TRUE else set()
-        has_rows = "m" in axes_of(*own) or any(x.value in self._single_rows for x in own)
-        for stage, rows in self._rows_multiplied if has_rows else ():
+        own = set(map(self._with_row, own))
+        for stage, rows in self._rows_multiplied if "m" in axes_of(*own) else ():
             if stage.length is fold.length and own <= rows and all(isinstance(x.value, Memory) for x in rows):
                 is_needed_first = any(fold in stages_in(x.formulas, Reduce) for x in (*self._products, *self._folds))
                 return None if is_needed_first else self._axis("k", stage.length, "n", phase(stage))
@@ -338,6 +338,7 @@ class Fuser:
             if not inner:
                 if axis == "m" and self.extents["m"] is ONE and not self.copies_uneven_tensors:
                     self._single_rows.update(_row_of(formula))
+                    formula = self._with_row(formula)
                 value = self._lower(at(with_stored_blocks(formula, stage.length), (), along(depth)))
             elif axis == "m" and column == "n" and self._keeps_operand(stage, inner):
                 middle = self._resident_axis(stage.length)
@@ -358,9 +359,18 @@ class Fuser:
             self._refuse(earliest, "the launch has too many products, or some of another type")
             return placeholder("cut", stage.dtype)
         if column == "n" and guard is TRUE:
-            self._rows_multiplied.append((stage, set(reads([sides[0][1]]))))
+            self._rows_multiplied.append((stage, set(reads([self._with_row(sides[0][1])]))))
         self.operand_numbers[product] = [number for number, _ in sides]
         return self._element(product, stage)
+
+    def _with_row(self, formula: Expr) -> Expr:
+        def as_matrix(x: Expr) -> Expr:
+            if x.op != READ or x.value not in self._single_rows:
+                return x
+            matrix = replace(x.value, shape=(ONE, *x.value.shape), strides=(ZERO, *x.value.strides))
+            return read(matrix, [along("m"), *x.args[1:]], x.args[0])
+
+        return rewrite(formula, as_matrix) if self._single_rows else formula
 
     def _keeps_operand(self, stage: Contract, inner: Sequence[Expr]) -> bool:
         is_plain = all(isinstance(x.value, Contract) and DEPTH in x.variables for x in inner)
@@ -406,10 +416,6 @@ def _row_of(operand: Expr) -> list[Memory]:
     along_depth = (x.value for x in reads([operand]) if isinstance(x.value, Memory) and DEPTH in x.variables)
     plain = [memory for memory in along_depth if not memory.indexing and memory.dtype.bits >= 8]
     return sorted(plain, key=lambda memory: len(memory.shape))[-1:]
-
-
-def _as_one_row(memory: Memory) -> Memory:
-    return replace(memory, shape=(ONE, *memory.shape), strides=(ZERO, *memory.strides))
 
 
 def _block_of_columns(indices: Sequence[Expr]) -> int | None:
