@@ -22,7 +22,9 @@ def attention_reference(q, k, v, given, *, causal):
 
     def plain(q, k, v):
         scores = q @ k.T * q.shape[-1] ** -0.5
-        return (scores.masked_fill(~torch.ones_like(scores, dtype=torch.bool).tril(), -torch.inf) if causal else scores).softmax(-1) @ v
+        return (
+            scores.masked_fill(~torch.ones_like(scores, dtype=torch.bool).tril(), -torch.inf) if causal else scores
+        ).softmax(-1) @ v
 
     heads = (both_passes(plain, *own) for own in zip(*(x.flatten(0, 1).float() for x in (q, k, v, given)), strict=True))
     return tuple(torch.stack(parts).view(q.shape) for parts in zip(*heads, strict=True))
@@ -42,5 +44,5 @@ def attention_case(shape, causal):
     )
 
 
-def cases():
+def attention_cases():
     return (attention_case(attention.HEADLINE, causal) for causal in (False, True))

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import tileroller as tr
-from benchmarks import attention, convolutions, dense, experts, projections, quantized, reductions
+from benchmarks import attention, convolutions, dense, experts, gradients, projections, quantized, reductions
 from benchmarks.case import Case
 from benchmarks.dense import BLAS, CUBES, DENSE, dense_case
 from benchmarks.inputs import normal, weights
@@ -187,6 +187,7 @@ GROUPS = {
     "attention-variants": Group("attention's variants, as formulas", attention.variants),
     "decoding": Group("attention for one new token", attention.decoding),
     "paged": Group("the same, from pages", attention.paged),
+    "attention-gradients": Group("attention with its gradients", gradients.attention_cases),
     "grouped": Group("grouped products", experts.grouped),
     "moe": Group("layers of experts", experts.layers),
     "fp8": Group("fp8", fp8),

@@ -4,7 +4,6 @@ import argparse
 import lzma
 import os
 import random
-import re
 import sys
 from pathlib import Path
 
@@ -41,13 +40,11 @@ def fit(options):
         sys.exit(f"{options.timings} has {len(lines)} workloads, and a fit needs some hundreds; measure for longer")
     seen, unseen = map(fitting.Table, fitting.split(lines))
     print(f"fitting to {len(seen.times)} timings of {len(seen.lines)} workloads")
-    rough = fitting.with_constants(seen, model.read_fit(model.BUILT_IN).constants)
-    whole = fitting.with_correction(seen, rough)
-    print(f"the loss against the best that was measured, on {len(unseen.lines)} other workloads:")
-    print(f"  constants alone:  {fitting.verdict(unseen, rough)}\n  with correction:  {fitting.verdict(unseen, whole)}")
-    text = msgspec.json.format(msgspec.json.encode(whole), indent=1).decode()
-    text = re.sub(r"\[[^][{]*\]", lambda row: "".join(row[0].split()), text)  # a row of numbers on one line
-    write_atomically(options.model, f"{text}\n".encode())
+    start = model.read_fit(model.BUILT_IN).constants
+    verdict = fitting.verdict(unseen, fitting.fitted(seen, start))
+    print(f"the loss against the best that was measured, on {len(unseen.lines)} other workloads: {verdict}")
+    whole = fitting.fitted(fitting.Table(lines), start)
+    write_atomically(options.model, msgspec.json.format(msgspec.json.encode(whole), indent=1) + b"\n")
 
 
 def read(path):

@@ -1,17 +1,15 @@
-"""From timings to the model's constants, and then to its correction."""
+"""From timings to the model's constants."""
 
 from collections import defaultdict
 from zlib import crc32
 
 import msgspec
 import numpy as np
-import torch
 
 from benchmarks.model.workloads import Workload
 from tileroller.plan.choosing.model import Fit, Sizes
-from tileroller.plan.choosing.model.correction import REACH, corrected, features
 from tileroller.plan.choosing.model.estimates import stacked
-from tileroller.plan.choosing.model.fit import Constants, Layer
+from tileroller.plan.choosing.model.fit import Constants
 from tileroller.plan.choosing.model.rounds import Rounds
 
 _HELD_OUT = 6  # one workload in so many is kept for judging
@@ -19,7 +17,6 @@ _INTEREST = 0.2  # a candidate counts less by e for each such loss against its w
 _OUTLIER = 0.02  # past which an error counts in proportion, and not by its square
 _LEVEL = 0.2  # what an error counts that all of a workload's candidates share, since it changes no choice
 _STEPS, _ANCHOR = 12, 2e-3  # constants that the timings say little of stay near where they start
-_WIDTHS, _EPOCHS, _DECAY = (48, 24), 3000, 0.05
 
 
 class Table:
@@ -38,20 +35,19 @@ class Table:
         counts = [len(line.times) for line in self.lines]
         self.owner, self._ends = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts)[:-1]
         self.times = np.concatenate([line.times for line in self.lines]).astype(float)
-        self.weights = np.exp((1 - self.times / np.array([min(x.times) for x in self.lines])[self.owner]) / _INTEREST)
-
-    def rounds(self, fit):
-        return [Rounds(traits, fit, c, sizes) for traits, c, sizes in self._parts]
 
     def estimates(self, fit):
-        return np.concatenate([corrected(fit, rounds) for rounds in self.rounds(fit)])
+        return np.concatenate([Rounds(traits, fit, c, sizes).time for traits, c, sizes in self._parts])
 
-    def errors(self, logarithms):
-        """Of estimates, as a tensor."""
-        errors, weights = logarithms - torch.tensor(np.log(self.times)), torch.tensor(self.weights)
-        owner, zeros = torch.tensor(self.owner), torch.zeros(len(self.lines), dtype=torch.float64)
-        shared = zeros.index_add(0, owner, weights * errors) / zeros.index_add(0, owner, weights)
-        return errors - (1 - _LEVEL) * shared[owner]
+    def weights(self, fit):
+        """A candidate matters if it is fast, or if the model believes so."""
+        each = (np.split(x, self._ends) for x in (self.times, self.estimates(fit)))
+        return sum(np.exp(np.concatenate([1 - x / x.min() for x in own]) / _INTEREST) for own in each)
+
+    def errors(self, fit, weights):
+        errors = np.log(self.estimates(fit) / self.times)
+        shared = np.bincount(self.owner, weights * errors) / np.bincount(self.owner, weights)
+        return errors - (1 - _LEVEL) * shared[self.owner]
 
     def picks(self, fit):
         """For each workload, the time of the candidate that the model prefers."""
@@ -65,7 +61,7 @@ def split(lines):
     return ([line for line, held in zip(lines, is_held, strict=True) if held == side] for side in (False, True))
 
 
-def with_constants(table, start):
+def fitted(table, start):
     """By Gauss-Newton steps on their logarithms, so that all stay positive."""
     first = np.log(msgspec.structs.astuple(start))
 
@@ -73,45 +69,18 @@ def with_constants(table, start):
         constants = Constants(*(float(f"{x:.4g}") for x in np.exp(point)))
         return Fit(1, table.lines[0].gpu, table.lines[0].units, constants)
 
-    def errors(point):
-        return table.errors(torch.tensor(np.log(table.estimates(fit_at(point))))).numpy()
-
     point, nudge = first, 0.03
     for _ in range(_STEPS):
-        now = errors(point)
-        slopes = np.stack([(errors(point + nudge * axis) - now) / nudge for axis in np.eye(len(point))], 1)
-        weighted = slopes.T * (table.weights * _OUTLIER / np.maximum(abs(now), _OUTLIER))
-        anchor = _ANCHOR * _OUTLIER**2 * table.weights.sum()
+        weights = table.weights(fit_at(point))
+        now, *nudged = (table.errors(fit_at(x), weights) for x in (point, *(point + nudge * np.eye(len(point)))))
+        slopes = (np.array(nudged) - now).T / nudge
+        weighted = slopes.T * (weights * _OUTLIER / np.maximum(abs(now), _OUTLIER))
+        anchor = _ANCHOR * _OUTLIER**2 * weights.sum()
         step = np.linalg.solve(
             weighted @ slopes + 4 * anchor * np.eye(len(point)), weighted @ now + anchor * (point - first)
         )
         point = point - step.clip(-0.4, 0.4)
     return fit_at(point)
-
-
-def with_correction(table, fit):
-    torch.manual_seed(0)
-    inputs = np.concatenate([features(rounds) for rounds in table.rounds(fit)])
-    mean, spread = inputs.mean(0), np.maximum(inputs.std(0), 0.25)
-    inputs, rough = torch.tensor((inputs - mean) / spread), torch.tensor(np.log(table.estimates(fit)))
-    layers = [torch.nn.Linear(a, b) for a, b in zip((len(mean), *_WIDTHS), (*_WIDTHS, 1), strict=True)]
-    network = torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.Tanh())))
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_DECAY)
-    rates, weights = (
-        torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=_EPOCHS),
-        torch.tensor(table.weights),
-    )
-    for _ in range(_EPOCHS):
-        errors = table.errors(rough + REACH * network(inputs)[:, 0])
-        optimizer.zero_grad()
-        (weights * torch.sqrt(errors**2 + (_OUTLIER / 2) ** 2)).mean().backward()
-        optimizer.step()
-        rates.step()
-    (weights, biases), *others = ((x.weight.detach().numpy(), x.bias.detach().numpy()) for x in layers)
-    weights = (weights / spread).astype(float).round(4)  # so that the first layer takes the features as they are
-    pairs = [(weights, biases - weights @ mean), *others]
-    rounded = (Layer(*(x.astype(float).round(4).tolist() for x in pair)) for pair in pairs)
-    return msgspec.structs.replace(fit, correction=tuple(rounded))
 
 
 def verdict(table, fit):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-BUILT_IN = Path(__file__).with_name("h100.jsonl.xz")
+BUILT_IN = Path(__file__).with_name("hopper.jsonl.xz")
 
 
 class Timings(msgspec.Struct, array_like=True):

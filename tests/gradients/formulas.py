@@ -29,9 +29,18 @@ def _set(x, rows, y):
 
 
 TORCH = SimpleNamespace(
-    **{name: getattr(torch, name) for name in ["exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf", "tanh", "sigmoid"]},
-    **{name: getattr(torch, name) for name in ["abs", "sign", "floor", "relu", "clip", "where", "minimum", "maximum", "einsum", "topk"]},
-    **{name: getattr(torch, name) for name in ["softmax", "log_softmax", "logsumexp", "cumsum", "broadcast_to", "stack", "arange"]},
+    **{
+        name: getattr(torch, name)
+        for name in ["exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf", "tanh", "sigmoid"]
+    },
+    **{
+        name: getattr(torch, name)
+        for name in ["abs", "sign", "floor", "relu", "clip", "where", "minimum", "maximum", "einsum", "topk"]
+    },
+    **{
+        name: getattr(torch, name)
+        for name in ["softmax", "log_softmax", "logsumexp", "cumsum", "broadcast_to", "stack", "arange"]
+    },
     silu=functional.silu,
     gelu=functional.gelu,
     max=torch.amax,

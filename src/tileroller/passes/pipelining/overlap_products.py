@@ -31,23 +31,11 @@ def overlap_products(graph: KernelGraph, plan: Plan) -> None:
             (_overlap if plan.chain.overlaps else _keep_in_order)(graph, loop)
 
 
-EARLY = True
-
-
 def _keep_in_order(graph: KernelGraph, loop: Tag) -> None:
     """Only the loads that need nothing of this turn move, to where the inner products hide them."""
     body = graph.body(loop)
     inner_wait = next(tag for tag in body if isinstance(graph.control[tag], ops.Wait))
-    tables = _tables(graph, body[body.index(inner_wait) :])
-    if EARLY:
-        graph.control.insert_before(inner_wait, *tables)
-    else:
-        c, touches = graph.coordinates, list(map(graph.clone, tables))
-        for tag in touches:
-            tile = graph.mapper.one(tag, "dest")
-            c.set_registers(unread := c.tile(c.get(tile, MacroTile), c.shape(tile)), c.registers(tile))
-            graph.replace(tag, replace(graph.control.get(tag, ops.LoadTile), only_to_cache=True), dest=unread)
-        graph.control.insert_before(inner_wait, *touches)
+    graph.control.insert_before(inner_wait, *_tables(graph, body[body.index(inner_wait) :]))
 
 
 def _overlap(graph: KernelGraph, loop: Tag) -> None:

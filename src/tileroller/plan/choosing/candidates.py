@@ -62,6 +62,7 @@ class Traits:
     has_pieces: bool = False  # its tiles go to several results, which waves side by side along n would store slowly
     has_windows: bool = False  # they divide indices, and come back to each element several times
     has_groups: bool = False
+    scales_sums: bool = False  # with the operands swapped, each lane would load a scale for every column
 
 
 def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | None:
@@ -79,6 +80,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     moved = [access for access in (*outputs, *(load.access for load in nest.loads)) if {"m", "n"} <= {*access.axes}]
     nodes = [x for x in subexpressions(spelled_out(nest.values)) if x.args]
     m_along_k, n_along_k = (problem.contiguous_axis(side.operand.load.access) != side.operand.axis for side in (m, n))
+    scales_sums = bool(scales_of_sums(problem, probe))
     return Traits(
         len(nest.products),
         can_stream(problem),
@@ -96,12 +98,13 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         sum(not x.dtype.is_float for x in nodes) / 4,
         exchanges_results(nest),
         len(nest.all(Fold)) > len(nest.folds_of_results) or any(map(nest.repacks, nest.outputs)) or skips_turns(nest),
-        (problem.least_columns, max(nest.block, ROWS if scales_of_sums(problem, probe) else 1)),
+        (problem.least_columns, max(nest.block, ROWS if scales_sums else 1)),
         not takes_one_tile_at_a_time(nest),
         (not m.staged.is_regular, not n.staged.is_regular),
         any(output.is_piece for output in nest.outputs),
         any(side.product.depth in axes_of(x) for side in (m, n) for x in nest.divisions),
         bool(nest.groups),
+        scales_sums,
     )
 
 
@@ -185,7 +188,8 @@ def _with_room(way: Candidate, traits: Traits, target: Target) -> Candidate:
 
 def _suits(way: Candidate, traits: Traits, given: Schedule) -> bool:
     columns, (least, multiple) = way.rows if way.swapped else way.columns, traits.columns
-    if columns < least or columns % multiple or (way.swapped and traits.exchanges and traits.decoded is None):
+    may_swap = traits.decoded is not None or not (traits.exchanges or traits.scales_sums)
+    if columns < least or columns % multiple or (way.swapped and not may_swap):
         return False
     for by_lanes, extent, size in zip(traits.by_lanes, way.tile, traits.element_bytes, strict=True):
         if by_lanes and (extent > _MOST_ROWS_BY_LANES or extent * way.depth * size % (2 * ROWS * VECTOR_BYTES)):
@@ -222,9 +226,10 @@ def _decoding_shapes(traits: Traits) -> Iterator[Candidate]:
     for columns in (8, 16, 32, 48, 64, 96, 128, 160, 192, 256):
         sums = columns * traits.products
         arrangements = [(64, 1, 4), (128, 2, 2), (256, 4, 1)] * (sums <= 32) + [(64, 1, 2)] * (16 < sums <= 64)
-        arrangements += [(128, 2, 1)] * (32 < sums <= 256) + [(192, 3, 1), (256, 2, 1)][: 1 + (sums > 32)] * (
-            sums <= 128
-        )
+        arrangements += [(128, 2, 1)] * (32 < sums <= 256) + [(192, 3, 1)] * (sums <= 128)
+        arrangements += [(256, 2, 1)] * (32 < sums <= 128)
+        if sums <= 16 and traits.element_bytes[traits.decoded] < 1:
+            yield Candidate(traits.decoded == 1, ROWS, columns, 3 * 256, 1, 3)
         for rows, waves, k_waves in arrangements:
             depth = (128 if columns * rows // waves <= 128 * ROWS else 64) * k_waves
             yield Candidate(traits.decoded == 1, rows, columns, depth, waves, k_waves)

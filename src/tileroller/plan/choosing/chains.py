@@ -24,9 +24,7 @@ _PLAIN_ROOM = 136  # without a matrix unit, operands take more
 _FOR_GATHERED_ROWS = 56  # ptxas keeps their addresses from one tile to the next
 _FOR_REPEATS = 24  # where two lanes hold each element of an operand
 _SAVED_BY_DIRECT_LOADS = 16  # addresses in LDS
-_SAVED_WITHOUT_OVERLAP = 16
 _BARRIER_BYTES = 1024
-_OVERLAPPED = 2
 _MOST_STAGES = 4
 _WORTH_SPLITTING = 512  # places along the loop
 
@@ -126,7 +124,7 @@ def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple
 def _with_overlap(problem: Problem, plan: Plan) -> Plan:
     """With several inner products there are no registers for it. But their waves keep the matrix unit busy in turn."""
     assert plan.chain is not None
-    if not plan.uses_engine or _most_in_a_loop(problem) < _OVERLAPPED:
+    if not plan.uses_engine or _most_in_a_loop(problem) == 1:
         return plan
     return replace(plan, chain=replace(plan.chain, overlaps=False, shared=shared_tensors(problem, plan)))
 
@@ -191,10 +189,8 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
         needed += _FOR_GATHERED_ROWS
     if plan.loads[1] == "direct" and plan.target.has(Capability.UNIFIED_REGISTERS):
         room += _SAVED_BY_DIRECT_LOADS
-    if plan.matrix.reads_lds and not plan.chain.overlaps:
-        room += _SAVED_WITHOUT_OVERLAP
-    elif plan.matrix.reads_lds:
-        room = room if columns > 64 else needed
+    if plan.matrix.reads_lds:
+        room = room if columns > 64 or not plan.chain.overlaps else needed
     elif length <= 64 and plan.wave_count <= 4 and (length <= 16 or columns <= 64):
         room = _UTMOST_ROOM
     if plan.matrix.is_outer_product:

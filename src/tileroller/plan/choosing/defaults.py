@@ -25,6 +25,9 @@ from tileroller.targets import Capability, Target
 
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
+_EXPERT_ROWS = (
+    512  # where groups of rows have matrices of their own, a taller square would only reach into more of them
+)
 
 
 @dataclass(frozen=True)
@@ -179,6 +182,8 @@ def _tile_order(plan: Plan, sizes: Mapping[str, int]) -> tuple[str, int] | None:
     if (axis := plan.grouped_axis) is None:
         return None
     extent = plan.extent(axis) * plan.cluster_along(axis)
+    if plan.has_groups and plan.uses_engine:
+        return axis, max(_EXPERT_ROWS // extent, 1)
     if sizes[axis] <= _GROUP_ROWS:
         return axis, max(_GROUP_ROWS // extent, 1)
     return axis, -(-sizes[axis] // (extent * round(sizes[axis] / _GROUP_ROWS)))

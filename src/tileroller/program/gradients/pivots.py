@@ -120,7 +120,9 @@ def _combined(a: Effect, b: Effect, *, scales: bool) -> Effect | None:
 def _multiplied(shift: Effect, factor: Expr) -> Effect:
     if factor.op == "const":
         return shift.times(factor.value)
-    return Effect(False, {convert(amount, f64) * convert(factor, f64): weight for amount, weight in shift.amounts.items()})
+    return Effect(
+        False, {convert(amount, f64) * convert(factor, f64): weight for amount, weight in shift.amounts.items()}
+    )
 
 
 def _alike(values: Sequence[Expr], effects: Sequence[Effect]) -> Effect | None:

@@ -1,9 +1,8 @@
 """How long each candidate takes, in nanoseconds.
 
 Tiles are computed in rounds. A round lasts as long as the slowest of the matrix units, LDS, the copy engine, the cache
-and memory need for it, and then for its epilogue, unless another team hides that. What this account misses is learned:
-a small network corrects it, from the quantities that it has worked out. Both are fitted to timings, and `Fit` has the
-result.
+and memory need for it, and then for its epilogue, unless another team hides that. The constants of this account are
+fitted to timings, and `Fit` has them.
 
 All candidates are estimated at once: `c` is a `Candidate` whose fields are arrays.
 """

@@ -9,7 +9,7 @@ import msgspec
 
 from tileroller.errors import Error
 
-BUILT_IN = Path(__file__).with_name("h100.json")
+BUILT_IN = Path(__file__).with_name("hopper.json")
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 _Count = Annotated[int, msgspec.Meta(ge=8)]
 
@@ -32,7 +32,8 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     odd_width: _Positive  # its loss if its width is no multiple of 16
     decoding: _Positive  # for 64 rows of one k
     decoding_column: _Positive  # and for each column beside them
-    few_decoders: _Positive  # and with fewer than four waves
+    few_decoders: _Positive  # and with fewer than three waves
+    decoding_turn: _Positive  # for each such wave to begin a turn
     decoded: _Positive  # what an instruction loses whose operand is decoded
     lone_promotion: _Positive  # what a wave loses that promotes its sums, with no other to overlap that
     streamed: _Positive  # what Stream-K's loop loses
@@ -56,6 +57,9 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Memory
     reread: _Positive  # what it loses on an operand that many read
     merged_reread: _Positive  # and if those are neighbours
+    kept_bytes: _Positive  # an operand of this size is found in the cache every other time
+    drift: _Positive  # of what is not, the part that is read again by workgroups that start in step
+    apart: _Positive  # and by those that do not
     short_runs: _Positive  # on an operand of which a tile takes just one cache line at each k
     uneven: _Positive  # when few workgroups read at all
     crowded: _Positive  # of its work, what a compute unit that shares a link has left when the others are done
@@ -68,7 +72,7 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     swapped_bytes: _Positive  # and with swapped operands if it is of bytes, which no instruction transposes
     operation: _Positive  # for each element, where two consumers share them
     ragged_element: _Positive  # if the lanes must store it
-    summing: _Positive  # where waves share out K
+    summing: _Positive  # for each doubling of the waves that share out K
     swapped_random: _Positive  # how much longer it takes to draw random words with the operands swapped
     unhidden: _Positive  # how far an epilogue holds the other team up
     unhidden_random: _Positive  # and how much further those words do
@@ -81,17 +85,11 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     two_ends: _Positive  # fix-ups, where a workgroup's share starts and ends inside tiles
 
 
-class Layer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    weights: tuple[tuple[float, ...], ...]  # a row for each output
-    biases: tuple[float, ...]
-
-
 class Fit(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     version: Literal[1]
     gpu: str
     units: tuple[_Count, _Count, _Count, _Count]  # the compute units that clusters of 1, 2, 4 and 8 can fill
     constants: Constants
-    correction: tuple[Layer, ...] = ()
 
 
 def current_fit() -> Fit:

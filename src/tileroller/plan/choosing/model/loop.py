@@ -69,7 +69,7 @@ class Loop:
         columns = np.maximum(c.columns, (ROWS + c.columns) / 2) + fitted.setting_out
         each = ROWS * columns / fitted.products * 16 / traits.depth * _either(c.width % 16 > 0, 1 + fitted.odd_width, 1)
         if traits.decoded is not None:
-            few = _either(c.waves * c.k_waves < 4, fitted.few_decoders, 0)
+            few = _either(c.waves * c.k_waves < 3, fitted.few_decoders, 0)
             decoding, width = (
                 fitted.decoding + fitted.decoding_column * c.columns + few,
                 traits.element_bytes[traits.decoded],
@@ -77,7 +77,8 @@ class Loop:
             each = np.maximum((1 + fitted.decoded) * each, decoding * (max(2 * width, 1) ** 0.5 if width < 2 else 1))
         alone = _either(c.waves == 1, 1 + fitted.lone_promotion * traits.promotes, 1)
         streamed = 1 + (c.splits + c.streams) * (fitted.streamed + fitted.streamed_promotion * traits.promotes)
-        return traits.products * c.rows / ROWS * c.depth * each * alone * streamed
+        turn = fitted.decoding_turn * c.waves * c.k_waves * (traits.decoded is not None)
+        return (traits.products * c.rows / ROWS * c.depth * each + turn) * alone * streamed
 
     def _feeding(self, loaded: list[Array]) -> Any:
         """The instructions wait for LDS, which the engine fills meanwhile, or for each other."""
@@ -112,8 +113,11 @@ class Loop:
         scattered = sum(stored[i] * (self.tile[i] * traits.element_bytes[i] <= PANEL_BYTES) for i in across)
         reread = _either(self.merges, fitted.merged_reread, fitted.reread) * shared
         moved = sum(stored) + written + reread + fitted.short_runs * scattered
-        again = np.where(stored[1] > stored[0], stored[1] * (readers[1] - 1), stored[0] * (readers[0] - 1))
-        return moved / fitted.memory_bytes, (moved + again) / fitted.memory_bytes
+        totals = [x * self.tiles * self.steps / self._batch for x in stored]
+        again = sum(stored[i] * (readers[i] - 1) * totals[i] / (totals[i] + fitted.kept_bytes) for i in BOTH)
+        return (moved + fitted.drift * again) / fitted.memory_bytes, (
+            moved + fitted.apart * again
+        ) / fitted.memory_bytes
 
     def _slowest(self, a: Array, b: Array) -> Array:
         """Limits overlap less than perfectly where they are close."""

@@ -33,8 +33,6 @@ class Rounds:
         is_shared = c.splits + c.streams > 0
         times = np.where(is_shared, np.where(c.splits, split, streamed) + fitted.streaming, plain)
         self.time: Array = times + fitted.start + fitted.cluster * loop.doublings
-        self.count, self.epilogue, self.pieces = rounds, epilogue, np.where(is_shared, pieces, 1)
-        self.active = np.where(is_shared, np.where(whole + c.streams, units, rest * pieces), tiles / rounds)
 
     def _epilogue(self) -> tuple[Array, Array]:
         """All of it, and the part that draws random numbers."""
@@ -45,7 +43,7 @@ class Rounds:
         elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
         each = fitted.operation * traits.work + fitted.ragged_element * traits.is_ragged
         drawing = elements * fitted.operation * traits.random_work * (1 + (fitted.swapped_random - 1) * c.swapped)
-        whole = fitted.block * blocks + elements * each + drawing + fitted.summing * (c.k_waves > 1)
+        whole = fitted.block * blocks + elements * each + drawing + fitted.summing * np.log2(c.k_waves)
         return whole.astype(np.float32), drawing
 
     def _fix_up(self, pieces: Array, senders: Array) -> Array:
