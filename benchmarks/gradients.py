@@ -3,11 +3,12 @@
 from functools import partial
 
 import torch
+from torch.nn import functional
 
 import tileroller as tr
 from benchmarks import attention
 from benchmarks.case import Case
-from benchmarks.inputs import normal
+from benchmarks.inputs import normal, weights
 
 
 def both_passes(function, *arrays):
@@ -46,3 +47,26 @@ def attention_case(shape, causal):
 
 def attention_cases():
     return (attention_case(attention.HEADLINE, causal) for causal in (False, True))
+
+
+def torch_losses(x, w, targets):
+    return functional.cross_entropy((x @ w.T).float(), targets, reduction="none")
+
+
+def loss_cases():
+    rows, hidden, words = 8192, 4096, 128256
+
+    def inputs():
+        targets = torch.randint(words, (rows,), device="cuda")
+        return normal(rows, hidden), weights(words, hidden), targets, normal(rows, dtype=torch.float32)
+
+    yield Case(
+        f"linear cross-entropy and its gradients {rows}×{words}×{hidden}",
+        inputs,
+        partial(both_passes, tr.linear_cross_entropy),
+        partial(both_passes, torch.compile(torch_losses, dynamic=False)),
+        "torch.compile",
+        lambda x, w, *others: both_passes(torch_losses, x.float(), w.float(), *others),
+        noise=0.1,
+        has_noise_by_row=True,
+    )

@@ -188,6 +188,7 @@ GROUPS = {
     "decoding": Group("attention for one new token", attention.decoding),
     "paged": Group("the same, from pages", attention.paged),
     "attention-gradients": Group("attention with its gradients", gradients.attention_cases),
+    "loss-gradients": Group("linear cross-entropy with its gradients", gradients.loss_cases),
     "grouped": Group("grouped products", experts.grouped),
     "moe": Group("layers of experts", experts.layers),
     "fp8": Group("fp8", fp8),

@@ -9,6 +9,7 @@ from tileroller.errors import Error
 from tileroller.library.attention import attention
 from tileroller.library.experts import grouped_matmul, moe
 from tileroller.library.loading import load
+from tileroller.library.losses import linear_cross_entropy
 from tileroller.library.matmul import matmul
 from tileroller.library.quantized import Quantized, quantize
 from tileroller.numerics.random import random_words
@@ -82,6 +83,7 @@ from tileroller.tracing.functions import (
     take_along_axis,
     tanh,
     topk,
+    transient,
     var,
     where,
 )
@@ -133,6 +135,7 @@ __all__ = [
     "i64",
     "isnan",
     "kernel",
+    "linear_cross_entropy",
     "load",
     "log",
     "log1p",
@@ -169,6 +172,7 @@ __all__ = [
     "take_along_axis",
     "tanh",
     "topk",
+    "transient",
     "tune",
     "u8",
     "u32",

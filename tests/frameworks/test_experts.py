@@ -64,11 +64,10 @@ def test_experts_compute_what_the_dense_ones_do(device, compiled, kind, format, 
         for run in (compiled(experts), pickle.loads(pickle.dumps(experts))):
             assert torch.equal(run(*inputs), y)
     inputs[0].requires_grad_()
+    (wanted,) = torch.autograd.grad(dense(inputs[0].float(), *inputs[1:]).sum(), inputs[0])
     for run in (experts, compiled(experts)):
-        result = run(*inputs)
-        assert torch.equal(result, y)
-        with pytest.raises(tr.Error, match="experts have no gradient"):
-            result.sum().backward()
+        (found,) = torch.autograd.grad(run(*inputs).sum(), inputs[0])
+        assert (found - wanted).norm() < 0.02 * wanted.norm()
 
 
 @pytest.mark.parametrize(

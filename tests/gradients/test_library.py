@@ -5,32 +5,12 @@ import math
 import numpy as np
 import pytest
 from attention.support import expected, in_pages, ints, qkv, with_rubbish
-from gradients.pulling import pulled_back
+from gradients.pulling import assert_is_gradient, normal, passes, pulled_back
 from machines import BF16, F16, F32, exact, in_turns, on_both_vendors, run
 
 import tileroller as tr
-from tileroller.api.gradients import Backward, forward_kernel
-from tileroller.api.kernel import signature_of
 
 rng = np.random.default_rng(3)
-
-
-def normal(*shape, dtype=BF16):
-    return rng.standard_normal(shape).astype(dtype)
-
-
-def assert_is_gradient(gradients, reference, arrays, given, *, roundings=4):
-    """Along random directions, by differences in f64. An error then counts by its norm."""
-    arrays = list(map(exact, arrays))
-    for number, gradient in enumerate(gradients):
-        bound = roundings * 2 * (2e-6 if gradient.dtype == F32 else 2.0**-9) * np.linalg.norm(exact(gradient)) + 1e-6
-        assert np.isfinite(exact(gradient)).all() and not exact(gradient)[~np.isfinite(arrays[number])].any()
-        for direction in rng.standard_normal((3, *gradient.shape)):
-            ends = (
-                [x + sign * 1e-6 * direction if i == number else x for i, x in enumerate(arrays)] for sign in (1, -1)
-            )
-            slope = (exact(given) * np.subtract(*(reference(*own) for own in ends))).sum() / 2e-6
-            assert abs((exact(gradient) * direction).sum() - slope) <= bound
 
 
 ATTENTION = {
@@ -41,7 +21,7 @@ ATTENTION = {
     "rows without keys": (qkv(1, 1, 40, 70, 16), {"mask": rng.random((40, 70)) < 0.02}),
     "sinks": (qkv(1, 2, 40, 70, 16, value_dim=24), {"sinks": np.array([1, -2], F32), "causal": True}),
     "pages": in_pages(qkv(2, 1, 20, 64, 16), [60, 7], 16),
-    "packed": (qkv(1, 1, 50, 60, 16), {"query_ends": ints(20, 50), "key_ends": ints(35, 60), "causal": True}),
+    "packed": (qkv(1, 1, 20, 24, 16), {"query_ends": ints(7, 20), "key_ends": ints(15, 24), "causal": True}),
     "f32": (qkv(1, 1, 40, 50, 24, dtype=F32), {"causal": True}),
 }
 
@@ -61,20 +41,10 @@ def own_attention(q, k, v, seed):
     return tr.dropout(weights / weights.sum(axis=-1, keepdims=True), 0.1, seed).astype(v.dtype) @ v
 
 
-def passes(function, *arguments, **options):
-    """What the forward pass keeps, and the backward pass as it is compiled."""
-    floats = tuple(i for i, x in enumerate(arguments) if isinstance(x, tr.Tensor) and x.dtype.is_float)
-    forward = forward_kernel(function, floats)
-    trace = signature_of(forward, arguments, options).trace
-    arrays = [tr.Tensor(shape, x.dtype) for shape, x in zip(trace.shapes, trace.results, strict=True)]
-    kernel, args, kwargs = Backward.of(forward, trace.assemblers[-1].record, arguments, options, arrays[1:], arrays[:1])
-    return arrays[1:], signature_of(kernel, args, kwargs).launches()
-
-
 @pytest.mark.parametrize("function", [tr.attention, tr.kernel(own_attention)], ids=["ours", "a user's"])
 def test_attention_keeps_no_array_of_all_scores(function):
     q = tr.Tensor((1, 2, 2**15, 64), tr.bf16)
-    kept, backward = passes(function, q, q, q, *[7] * (function is not tr.attention))
+    kept, _, backward = passes(function, q, q, q, *[7] * (function is not tr.attention))
     assert sum(math.prod(x.shape) for x in kept) <= 2 * math.prod(q.shape)
     assert sum(backward.temporaries.values()) <= 8 * math.prod(q.shape)
     assert [len(x.problem.nest.inner_products) for x in backward.each] == [0, 2, 2]

@@ -1,6 +1,6 @@
 """A traced function as data."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
@@ -9,7 +9,19 @@ from urllib.parse import unquote
 from tileroller.expr import TRUE, Expr, rewrite, variable
 from tileroller.expr.algebra import READ
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import Computed, Contract, Memory, Reduce, Scan, Scatter, Update, positions, reads
+from tileroller.program.stages import (
+    Computed,
+    Contract,
+    Map,
+    Memory,
+    Reduce,
+    Scan,
+    Scatter,
+    Transient,
+    Update,
+    positions,
+    reads,
+)
 
 StageT = TypeVar("StageT", bound=Computed)
 
@@ -99,3 +111,22 @@ def stages_of(
         elif stage not in done:
             pending += [(stage, True), *((source, False) for source in reversed(sources_of(stage)))]
     return list(done)
+
+
+def through_maps(stages: Iterable[Computed]) -> dict[Computed, None]:
+    """These, and all that the maps among them are made of, element by element."""
+    found, pending = dict[Computed, None](), list(stages)
+    while pending:
+        if (stage := pending.pop()) not in found:
+            found[stage] = None
+            pending += sources_of(stage) if isinstance(stage, Map) else ()
+    return found
+
+
+def transient_products(stages: Iterable[Computed]) -> set[Computed]:
+    return {x for x in through_maps(x for x in stages if isinstance(x, Transient)) if isinstance(x, Contract)}
+
+
+def memories_read(formulas: Sequence[Expr]) -> set[str]:
+    own = [*formulas, *(x for stage in stages_of(formulas) for x in stage.formulas)]
+    return {x.value.name for x in reads(own) if isinstance(x.value, Memory)}

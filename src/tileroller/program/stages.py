@@ -141,6 +141,11 @@ class Map(Computed):
 
 
 @dataclass(frozen=True, repr=False)
+class Transient(Map):
+    """The products that it is made of are too large to hold. They are computed again, and stored only in strips."""
+
+
+@dataclass(frozen=True, repr=False)
 class Reduce(Computed):
     """`element` combined over `DEPTH`, from 0 up to `length` and where `guard` holds, in any order."""
 

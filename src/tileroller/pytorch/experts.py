@@ -12,7 +12,6 @@ from tileroller.library.experts import moe
 from tileroller.library.quantized import Quantized
 from tileroller.pytorch.gates import Gate, find_gate, gated
 from tileroller.pytorch.module import QuantizedModule, as_rows
-from tileroller.pytorch.operators import needs_gradient
 from tileroller.pytorch.weight import Weight
 from tileroller.tracing import functions
 
@@ -42,10 +41,7 @@ class Experts(QuantizedModule):
             x = x.to(torch.get_autocast_dtype(place))
         gate_up, down = self._transposed("gate_up_proj").T, self._transposed("down_proj").T
         biases = [getattr(self, name, None) for name in _BIASES]
-        with torch.no_grad():
-            result = _experts(x, gate_up, down, top_k_index, top_k_weights, *biases, *self._gate, target=self.target)
-        if needs_gradient(inputs := [x, top_k_weights, *[bias for bias in biases if bias is not None]]):
-            result = _WithoutGradient.apply(result, *inputs)
+        result = _experts(x, gate_up, down, top_k_index, top_k_weights, *biases, *self._gate, target=self.target)
         return result.to(hidden_states.dtype)
 
     def extra_repr(self) -> str:
@@ -78,30 +74,6 @@ def _experts(
 
     biases = {"gate_up_bias": gate_up_bias, "down_bias": down_bias}
     return moe(x, gate_up, down, experts, weights, activation=activation, **biases).astype(x.dtype)
-
-
-def _refuse_gradient(gradient: Any, like: Any) -> Any:
-    raise Error("quantised experts have no gradient; to train through them, keep them dense with convert's skip=")
-
-
-# An operator, so that a compiled graph refuses when its backward pass runs, and not as it is traced.
-_refusal = torch.library.custom_op(
-    "tileroller::no_gradient", _refuse_gradient, mutates_args=(), schema="(Tensor gradient, Tensor like) -> Tensor"
-)
-_refusal.register_fake(lambda gradient, like: torch.empty_like(like))
-
-
-class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Models are often called outside `torch.no_grad()`. That works, and a backward pass is refused."""
-
-    @staticmethod
-    def forward(ctx: Any, result: Any, *inputs: Any) -> Any:
-        ctx.save_for_backward(*inputs)
-        return result.clone()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        return None, *[_refusal(gradient, x) for x in ctx.saved_tensors]
 
 
 def is_experts(module: Any) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 from tileroller import expr
 from tileroller.expr import ZERO, Expr, apply, ceil_div, convert, select
 from tileroller.numerics.types import as_dtype, i32, i64
-from tileroller.program.stages import Map, positions
+from tileroller.program.stages import Map, Transient, positions
 from tileroller.tracing import arithmetic, indexing, products, reductions, views
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.reductions import Reduction
-from tileroller.tracing.value import Value, computed, differentiated_as, dimension, traced
+from tileroller.tracing.value import Value, computed, differentiated_as, dimension, named, traced
 
 # Element-wise
 
@@ -164,6 +164,12 @@ def topk(x: object, k: int) -> tuple[Array, Array]:
     """The largest along the last axis, and their indices. NaN is largest, and of equal ones the first comes first."""
     values, places = reductions.largest(traced("topk", x)[0], k)
     return array(values), array(places)
+
+
+def transient(x: object) -> Array:
+    """The same values. The products that they come of are too large to hold, for a gradient or between launches."""
+    (value,) = traced("transient", x)
+    return array(Value(value.sizes, value.default_type, named(Transient(value.sizes, value.element)), value.strength))
 
 
 def einsum(subscripts: str, *operands: object) -> Array:

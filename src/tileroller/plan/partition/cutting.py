@@ -11,8 +11,9 @@ from tileroller.plan.partition import row_groups
 from tileroller.plan.partition.costs import cuts_that_pay, repeated_work
 from tileroller.plan.partition.fusing import Fusion, Request
 from tileroller.plan.partition.grouping import Group, grouped
-from tileroller.plan.partition.inlining import Cuts, Inliner, readers
-from tileroller.program.program import Program, sources, stages_of
+from tileroller.plan.partition.inlining import Cuts, Inliner, Job, readers
+from tileroller.plan.partition.strips import in_strips
+from tileroller.program.program import Program, sources, stages_of, through_maps, transient_products
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import (
     Computed,
@@ -51,7 +52,7 @@ class _Cutter:
         self._most_launches = schedule.launches
         self._notes: dict[str, None] = {}
         stages = stages_of(x for store in program.stores for x in store.update.formulas)
-        self._pickers = row_groups.pickers(stages)
+        self._pickers, self._transient = row_groups.pickers(stages), transient_products(stages)
         for group in (stage for stage in stages if isinstance(stage, RowGroup)):
             table = group.table
             assert isinstance(table, Computed)
@@ -76,7 +77,20 @@ class _Cutter:
             groups = grouped(jobs, alone, is_limited=self._is_free)
             wasteful = self._is_free and not self._is_batch_invariant
             if not (wasteful and self._grant(repeated_work([group.fuser for group in groups]))):
-                return self._partition(groups)
+                return self._partition(*self._in_strips(jobs, groups))
+
+    def _in_strips(self, jobs: list[Job], groups: list[Group]) -> tuple[list[Group], list[Memory]]:
+        """The launches and the temporaries, with those of transient products in strips where that can be done."""
+        temporaries, name, sizes = list(self._inliner.temporaries), self._program.name, self._program.sizes
+        for stage, memory in self._inliner.memories.items() if self._transient else ():
+            is_transient = memory in temporaries and not self._transient.isdisjoint(through_maps([stage]))
+            if is_transient and (stripped := in_strips(jobs, memory, sizes)):
+                alone = [Group.of(name, x.store, sizes, is_copy=x.is_copy, merges=self._merges) for x in stripped.jobs]
+                if not any(group.fuser.requests for group in alone):
+                    jobs, groups = stripped.jobs, grouped(stripped.jobs, alone, is_limited=self._is_free)
+                    temporaries = [x for x in temporaries if x != memory] + stripped.temporaries
+                    self._notes["a transient product is stored a strip at a time"] = None
+        return groups, temporaries
 
     def _requests(self, group: Group, inner: set[Computed]) -> Iterator[Request]:
         """What another result makes of a chain's `inner` products will ride along in that chain's loop."""
@@ -125,7 +139,7 @@ class _Cutter:
         kind = _KINDS[type(stage)]
         self._notes[f"{what} a {kind}: {reason}{self._program.lines.get(stage, '')}"] = None
 
-    def _partition(self, groups: list[Group]) -> Partition:
+    def _partition(self, groups: list[Group], temporaries: list[Memory]) -> Partition:
         program, sizes = self._program, self._program.sizes.copy()
         for group in groups:
             sizes.absorb(group.fuser.sizes)
@@ -143,7 +157,7 @@ class _Cutter:
             raise Error(f"{program.name} needs {len(fusions)} launches, and its schedule allows 1: {notes[0]}")
         if any(x.nest.all(Draw) for x in fusions) and (len(fusions) > 1 or not _is_simple(fusions[0])):
             raise Error("a Generator works only with products and element-wise arithmetic; give a seed in its place")
-        return Partition(tuple(fusions), tuple(self._inliner.temporaries), tuple(notes), sizes)
+        return Partition(tuple(fusions), tuple(temporaries), tuple(notes), sizes)
 
     def _other_notes(self, fusions: list[Fusion]) -> list[str]:
         formulas = (x for store in self._program.stores for x in store.update.formulas)

@@ -1,5 +1,6 @@
 """Which stores share a launch."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -11,9 +12,9 @@ from tileroller.plan.partition.domains import Domain, choose_domain, embeddings,
 from tileroller.plan.partition.fusing import Fuser, Placed
 from tileroller.plan.partition.inlining import Job
 from tileroller.plan.partition.weights import HEAVIEST_LAUNCH, weight
-from tileroller.program.program import Store, stages_of
+from tileroller.program.program import Store, memories_read
 from tileroller.program.sizes import Sizes, count
-from tileroller.program.stages import Computed, Memory, reads
+from tileroller.program.stages import Computed
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,13 @@ def grouped(jobs: Sequence[Job], alone: Sequence[Group], *, is_limited: bool) ->
 
 
 def _levels(jobs: Sequence[Job]) -> list[int]:
-    written: dict[str, int] = {}
-    levels = []
+    """Each comes after those that write what it touches, and after those that read what it writes."""
+    written, touched, levels = Counter[str](), Counter[str](), []
     for (memory, update), _ in jobs:
-        formulas = [*update.formulas, *(x for stage in stages_of(update.formulas) for x in stage.formulas)]
-        names = [memory.name, *(x.value.name for x in reads(formulas) if isinstance(x.value, Memory))]
-        written[memory.name] = max(written.get(name, 0) for name in names) + 1
-        levels.append(written[memory.name])
+        names = memories_read(update.formulas)
+        levels.append(level := max([touched[memory.name], *(written[name] for name in names)]) + 1)
+        written[memory.name] = level
+        touched |= Counter(dict.fromkeys([memory.name, *names], level))
     return levels
 
 

@@ -49,7 +49,7 @@ class Inliner:
         self._program, self._sizes, self._cuts = program, program.sizes, cuts
         self._bodies: dict[Computed, Expr] = {}
         self._bounds: dict[Computed, Weight] = {}  # never less than a body's weight
-        self._memories: dict[Computed, Memory] = {}
+        self.memories: dict[Computed, Memory] = {}
         self._results_left = dict.fromkeys(program.stores)
         self._partials: dict[Reduce, Memory] = {}
         self.origins: dict[Computed, list[Computed]] = {}  # of the stages that are left in the formulas
@@ -60,7 +60,7 @@ class Inliner:
         self._last_reader = {source: i for i, stage in enumerate(order) for source in sources_of(stage)}
         self._last_reader |= dict.fromkeys(sources(formulas), len(order))
         while place < len(order):
-            if (stage := order[place]) not in self._memories:
+            if (stage := order[place]) not in self.memories:
                 if may_cut and (heavy := self._too_heavy(order, place)):
                     cuts.reasons[heavy], place = "one kernel would be too long", order.index(heavy)
                     continue
@@ -78,7 +78,7 @@ class Inliner:
     def _too_heavy(self, order: list[Computed], place: int) -> Computed | None:
         """Where to cut a stage that is too long: at the first value that is still needed and has half its weight."""
         stage = order[place]
-        inlined = [source for source in sources_of(stage) if source not in self._memories]
+        inlined = [source for source in sources_of(stage) if source not in self.memories]
         own, cut = (
             own_weight(stage.formulas),
             Weight(FOLD_STEPS * isinstance(stage, Reduce), len(sources_of(stage)) - len(inlined)),
@@ -90,7 +90,7 @@ class Inliner:
         if not inlined or not bound.exceeds(HEAVIEST_LAUNCH):
             return None
         kind = int(bound.steps <= HEAVIEST_LAUNCH.steps)
-        live = (x for x in order[:place] if self._last_reader[x] >= place and x not in self._memories)
+        live = (x for x in order[:place] if self._last_reader[x] >= place and x not in self.memories)
         needed = set(stages_of(stage.formulas))
         heavy = (x for x in live if x in needed and 2 * weight([self._bodies[x]])[kind] >= bound[kind])
         return next(heavy, max(inlined, key=lambda source: self._bounds[source][kind]))
@@ -150,7 +150,7 @@ class Inliner:
         result = next((s for s in self._results_left if s.update in wholes and not s.memory.indexing), None)
         if result:
             del self._results_left[result]
-        memory = self._memories[stage] = self._resolved(result.memory) if result else self._temporary(stage)
+        memory = self.memories[stage] = self._resolved(result.memory) if result else self._temporary(stage)
         body = convert(self._bodies[stage], memory.dtype)
         is_copy = isinstance(stage, Scatter) and isinstance(body.value, Memory) and body is read_whole(body.value)
         is_copy = is_copy and bool(result) and body.value.shape == memory.shape and body.value.name.startswith("$")
@@ -186,8 +186,8 @@ class Inliner:
             return read(self._resolved(x.value), indices, guard)
         if x.value not in self._bodies:  # it is inlined already, and has been laid bare by a simplification
             return x
-        if x.value in self._memories:
-            return convert(read(self._memories[x.value], indices, guard), x.dtype)
+        if x.value in self.memories:
+            return convert(read(self.memories[x.value], indices, guard), x.dtype)
         return zero_unless(at(self._bodies[x.value], indices), guard)
 
 

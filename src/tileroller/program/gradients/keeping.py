@@ -1,7 +1,8 @@
 """What a forward pass stores for its backward pass.
 
 Element-wise values are computed again, since that costs less than loading them. So is a product that is larger than its
-operands and not deep, such as attention's scores. All other sums are stored, and so are what cannot be repeated.
+operands and not deep, such as attention's scores, or that is marked as transient. All other sums are stored, and so are
+what cannot be repeated.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from tileroller.expr import Expr, convert, rewrite, subexpressions
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import DType, bf16
 from tileroller.program.gradients.adjoint import used_shape
-from tileroller.program.program import sources, sources_of, stages_of
+from tileroller.program.program import sources, sources_of, stages_of, through_maps, transient_products
 from tileroller.program.sizes import Sizes, count
 from tileroller.program.stages import Computed, Contract, Map, Memory, Reduce, RowGroup, read
 
@@ -34,23 +35,15 @@ def is_wide(stage: Computed, sizes: Sizes) -> bool:
 
 
 def comes_of_a_wide_product(formulas: Iterable[Expr], sizes: Sizes) -> bool:
-    return any(is_wide(stage, sizes) for stage in _through_maps(sources(formulas)))
-
-
-def _through_maps(stages: Iterable[Computed]) -> dict[Computed, None]:
-    found, pending = dict[Computed, None](), list(stages)
-    while pending:
-        if (stage := pending.pop()) not in found:
-            found[stage] = None
-            pending += sources_of(stage) if isinstance(stage, Map) else ()
-    return found
+    return any(is_wide(stage, sizes) for stage in through_maps(sources(formulas)))
 
 
 def to_keep(
     gradients: Sequence[Expr], forward: Sequence[Computed], pivots: Collection[Computed], sizes: Sizes
 ) -> list[Kept]:
     """Of the `forward` stages, in their order."""
-    known, tables = set(forward), {stage.table for stage in forward if isinstance(stage, RowGroup)}
+    known = set(forward) - transient_products(forward)
+    tables = {stage.table for stage in forward if isinstance(stage, RowGroup)}
 
     def is_stored(stage: Computed) -> bool:
         if stage not in known or stage in tables or isinstance(stage, RowGroup) or is_wide(stage, sizes):
@@ -68,13 +61,13 @@ def to_keep(
             else:
                 pending += sources_of(stage)
     # A reduction has seen all the bits of its terms, and they must agree with it.
-    reduced = _through_maps(x for stage in forward if isinstance(stage, Reduce) for x in sources_of(stage))
+    reduced = through_maps(x for stage in forward if isinstance(stage, Reduce) for x in sources_of(stage))
     return [Kept(x, bf16 if _is_of_bf16(x) and x not in reduced else x.dtype) for x in forward if x in stored]
 
 
 def _is_of_bf16(stage: Computed) -> bool:
     """Which has the range of f32, and the precision that the user has asked for."""
-    products = [x for x in _through_maps([stage]) if isinstance(x, Contract)]
+    products = [x for x in through_maps([stage]) if isinstance(x, Contract)]
     return stage.dtype.is_float and stage.dtype.bits > 16 and bool(products) and all(x.common is bf16 for x in products)
 
 
