@@ -6,8 +6,6 @@ import pickle
 import pytest
 from machines import GPU_MARKS, capturing
 
-import tileroller as tr
-
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
@@ -67,7 +65,8 @@ def test_experts_compute_what_the_dense_ones_do(device, compiled, kind, format, 
     (wanted,) = torch.autograd.grad(dense(inputs[0].float(), *inputs[1:]).sum(), inputs[0])
     for run in (experts, compiled(experts)):
         (found,) = torch.autograd.grad(run(*inputs).sum(), inputs[0])
-        assert (found - wanted).norm() < 0.02 * wanted.norm()
+        errors = (found - wanted).norm(dim=1) / wanted.norm(dim=1)
+        assert (errors > 0.02).sum() <= 1  # a rounding may carry a value past a clamp
 
 
 @pytest.mark.parametrize(

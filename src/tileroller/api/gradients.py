@@ -16,7 +16,7 @@ _of_functions: dict[Callable[..., Any], Kernel] = {}
 
 
 def forward_kernel(kernel: Kernel | CompiledKernel, wanted: tuple[int, ...]) -> Kernel:
-    """It returns the results, and then a `Saver` with the arrays that it has kept. Keywords count as the last places."""
+    """It returns the results, and then a `Saver` with the kept arrays. Keywords count as the last places."""
     owner = function_of(kernel)
     if wanted not in owner.passes:
         function = owner.function

@@ -75,7 +75,7 @@ class Form:
         def argument(item: Item) -> Any:
             match item:
                 case "quantized", format, names, block, axis, layout, is_transposed:
-                    arrays = {"scales": None} | {name: next(given["tensor"]) for name in names}
+                    arrays: dict[str, Any] = {"scales": None} | {name: next(given["tensor"]) for name in names}
                     fields = {"format": format, "block": block, "axis": axis, "layout": layout}
                     if not has_memory:
                         return _described(dict.fromkeys(ARRAYS) | arrays | fields | {"is_transposed": is_transposed})

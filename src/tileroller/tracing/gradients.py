@@ -134,7 +134,7 @@ class Saver:
 
 
 def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int]) -> tuple[Any, ...]:
-    """What a kernel has `returned` for its own `arguments`, and then what it keeps for the gradients of some of them."""
+    """What a kernel has `returned` for its own `arguments`, and then what it keeps for the `wanted` gradients."""
     results, twins = _results(returned), dict(current().twins)
     reversal = Reversal(results, [_memory(arguments[i]) for i in wanted], twins, sizes())
     has_gradient = tuple(map(reversal.has_gradient, range(len(results))))

@@ -42,7 +42,7 @@ class Groups(NamedTuple):
         return array(computed((rows, columns), each.dtype, named(picker)))
 
     def summed(self, result: Array, a: Array, b: Array, is_used: Array) -> Array:
-        """`result` is each group's part of `a @ b`, over the rows in use. Its gradients are products like `picked`'s."""
+        """`result` is each group's part of `a @ b`, over the rows in use. Its gradients are `picked` products."""
         group = at(self._of_rows(result.sizes[0], a.sizes[1]), [DEPTH])
         is_own = equal(group, convert(position(-3), i32)) & at(is_used.element, [DEPTH])
         stage = stages_in([result.element], Contract)[-1]

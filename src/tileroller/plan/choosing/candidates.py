@@ -228,7 +228,7 @@ def _decoding_shapes(traits: Traits) -> Iterator[Candidate]:
         arrangements = [(64, 1, 4), (128, 2, 2), (256, 4, 1)] * (sums <= 32) + [(64, 1, 2)] * (16 < sums <= 64)
         arrangements += [(128, 2, 1)] * (32 < sums <= 256) + [(192, 3, 1)] * (sums <= 128)
         arrangements += [(256, 2, 1)] * (32 < sums <= 128)
-        if sums <= 16 and traits.element_bytes[traits.decoded] < 1:
+        if sums <= 16 and min(traits.element_bytes) < 1:
             yield Candidate(traits.decoded == 1, ROWS, columns, 3 * 256, 1, 3)
         for rows, waves, k_waves in arrangements:
             depth = (128 if columns * rows // waves <= 128 * ROWS else 64) * k_waves

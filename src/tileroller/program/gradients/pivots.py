@@ -1,7 +1,8 @@
 """Finding the maxima that only keep exponentials in range.
 
-Were such a pivot moved by δ, some values would move by a multiple of δ, and others would be scaled by a power of e^δ. If
-all that cancels before it reaches a result, the pivot's gradient is exactly 0, and is not worth a pass over its terms.
+Were such a pivot moved by δ, some values would move by a multiple of δ, and others would be scaled by a power of e^δ.
+If all that cancels before it reaches a result, the pivot's gradient is exactly 0, and is not worth a pass over its
+terms.
 """
 
 import math
@@ -19,7 +20,7 @@ _POWERS = {"square_root": 0.5, "reciprocal_square_root": -0.5, "abs": 1.0, "neg"
 
 
 class Effect(NamedTuple):
-    """A value moves by the sum of the `amounts`, or is scaled by its exponential. Each is a formula in δ, with a weight."""
+    """A value moves by the sum of the `amounts`, or is scaled by its exponential. Each is a weighted formula in δ."""
 
     scales: bool
     amounts: dict[Expr, float]

@@ -153,7 +153,7 @@ class Reversal:
             self._waiting[each.value].append(sent)
 
     def _to_extremes(self, stage: Reduce, adjoint: Adjoint) -> Adjoint:
-        """Ties share it. The first is found by its index, so a term that is computed again need not have the same bits."""
+        """Ties share it. The first is found by its index, so a recomputed term need not have the same bits."""
         extreme, place = read_whole(stage), convert(DEPTH, i32)
         is_tied = matches(stage.element, extreme)
         first = replace(stage, element=at_extreme(stage.combine, stage.element, extreme, place), combine="min")

@@ -1,7 +1,7 @@
 """The gradient of a gather: for each place, the sum of the values that have its key. No atomic addition is used.
 
-The keys are sorted, by counting for each how many come before it. Equal ones then follow each other, and a tree adds them
-up: at each level, a value takes in so many later ones, each a stride further, as long as they have its key.
+The keys are sorted, by counting for each how many come before it. Equal ones then follow each other, and a tree adds
+them up: at each level, a value takes in so many later ones, each a stride further, as long as they have its key.
 """
 
 from tileroller.expr import Expr, const, convert, equal, select

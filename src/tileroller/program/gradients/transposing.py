@@ -4,8 +4,8 @@
     y[h] = x[h // 4]           by h = 4·j + t, for each t < 4
     y[i, r] = x[i + r]         by i = j - r, for each r that leaves i inside y
 
-Each quotient and remainder first becomes an unknown digit of its dividend. All equations are then sums, which are read as
-numbers in a mixed base. An index that is no such sum, as one that is loaded, is left to the caller.
+Each quotient and remainder first becomes an unknown digit of its dividend. All equations are then sums, which are read
+as numbers in a mixed base. An index that is no such sum, as one that is loaded, is left to the caller.
 """
 
 from collections.abc import Mapping, Sequence

@@ -92,11 +92,12 @@ class Fit(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     constants: Constants
 
 
+@cache
 def current_fit() -> Fit:
+    """The same for the whole process, since choices are remembered."""
     return read_fit(os.environ.get("TILEROLLER_MODEL") or BUILT_IN)
 
 
-@cache
 def read_fit(path: str | Path) -> Fit:
     try:
         return msgspec.json.decode(Path(path).expanduser().read_bytes(), type=Fit)
