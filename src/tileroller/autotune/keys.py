@@ -6,7 +6,7 @@ from typing import Any
 from tileroller.autotune.spelling import spell
 from tileroller.expr import Expr, Stage, subexpressions
 from tileroller.numerics.types import index
-from tileroller.plan.nest import Access, Fold, Nest, Node, Operand, RunningSum
+from tileroller.plan.nest import ONE_ROW, Access, Fold, Nest, Node, Operand, RunningSum
 from tileroller.plan.problem import Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
@@ -62,7 +62,7 @@ def _reductions(nest: Nest) -> list[str]:
 
 
 def _name(access: Access) -> str:
-    return access.tensor.removeprefix("$")
+    return access.tensor.removeprefix("$").removesuffix(ONE_ROW)
 
 
 def _operand(operand: Operand) -> str:
@@ -76,8 +76,9 @@ def _array(problem: Problem, access: Access) -> str:
             return "1"
         return axis if access.block(axis) == 1 else f"{axis}/{access.block(axis)}"
 
+    is_one_row = access.tensor.endswith(ONE_ROW)
     facts = [
-        f"{_name(access)}: {access.dtype}[{', '.join(map(extent, access.axes))}]",
+        f"{_name(access)}: {access.dtype}[{', '.join(map(extent, access.axes[is_one_row:]))}]",
         f"contiguous along {problem.contiguous_axis(access) or 'no axis'}",
         f"aligned to {problem.placement(access).address.multiple}",
         *["shuffled"] * any(len(parts) > 1 for parts in access.indexing),

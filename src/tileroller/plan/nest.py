@@ -23,6 +23,8 @@ from tileroller.program.indexing import Indexing, block_length
 from tileroller.program.sizes import LIMIT
 from tileroller.program.stages import Combine
 
+ONE_ROW = ".view_row"  # after an array's name: all of it, as the only row of a matrix
+
 
 class AlongAxis(NamedTuple):
     axis: str

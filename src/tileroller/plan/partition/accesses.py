@@ -29,7 +29,7 @@ from tileroller.expr import (
 )
 from tileroller.numerics.mx import BLOCK
 from tileroller.numerics.types import i32, index, u8, u32
-from tileroller.plan.nest import Access, AlongAxis, Load, along, axes_of, is_batch, is_depth
+from tileroller.plan.nest import ONE_ROW, Access, AlongAxis, Load, along, axes_of, is_batch, is_depth
 from tileroller.program.indexing import stored_indices
 from tileroller.program.rewrites import unrounded
 from tileroller.program.sizes import Sizes
@@ -84,10 +84,16 @@ class Tensors:
         self._sizes, self._extents, self._packed_axes = sizes, extents, tuple(packed_axes)
         self._keeps_lengths = keeps_lengths
         self._names: dict[View, str] = {}
+        self._rows: set[Memory] = set()
 
     @property
     def views(self) -> dict[str, View]:
         return {name: view for view, name in self._names.items()}
+
+    def as_one_row(self, memory: Memory) -> Memory:
+        """With one more dimension before its own."""
+        self._rows.add(row := replace(memory, shape=(ONE, *memory.shape), strides=(ZERO, *memory.strides)))
+        return row
 
     def element(self, memory: Memory, indices: Sequence[Expr], guard: Expr) -> Expr:
         is_whole = self._keeps_layout(memory, indices) and not self._splits_bytes(memory, indices)
@@ -142,8 +148,9 @@ class Tensors:
 
     def _name(self, view: View, *, is_whole: bool) -> str:
         if view not in self._names:
-            is_first = is_whole and view.memory.name not in self._names.values()
-            self._names[view] = view.memory.name + ("" if is_first else f".view{len(self._names)}")
+            own = view.memory.name + ONE_ROW * (view.memory in self._rows)
+            is_first = is_whole and own not in self._names.values()
+            self._names[view] = own if is_first else f"{view.memory.name}.view{len(self._names)}"
         return self._names[view]
 
     def _packed(self, memory: Memory) -> int | None:

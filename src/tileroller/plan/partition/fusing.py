@@ -367,8 +367,7 @@ class Fuser:
         def as_matrix(x: Expr) -> Expr:
             if x.op != READ or x.value not in self._single_rows:
                 return x
-            matrix = replace(x.value, shape=(ONE, *x.value.shape), strides=(ZERO, *x.value.strides))
-            return read(matrix, [along("m"), *x.args[1:]], x.args[0])
+            return read(self._tensors.as_one_row(x.value), [along("m"), *x.args[1:]], x.args[0])
 
         return rewrite(formula, as_matrix) if self._single_rows else formula
 
