@@ -1,0 +1,101 @@
+"""Operators that are replaced by simpler ones as AOTAutograd traces them. Most of the replacements are PyTorch's."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+
+from tileroller.pytorch.backend.nodes import has_no_elements, is_one
+from tileroller.pytorch.backend.operators import uniform
+
+aten = torch.ops.aten
+
+_PYTORCHS = """
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul binary_cross_entropy_with_logits
+    elu_backward gelu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
+    hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward lerp linalg_vector_norm
+    log_sigmoid_backward log_sigmoid_forward mish mish_backward mse_loss mse_loss_backward nan_to_num
+    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
+    native_layer_norm_backward nll_loss_forward roll select_backward sgn sigmoid_backward silu_backward slice_backward
+    smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward split split_with_sizes stack tanh_backward
+    threshold threshold_backward unbind unsafe_split
+"""
+_MEAN = 1  # among the reductions of a loss
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return {
+        **get_decompositions([getattr(aten, name) for name in _PYTORCHS.split()]),
+        aten.addmm.default: _product_and_sum,
+        aten.baddbmm.default: _product_and_sum,
+        aten.bmm.default: _outer_product,
+        aten.mm.default: _outer_product,
+        aten.cat.default: _cat,
+        aten.index_add.default: _index_add,
+        aten.index_copy.default: _index_copy,
+        aten.index_put.default: _masked_put,
+        aten.native_dropout.default: _dropout,
+        aten.nll_loss_backward.default: _nll_loss_backward,
+    }
+
+
+def _product_and_sum(c: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = torch.mm(a, b) if a.ndim == 2 else torch.bmm(a, b)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product + (c if beta == 1 else c * beta)
+
+
+def _outer_product(a: Any, b: Any) -> Any:
+    return (a * b).contiguous() if is_one(a.shape[-1]) else NotImplemented
+
+
+def _cat(pieces: Sequence[Any], dim: int = 0) -> Any:
+    """Without the empty pieces, which may even have another number of dimensions."""
+    kept = [piece for piece in pieces if not has_no_elements(piece)]
+    if len(kept) in (0, len(pieces)) or any(piece.dtype != kept[0].dtype for piece in pieces):
+        return NotImplemented
+    return torch.cat(kept, dim)
+
+
+def _index_copy(x: Any, dim: int, indices: Any, values: Any) -> Any:
+    if not x.ndim or not values.ndim:
+        return NotImplemented
+    return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], values)
+
+
+def _index_add(x: Any, dim: int, indices: Any, values: Any, *, alpha: Any = 1) -> Any:
+    if not x.ndim or not values.ndim:
+        return NotImplemented
+    return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], values * alpha, True)
+
+
+def _masked_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
+    """`x[mask] = number`, whose shapes do not depend on the data."""
+    mask = indices[0]
+    if len(indices) != 1 or mask is None or mask.dtype != torch.bool or values.ndim or mask.device != x.device:
+        return NotImplemented
+    mask = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
+    return torch.empty_like(x).copy_(torch.where(mask, x + values if accumulate else values, x))
+
+
+def _dropout(x: Any, p: float, train: bool | None) -> Any:
+    if train is False or not 0 < p < 1 or not x.is_floating_point():
+        return NotImplemented
+    kept = uniform(x.shape, x.device) >= p
+    return x * kept * (1 / (1 - p)), kept
+
+
+def _nll_loss_backward(
+    gradient: Any, x: Any, targets: Any, weights: Any, reduction: int, ignored: int, total_weight: Any
+) -> Any:
+    """By a comparison, where PyTorch's scatters into an array of zeros."""
+    is_counted = targets != ignored
+    gradient = gradient / total_weight if reduction == _MEAN else gradient
+    if weights is not None:
+        gradient = gradient * weights[torch.where(is_counted, targets, 0)]
+    is_target = torch.arange(x.shape[-1], device=x.device) == targets.unsqueeze(-1)
+    return torch.where(is_target, torch.where(is_counted, -gradient, 0).unsqueeze(-1), 0)

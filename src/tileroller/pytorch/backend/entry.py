@@ -1,0 +1,48 @@
+"""What `torch.compile` calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+
+from tileroller.errors import Error
+from tileroller.pytorch.backend.compiler import Options, compile_aten_graph
+from tileroller.pytorch.backend.decompositions import decompositions
+from tileroller.pytorch.backend.operators import keep_attention_whole
+from tileroller.pytorch.backend.recomputation import split_joint_graph
+from tileroller.targets import find_target
+
+
+def compile_graph(
+    module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    if mode is not None:
+        raise Error(f"mode={mode!r} is Inductor's; leave it out, and for CUDA graphs use torch.cuda.graph")
+    compiler = partial(compile_aten_graph, options=_checked(options or {}))
+    keep_attention_whole(module)
+    compiled: Callable[..., Any] = aot_autograd(
+        inference_compiler=partial(compiler, name="inference"),
+        fw_compiler=partial(compiler, name="forward"),
+        bw_compiler=partial(compiler, name="backward"),
+        decompositions=decompositions(),
+        partition_fn=split_joint_graph,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+    return compiled
+
+
+def register() -> None:
+    """An installed package has an entry point for this, and a checkout has none."""
+    if "tileroller" not in torch.compiler.list_backends(exclude_tags=()):
+        torch._dynamo.register_backend(compile_graph, name="tileroller")
+
+
+def _checked(options: Mapping[str, Any]) -> Options:
+    if unknown := [name for name in options if name not in Options._fields]:
+        raise Error(f"the back end has no option {unknown[0]!r}; it has {' and '.join(Options._fields)}")
+    target, report = options.get("target"), options.get("report")
+    if not (report is None or callable(report)):
+        raise Error(f"the option report is {report!r}; give a function, such as print, that takes each graph's report")
+    return Options(None if target is None else find_target(target).name, report)

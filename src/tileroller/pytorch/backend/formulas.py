@@ -1,0 +1,112 @@
+"""A region as a function in the language of kernels. It is plain data, so that equal regions compare equal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tileroller.errors import Error
+from tileroller.numerics.types import DType
+from tileroller.pytorch.backend.rules import Result, conformed
+from tileroller.pytorch.backend.sizes import Size, Symbolic, evaluated
+from tileroller.tracing.array import Array
+from tileroller.tracing.recording import sizes
+from tileroller.tracing.size import as_size
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The value of a parameter, or of an operation after them."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Number:
+    """Python takes 1, 1.0 and True for equal, as it does 0.0 and -0.0."""
+
+    text: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Parameter:
+    shape: tuple[Size, ...] | None  # None for a number, or where the kernel is not told it
+    dtype: DType | None = None  # that a number stands for an array of
+
+
+@dataclass(frozen=True)
+class Operation:
+    lower: Any
+    args: tuple[Any, ...]
+    kwargs: tuple[tuple[str, Any], ...]
+    shape: tuple[Size, ...]
+    dtype: DType
+    operand_dtype: DType
+    is_stored: bool
+    is_in_place: bool
+
+
+class Refused(Error):
+    """The rule of an operation cannot express it."""
+
+    def __init__(self, number: int, reason: str) -> None:
+        super().__init__(reason)
+        self.number = number
+
+
+@dataclass(frozen=True)
+class Formula:
+    parameters: tuple[Parameter, ...]
+    operations: tuple[Operation, ...]
+    results: tuple[Earlier, ...]
+
+    def trace(self, kernels: object, *given: Any) -> tuple[Array, ...]:
+        """`kernels` has those that it inlines, so that changes to the Python state that they read are noticed."""
+        symbols = self._symbols(given)
+        values = [
+            x if parameter.dtype is None else conformed(x, (), parameter.dtype)
+            for x, parameter in zip(given, self.parameters, strict=True)
+        ]
+        for number, operation in enumerate(self.operations):
+            try:
+                values.append(_lowered(operation, values, symbols))
+            except Error as error:
+                raise Refused(number, str(error)) from None
+        return tuple(values[result.number] for result in self.results)
+
+    def _symbols(self, given: Sequence[Any]) -> dict[str, Any]:
+        """Tells the trace all that PyTorch knows of the sizes."""
+        dimensions = [
+            (size, x, d)
+            for x, parameter in zip(given, self.parameters, strict=True)
+            for d, size in enumerate(parameter.shape or ())
+        ]
+        symbols: dict[str, Any] = {}
+        for size, x, d in dimensions:
+            if isinstance(size, Symbolic) and not size.arguments:
+                symbols.setdefault(size.name, x.shape[d])
+        for size, x, d in dimensions:
+            known = as_size(evaluated(size, symbols))
+            assert known is not None
+            sizes().unify(known, x.sizes[d])
+        return symbols
+
+
+def _lowered(operation: Operation, values: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
+    def argument(x: Any) -> Any:
+        match x:
+            case Earlier():
+                return values[x.number]
+            case Number():
+                return x.value
+            case tuple():
+                return tuple(map(argument, x))
+        return evaluated(x, symbols)
+
+    result = Result(argument(operation.shape), operation.dtype, operation.operand_dtype, operation.is_in_place)
+    found = operation.lower(result, *argument(operation.args), **{name: argument(x) for name, x in operation.kwargs})
+    if isinstance(found, tuple):
+        return found
+    array = conformed(found, result.shape, result.dtype)
+    # Whatever else this kernel makes of a stored value must agree with what later ones read.
+    return array.astype(result.dtype) if operation.is_stored and not operation.is_in_place else array

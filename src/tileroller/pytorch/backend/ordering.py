@@ -1,0 +1,32 @@
+"""The order of a graph's steps."""
+
+from collections.abc import Collection, Sequence
+
+from tileroller.pytorch.backend.nodes import Node, is_random, mutates
+from tileroller.pytorch.backend.steps import Step
+
+
+def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Sequence[Node]) -> list[Step]:
+    """As the graph has them, which keeps few values alive; but inputs are written after all else has read them.
+
+    A step `on_demand` is left out unless another step or the graph's output reads it.
+    """
+    place = {node: number for number, node in enumerate(graph_nodes)}
+    makers = {node: step for step in steps for node in step.writes}
+    needs = {step: [makers[x] for x in step.reads if x in makers] for step in steps}
+    draws = [makers[node] for node in graph_nodes if is_random(node) and node in makers]
+    for earlier, later in zip(draws, draws[1:], strict=False):
+        needs[later].append(earlier)
+
+    wanted = [step for step in steps if step not in on_demand]
+    wanted.sort(key=lambda step: (any(map(mutates, step.writes)), place[step.writes[0]]))
+    wanted += [makers[x] for x in graph_nodes[-1].all_input_nodes if x in makers]
+    done: dict[Step, None] = {}
+    pending = [(step, False) for step in reversed(wanted)]
+    while pending:
+        step, is_ready = pending.pop()
+        if is_ready:
+            done[step] = None
+        elif step not in done:
+            pending += [(step, True), *((other, False) for other in reversed(needs[step]))]
+    return list(done)

@@ -1,0 +1,38 @@
+"""What a graph has become."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tileroller.api.kernel import CompiledKernel
+
+
+class KernelUse(NamedTuple):
+    operators: tuple[str, ...]  # its products and reductions, or if it has none, what it stores
+    calls: int
+    compiled: CompiledKernel  # for the sizes that the graph was traced with
+
+
+class LeftToPyTorch(NamedTuple):
+    operator: str
+    calls: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class GraphReport:
+    name: str  # inference, forward or backward
+    kernels: tuple[KernelUse, ...]
+    in_pytorch: tuple[LeftToPyTorch, ...]
+
+    @property
+    def launches(self) -> int:
+        """Of one call, without PyTorch's own."""
+        return sum(use.calls * use.compiled.report.launches for use in self.kernels)
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {self.launches} launches, from {len(self.kernels)} kernels"]
+        for operators, calls, compiled in self.kernels:
+            launches = compiled.report.launches
+            lines.append(f"  {calls} × {', '.join(operators)}" + f" ({launches} launches)" * (launches > 1))
+        lines += [f"  {calls} × {operator} in PyTorch: {reason}" for operator, calls, reason in self.in_pytorch]
+        return "\n".join(lines)

@@ -1,0 +1,42 @@
+"""Scaled dot-product attention and its gradients, as formulas. Arrays are [..., length, dim]."""
+
+import math
+from typing import Any
+
+from tileroller.numerics.types import boolean, working_type
+from tileroller.pytorch.backend.rules.table import Kind, Result, rule, typed
+from tileroller.tracing import functions as tr
+
+
+def _scores(q: Any, k: Any, mask: Any, scale: Any) -> Any:
+    scores = typed(q @ k.T, wide := working_type(q.dtype)) * scale
+    if mask is None:
+        return scores
+    return tr.where(mask, scores, -math.inf) if mask.dtype is boolean else scores + typed(mask, wide)
+
+
+def _dropped(weights: Any, kept: Any) -> Any:
+    return weights if kept is None else tr.where(kept, weights, 0)
+
+
+@rule(Kind.PRODUCT, "tileroller::attention")
+def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, order: Any) -> Any:
+    """With each row's log-sum-exp. A row with no key gives 0 for both."""
+    scores = _scores(q, k, mask, scale)
+    largest = scores.max(axis=-1, keepdims=True)
+    centre = tr.where(largest == -math.inf, 0, largest)
+    weights = tr.exp(scores - centre)
+    total = weights.sum(axis=-1, keepdims=True)
+    total = tr.where(total == 0, 1, total)
+    return (_dropped(weights, kept).astype(v.dtype) @ v) * (1 / total), (centre + tr.log(total))[..., 0]
+
+
+@rule(Kind.PRODUCT, "tileroller::attention_backward")
+def _attention_gradients(
+    result: Result, gradient: Any, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, lse: Any, delta: Any
+) -> Any:
+    weights = tr.exp(_scores(q, k, mask, scale) - lse[..., None])
+    of_scores = weights * (_dropped(typed(gradient @ v.T, weights.dtype), kept) - delta[..., None])
+    rounded = of_scores.astype(q.dtype)
+    of_values = _dropped(weights, kept).astype(v.dtype).T @ gradient
+    return (rounded @ k) * scale, (rounded.T @ q) * scale, of_values, of_scores

@@ -1,0 +1,185 @@
+"""Arithmetic, comparisons, conversions, and arrays that are made of nothing."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tileroller.numerics.types import boolean, f32, f64, i64
+from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule, typed
+from tileroller.tracing import functions as tr
+from tileroller.tracing.random import random
+from tileroller.tracing.recording import current, refuse
+
+
+def _promoted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(result: Result, *operands: Any, **options: Any) -> Any:
+        return function(*(typed(x, result.operand_dtype) for x in operands), **options)
+
+    return lower
+
+
+def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
+    return a + b if isinstance(alpha, int | float) and alpha == 1 else a + b * alpha
+
+
+def _subtract(a: Any, b: Any, alpha: Any = 1) -> Any:
+    return a - b if isinstance(alpha, int | float) and alpha == 1 else a - b * alpha
+
+
+def _truncated(x: Any) -> Any:
+    return tr.where(x < 0, tr.ceil(x), tr.floor(x)) if x.dtype.is_float else x
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    if rounding_mode is None:
+        return a / b
+    floor = a // b
+    if rounding_mode == "floor":
+        return floor
+    return _truncated(a / b) if floor.dtype.is_float else floor + ((floor < 0) & (a % b != 0))
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    """With the sign of `a`."""
+    magnitude = abs(a) % abs(b)
+    return tr.where(a < 0, -magnitude, magnitude)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, float) and exponent == -0.5:
+        return tr.rsqrt(base)
+    return base**exponent
+
+
+def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    return tr.clip(x, min, max)
+
+
+_CHEAP: dict[str, Callable[..., Any]] = {
+    "add": _add,
+    "sub": _subtract,
+    "rsub": lambda a, b, alpha=1: _subtract(b, a, alpha),
+    "mul": operator.mul,
+    "div": _divide,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "fmod": _fmod,
+    "reciprocal": lambda x: 1 / x,
+    "neg": operator.neg,
+    "abs": tr.abs,
+    "sign": lambda x: tr.where(tr.isnan(x), 0, tr.sign(x)),
+    "maximum": tr.maximum,
+    "minimum": tr.minimum,
+    "clamp": _clamp,
+    "clamp_min": tr.maximum,
+    "clamp_max": tr.minimum,
+    "hardtanh": lambda x, low=-1, high=1: tr.clip(x, low, high),
+    "relu": tr.relu,
+    "floor": tr.floor,
+    "ceil": tr.ceil,
+    "round.default": tr.round,
+    "trunc": _truncated,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "isnan": tr.isnan,
+    "isinf": lambda x: tr.abs(x) == math.inf,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": operator.invert,
+    "bitwise_left_shift": operator.lshift,
+    "bitwise_right_shift": operator.rshift,
+    "__lshift__": operator.lshift,
+    "__rshift__": operator.rshift,
+    "logical_and": lambda a, b: (a != 0) & (b != 0),
+    "logical_or": lambda a, b: (a != 0) | (b != 0),
+    "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
+    "logical_not": lambda x: ~x if x.dtype is boolean else x == 0,
+}
+_FUNCTIONS = tr.exp, tr.exp2, tr.log, tr.log2, tr.log1p, tr.sqrt, tr.rsqrt, tr.sin, tr.cos, tr.tanh, tr.erf
+_COSTLY: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (*_FUNCTIONS, tr.sigmoid, tr.silu, tr.gelu)},
+    "log10": lambda x: tr.log2(x) * math.log10(2),
+    "pow": _power,
+}
+for _kind, _table in ((Kind.MAP, _CHEAP), (Kind.FUNCTION, _COSTLY)):
+    for _name, _function in _table.items():
+        rule(_kind, _name)(_promoted(_function))
+
+
+@rule(Kind.MAP, "where")
+def _where(result: Result, condition: Any, x: Any, y: Any) -> Any:
+    return tr.where(condition, typed(x, result.dtype), typed(y, result.dtype))
+
+
+@rule(Kind.MAP, "masked_fill")
+def _masked_fill(result: Result, x: Any, mask: Any, value: Any) -> Any:
+    return tr.where(mask, filled(value, (), result.dtype), x)
+
+
+@rule(Kind.MAP, "clone", "lift_fresh_copy")
+def _clone(result: Result, x: Any) -> Any:
+    return x
+
+
+@rule(Kind.MAP, "_to_copy", "prims::convert_element_type")
+def _converted(result: Result, x: Any, dtype: object = None) -> Any:
+    """A cast that the model asks for rounds. One to a wider float has nothing to round."""
+    is_wider = x.dtype.is_float and result.dtype is f32
+    return typed(x, f32) if is_wider and x.dtype is not f64 else x.astype(result.dtype)
+
+
+@rule(Kind.MAP, "copy", "copy_", "fill")
+def _copy(result: Result, destination: Any, source: Any, non_blocking: bool = False) -> Any:
+    return filled(source, result.shape, result.dtype)
+
+
+def _constant(number: int, result: Result, *shapes: Any) -> Any:
+    return number
+
+
+_EMPTY = "empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"
+rule(Kind.MAP, "zeros", "zeros_like", "new_zeros", "zero", *_EMPTY)(partial(_constant, 0))
+rule(Kind.MAP, "ones", "ones_like", "new_ones")(partial(_constant, 1))
+
+
+@rule(Kind.MAP, "full", "full_like", "new_full", "scalar_tensor")
+def _full(result: Result, *arguments: Any) -> Any:
+    return arguments[-1]
+
+
+@rule(Kind.MAP, "arange")
+def _arange(result: Result, *limits: Any) -> Any:
+    start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
+    places = tr.arange(result.shape[0], dtype=i64)
+    if not result.dtype.is_float and any(isinstance(x, float) for x in limits):
+        refuse("an integer range has limits that are floats")
+    places = places if isinstance(step, int) and step == 1 else places * step
+    return (places if isinstance(start, int) and start == 0 else places + start).astype(result.dtype)
+
+
+@rule(Kind.MAP, "tril")
+def _lower_triangle(result: Result, x: Any, diagonal: Any = 0) -> Any:
+    return tr.where(_above_diagonal(x) <= diagonal, x, filled(0, (), x.dtype))
+
+
+@rule(Kind.MAP, "triu")
+def _upper_triangle(result: Result, x: Any, diagonal: Any = 0) -> Any:
+    return tr.where(_above_diagonal(x) >= diagonal, x, filled(0, (), x.dtype))
+
+
+def _above_diagonal(x: Any) -> Any:
+    return tr.arange(x.shape[-1]) - tr.arange(x.shape[-2])[:, None]
+
+
+@rule(Kind.MAP, "tileroller::uniform")
+def _uniform(result: Result, seed: Any, shape: Any) -> Any:
+    """Each has a seed of its own, and must give the same numbers in every kernel that computes it again."""
+    current().uses["counter"] = 0
+    return random(result.shape, seed)

@@ -1,0 +1,85 @@
+"""Gathers, and updates of chosen elements."""
+
+from typing import Any
+
+from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule
+from tileroller.pytorch.backend.rules.views import along
+from tileroller.tracing import functions as tr
+from tileroller.tracing.groups import required
+from tileroller.tracing.recording import refuse
+
+_MOST_SCATTERED = 16  # along the dimension. Each takes a comparison for every element of the result
+
+
+def _key(indices: Any) -> tuple[Any, ...]:
+    if any(x is not None and (not x.dtype.is_integer or x.dtype.bits == 8) for x in indices):
+        refuse("the number of elements that a mask selects depends on the data")
+    return tuple(slice(None) if x is None else x for x in indices)
+
+
+@rule(Kind.MAP, "index.Tensor", "_unsafe_index")
+def _index(result: Result, x: Any, indices: Any) -> Any:
+    return x[_key(indices)]
+
+
+@rule(Kind.MAP, "embedding")
+def _embedding(result: Result, table: Any, indices: Any, *for_the_gradient: Any) -> Any:
+    return table[indices]
+
+
+@rule(Kind.MAP, "index_select")
+def _index_select(result: Result, x: Any, dim: int, indices: Any) -> Any:
+    return tr.take(x, indices.reshape(-1), dim)
+
+
+@rule(Kind.MAP, "gather")
+def _gather(result: Result, x: Any, dim: int, indices: Any, sparse_grad: bool = False) -> Any:
+    return tr.take_along_axis(_cropped(x, indices, dim), indices, dim)
+
+
+def _cropped(x: Any, indices: Any, dim: int) -> Any:
+    """The indices may be shorter than the array in its other dimensions."""
+    return x[tuple(slice(None if d == dim % x.ndim else size) for d, size in enumerate(indices.shape))]
+
+
+@rule(Kind.UPDATE, "index_put", "_unsafe_index_put")
+def _index_put(result: Result, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    places = x.at[_key(indices)]
+    return places.add(values) if accumulate else places.set(values)
+
+
+@rule(Kind.UPDATE, "embedding_dense_backward")
+def _embedding_gradient(result: Result, gradient: Any, indices: Any, rows: Any, padding: Any, scales: bool) -> Any:
+    if scales:
+        refuse("it scales gradients by the frequency of their rows")
+    kept = tr.where(indices == padding, -1, indices)
+    return filled(0, result.shape, result.dtype).at[kept].add(gradient, mode="drop")
+
+
+def _scattered(x: Any, dim: int, indices: Any, values: Any, *, adds: bool) -> Any:
+    if not x.ndim or any(indices.shape[d] != x.shape[d] for d in range(x.ndim) if d != dim % x.ndim):
+        refuse("its indices cover only a part of the array")
+    if (count := int(indices.shape[dim])) > _MOST_SCATTERED:
+        refuse(f"it has more than {_MOST_SCATTERED} indices along its dimension")
+    is_array = getattr(values, "ndim", 0) > 0
+    values = values[tuple(map(slice, indices.shape))] if is_array else filled(values, indices.shape, x.dtype)
+    indices = _checked(indices, x.shape[dim])
+    place = tr.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    for number in range(count):
+        one = along(x, dim, slice(number, number + 1))
+        x = tr.where(place == indices[one], x + values[one] if adds else values[one], x)
+    return x
+
+
+def _checked(indices: Any, length: Any) -> Any:
+    return required(indices, (indices >= 0) & (indices < length), "an index is outside its axis")
+
+
+@rule(Kind.FUNCTION, "scatter.src", "scatter.value")
+def _scatter(result: Result, x: Any, dim: int, indices: Any, values: Any) -> Any:
+    return _scattered(x, dim, indices, values, adds=False)
+
+
+@rule(Kind.FUNCTION, "scatter_add")
+def _scatter_add(result: Result, x: Any, dim: int, indices: Any, values: Any) -> Any:
+    return _scattered(x, dim, indices, values, adds=True)

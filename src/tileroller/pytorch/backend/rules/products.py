@@ -1,0 +1,52 @@
+"""Products of matrices, grouped ones, and convolutions."""
+
+from typing import Any
+
+from tileroller.library.experts import grouped_matmul
+from tileroller.pytorch.backend.rules.table import Kind, Result, rule
+from tileroller.tracing import functions as tr
+from tileroller.tracing.recording import refuse
+
+
+@rule(Kind.PRODUCT, "mm.default", "bmm.default", "mv", "dot", "_int_mm")
+def _product(result: Result, a: Any, b: Any) -> Any:
+    return a @ b
+
+
+@rule(Kind.PRODUCT, "_grouped_mm", "transformers::grouped_mm_fallback")
+def _grouped(result: Result, a: Any, b: Any, ends: Any = None, bias: Any = None, dtype: object = None) -> Any:
+    if a.ndim != 2 or ends is None or bias is not None:
+        refuse("only the rows of a matrix, or the depth of two, can be grouped, and with no bias")
+    return grouped_matmul(a, b, ends)
+
+
+@rule(Kind.PRODUCT, "transformers::grouped_mm_fallback_backward")
+def _grouped_gradients(result: Result, a: Any, b: Any, ends: Any, gradient: Any) -> Any:
+    return grouped_matmul(gradient, b.mT, ends), grouped_matmul(a.mT, gradient, ends)
+
+
+@rule(Kind.PRODUCT, "convolution")
+def _convolution(
+    result: Result,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: Any,
+) -> Any:
+    if transposed or groups != 1:
+        refuse("it is transposed, or has groups")
+    rank = x.ndim - 2
+    stride, padding, dilation = (each * rank if len(each) == 1 else each for each in (stride, padding, dilation))
+    if any(padding):
+        x = tr.pad(x, [(0, 0), (0, 0), *((width, width) for width in padding)])
+    spans = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], dilation, strict=True)]
+    steps = [slice(None, None, step) for step in (*stride, *dilation)]
+    windows = tr.sliding_window_view(x, spans, tuple(range(2, x.ndim)))[:, :, *steps]
+    places, taps = "xyz"[:rank], "ijk"[:rank]
+    total = tr.einsum(f"nc{places}{taps},oc{taps}->no{places}", windows, weight)
+    return total if bias is None else total + bias.reshape(-1, *[1] * rank)

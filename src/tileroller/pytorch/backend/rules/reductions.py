@@ -1,0 +1,82 @@
+"""Reductions, and what is made of them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tileroller.pytorch.backend.rules.table import Kind, Result, rule, typed
+from tileroller.tracing import functions as tr
+from tileroller.tracing.recording import refuse
+
+
+def _axes(x: Any, dims: Any) -> Any:
+    """PyTorch takes an empty list for all dimensions, and lets an array with none have a dimension 0."""
+    return None if dims is None or dims == () or not x.ndim else dims
+
+
+def _reduction(function: Callable[..., Any], *, promotes: bool = False) -> Callable[..., Any]:
+    def lower(result: Result, x: Any, dims: Any = None, keepdim: bool = False) -> Any:
+        return function(typed(x, result.dtype) if promotes else x, _axes(x, dims), keepdims=keepdim)
+
+    return lower
+
+
+rule(Kind.REDUCTION, "sum")(_reduction(tr.sum, promotes=True))
+rule(Kind.REDUCTION, "mean")(_reduction(tr.mean, promotes=True))
+rule(Kind.REDUCTION, "amax", "max.default")(_reduction(tr.max))
+rule(Kind.REDUCTION, "amin", "min.default")(_reduction(tr.min))
+rule(Kind.REDUCTION, "argmax")(_reduction(tr.argmax))
+rule(Kind.REDUCTION, "argmin")(_reduction(tr.argmin))
+rule(Kind.REDUCTION, "any.default", "any.dim")(_reduction(tr.any))
+rule(Kind.REDUCTION, "all.default", "all.dim")(_reduction(tr.all))
+rule(Kind.REDUCTION, "logsumexp")(_reduction(tr.logsumexp))
+
+
+@rule(Kind.REDUCTION, "max.dim")
+def _largest(result: Result, x: Any, dim: int, keepdim: bool = False) -> Any:
+    return x.max(_axes(x, dim), keepdims=keepdim), x.argmax(_axes(x, dim), keepdims=keepdim)
+
+
+@rule(Kind.REDUCTION, "min.dim")
+def _least(result: Result, x: Any, dim: int, keepdim: bool = False) -> Any:
+    return x.min(_axes(x, dim), keepdims=keepdim), x.argmin(_axes(x, dim), keepdims=keepdim)
+
+
+@rule(Kind.REDUCTION, "var.correction")
+def _variance(result: Result, x: Any, dims: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    fewer = 1 if correction is None else int(correction) if correction == int(correction) else correction
+    return x.var(_axes(x, dims), ddof=fewer, keepdims=keepdim)
+
+
+@rule(Kind.REDUCTION, "std.correction")
+def _deviation(result: Result, x: Any, dims: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return tr.sqrt(_variance(result, x, dims, correction, keepdim))
+
+
+@rule(Kind.REDUCTION, "var_mean.correction")
+def _variance_and_mean(result: Result, x: Any, dims: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return _variance(result, x, dims, correction, keepdim), x.mean(_axes(x, dims), keepdims=keepdim)
+
+
+@rule(Kind.REDUCTION, "_softmax")
+def _softmax(result: Result, x: Any, dim: int, half_to_float: bool) -> Any:
+    return tr.softmax(x, _axes(x, dim))
+
+
+@rule(Kind.REDUCTION, "_safe_softmax")
+def _safe_softmax(result: Result, x: Any, dim: int, dtype: object = None) -> Any:
+    """A row that is all hidden gives zeros."""
+    x, axis = typed(x, result.dtype), _axes(x, dim)
+    return tr.where(x.max(axis, keepdims=True) == -math.inf, 0, tr.softmax(x, axis))
+
+
+@rule(Kind.REDUCTION, "cumsum")
+def _running_sum(result: Result, x: Any, dim: int) -> Any:
+    return typed(x, result.dtype).cumsum(dim) if x.ndim else x
+
+
+@rule(Kind.REDUCTION, "topk")
+def _top(result: Result, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    if not largest:
+        refuse("it asks for the smallest")
+    return tuple(found.swapaxes(dim, -1) for found in tr.topk(x.swapaxes(dim, -1), k))

@@ -1,0 +1,127 @@
+"""A compiled graph: kernels and PyTorch's operators in order. A value is dropped after the last step that reads it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch.fx.node import map_arg
+
+from tileroller.api.kernel import Kernel
+from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
+from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.sizes import Size, Source, Symbolic, Symbols, evaluated
+from tileroller.pytorch.backend.translation import Translation
+
+Values = dict[Node, Any]
+
+
+class Step(Protocol):
+    @property
+    def reads(self) -> Sequence[Node]: ...
+
+    @property
+    def writes(self) -> Sequence[Node]: ...
+
+    def run(self, values: Values, symbols: Mapping[str, int]) -> None: ...
+
+
+class OperatorStep:
+    """A view, arithmetic on sizes, or an operator that is left to PyTorch."""
+
+    def __init__(self, node: Node) -> None:
+        self.reads, self.writes, self._node = node.all_input_nodes, (node,), node
+        # What PyTorch has computed may have other strides than it was traced with.
+        is_reshape = node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+        self._function = torch.reshape if is_reshape else node.target
+
+    def run(self, values: Values, symbols: Mapping[str, int]) -> None:
+        node, find = self._node, values.__getitem__
+        values[node] = self._function(*map_arg(node.args, find), **(node.kwargs and map_arg(node.kwargs, find)))
+
+
+class SizeStep:
+    """It needs no tensor, which may never be stored."""
+
+    reads = ()
+
+    def __init__(self, node: Node, size: Size) -> None:
+        self.writes, self._size = (node,), size
+
+    def run(self, values: Values, symbols: Mapping[str, int]) -> None:
+        values[self.writes[0]] = evaluated(self._size, symbols)
+
+
+class KernelStep:
+    """Its results have the strides that PyTorch traced. `destinations` has the inputs that some are written into."""
+
+    def __init__(
+        self, translation: Translation, kernel: Kernel, destinations: Values, symbols: Symbols, target: str | None
+    ) -> None:
+        self.writes, self._arguments = translation.region.results, tuple(translation.parameters)
+        self._parameters, self._device = translation.formula.parameters, value(self.writes[0]).device
+        self._kernel = kernel if target is None else partial(kernel, target=target)
+        self._results = [destinations.get(node) or _Allocation.like(value(node), symbols) for node in self.writes]
+        parts = (x.parts if isinstance(x, QuantizedArgument) else [x] for x in (*self._arguments, *self._results))
+        self.reads = [x for each in parts for x in each if isinstance(x, torch.fx.Node)]
+
+    def run(self, values: Values, symbols: Mapping[str, int]) -> None:
+        results = [x.tensor(symbols) if isinstance(x, _Allocation) else values[x] for x in self._results]
+        values.update(zip(self.writes, results, strict=True))
+        if self._device.type == "meta":
+            return
+        arguments = []
+        for x, parameter in zip(self._arguments, self._parameters, strict=True):
+            if isinstance(x, Symbolic):
+                arguments.append(torch.empty((symbols[x.name], 0), dtype=torch.uint8, device=self._device))
+            elif isinstance(x, QuantizedArgument):
+                arguments.append(x.assembled([values[part] for part in x.parts]))
+            else:
+                arguments.append(values[x] if parameter.dtype is None else values[x].item())
+        self._kernel(*arguments, out=results)
+
+
+@dataclass(frozen=True)
+class _Allocation:
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    dtype: Any
+    device: Any
+    is_fixed: bool
+
+    @staticmethod
+    def like(seen: Any, symbols: Symbols) -> "_Allocation":
+        shape, strides = symbols.all_of(seen.shape), symbols.all_of(seen.stride())
+        return _Allocation(shape, strides, seen.dtype, seen.device, all(type(x) is int for x in (*shape, *strides)))
+
+    def tensor(self, symbols: Mapping[str, int]) -> Any:
+        layout: Any = self.shape, self.strides
+        if not self.is_fixed:
+            layout = [[evaluated(size, symbols) for size in sizes] for sizes in layout]
+        return torch.empty_strided(*layout, dtype=self.dtype, device=self.device)
+
+
+class CompiledGraph:
+    _boxed_call = True  # AOTAutograd passes a list, which we empty so that saved values are freed as early as others
+
+    def __init__(self, graph: Any, constants: Values, sources: Mapping[str, Source], steps: Sequence[Step]) -> None:
+        self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
+        self._output, self._constants, self._sources = graph.output_node(), constants, sources
+        last_use = {node: step for step in steps for node in (*step.reads, *step.writes)}
+        returned = set(self._output.all_input_nodes)
+        self._steps = [
+            (step, [x for x in {*step.reads, *step.writes} if last_use[x] is step and x not in returned])
+            for step in steps
+        ]
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        symbols = {name: source.read(inputs) for name, source in self._sources.items()}
+        values = dict(zip(self._inputs, inputs, strict=True)) | self._constants
+        inputs.clear()
+        with torch.no_grad():
+            for step, dead in self._steps:
+                step.run(values, symbols)
+                for node in dead:
+                    del values[node]
+        return list(map_arg(self._output.args[0], values.__getitem__))

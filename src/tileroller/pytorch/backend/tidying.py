@@ -1,0 +1,70 @@
+"""Removing what would hide from the later steps that two nodes are the same value."""
+
+from typing import Any
+
+import torch
+
+from tileroller.pytorch.backend.nodes import Node, is_mutated, is_operator, mutates, tensors_of, value
+
+aten = torch.ops.aten
+_ALIASES = aten.alias.default, aten.detach.default
+_UNLESS_THE_SHAPE_CHANGES = aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.slice.Tensor
+_RESHAPES = aten.view.default, aten._unsafe_view.default
+
+
+def tidied(module: Any) -> Any:
+    """A new graph."""
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in list(graph.nodes):
+        _write_out_number(node, module)
+        if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
+            node.update_arg(0, node.args[0].args[0])
+        if same := _same_value(node):
+            # A result must stay a tensor of its own.
+            node.replace_all_uses_with(same, lambda user: user.op != "output")
+    _read_before_writing(graph)
+    graph.eliminate_dead_code()
+    return graph
+
+
+def _same_value(node: Node) -> Node | None:
+    if not is_operator(node):
+        return None
+    if node.target in _ALIASES or (node.target in _UNLESS_THE_SHAPE_CHANGES and _are_alike(node, node.args[0])):
+        return node.args[0]
+    is_whole = node.target is aten.slice_scatter.default and _are_alike(node, node.args[1])
+    return node.args[1] if is_whole and all(map(_only_reads, node.users)) else None
+
+
+def _only_reads(user: Node) -> bool:
+    """It makes no view, which might be returned."""
+    return is_operator(user) and not user.target.is_view
+
+
+def _are_alike(a: Node, b: Node) -> bool:
+    first, second = ((str(x.shape), str(x.stride()), x.dtype) for x in (value(a), value(b)))
+    return first == second
+
+
+def _write_out_number(node: Node, module: Any) -> None:
+    """`torch.tensor(0.5)` is a constant of the module, and kernels are better off with the number."""
+    if node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr" and value(node).ndim == 0:
+        constant = getattr(module, node.args[0].target)
+        if type(constant) is torch.Tensor and not constant.is_meta:
+            node.target, node.args = aten.full.default, ([], constant.item())
+            node.kwargs = {"dtype": constant.dtype, "device": constant.device}
+
+
+def _read_before_writing(graph: Any) -> None:
+    """The inputs are written last, in turn. One that is copied to another is therefore copied first."""
+    for node in [node for node in graph.nodes if mutates(node) and node.target is aten.copy_.default]:
+        source = base = node.args[1]
+        while is_operator(base) and base.target.is_view:
+            base = base.args[0]
+        if is_mutated(base):
+            with graph.inserting_before(node):
+                copy = graph.call_function(aten.clone.default, (source,))
+            with tensors_of(source)[0].fake_mode:
+                copy.meta["val"] = value(source).clone()
+            node.update_arg(1, copy)
