@@ -9,6 +9,7 @@ from tileroller.numerics.types import DType
 from tileroller.pytorch.backend.rules import Result, conformed
 from tileroller.pytorch.backend.sizes import Size, Symbolic, evaluated
 from tileroller.tracing.array import Array
+from tileroller.tracing.functions import broadcast_to
 from tileroller.tracing.recording import sizes
 from tileroller.tracing.size import as_size
 
@@ -32,6 +33,12 @@ class Number:
 class Parameter:
     shape: tuple[Size, ...] | None  # None for a number, or where the kernel is not told it
     dtype: DType | None = None  # that a number stands for an array of
+
+    def as_operand(self, x: Any) -> Any:
+        """An array's shape is restated with what is known of it, as those of all operations are."""
+        if self.dtype is not None:
+            return conformed(x, (), self.dtype)
+        return x if self.shape is None else broadcast_to(x, x.shape)
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,7 @@ class Formula:
     def trace(self, kernels: object, *given: Any) -> tuple[Array, ...]:
         """`kernels` has those that it inlines, so that changes to the Python state that they read are noticed."""
         symbols = self._symbols(given)
-        values = [
-            x if parameter.dtype is None else conformed(x, (), parameter.dtype)
-            for x, parameter in zip(given, self.parameters, strict=True)
-        ]
+        values = [parameter.as_operand(x) for x, parameter in zip(given, self.parameters, strict=True)]
         for number, operation in enumerate(self.operations):
             try:
                 values.append(_lowered(operation, values, symbols))
