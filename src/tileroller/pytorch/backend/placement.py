@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import torch
 
-from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
+from tileroller.pytorch.backend.kernel_calls import QuantizedArgument, is_kernel_call
 from tileroller.pytorch.backend.nodes import (
     Node,
     elements,
@@ -37,6 +37,7 @@ aten = torch.ops.aten
 _MAPS = Kind.MAP, Kind.FUNCTION
 _PARTIAL_WRITES = aten.index_put.default, aten.slice_scatter.default, aten.select_scatter.default
 _DEEPEST_RECOMPUTED = 256
+_ONE_TILE = 128
 
 
 class Placement:
@@ -178,15 +179,35 @@ class Placement:
             return readers not in ({stage}, {stage | 1})
         if size_in_bytes(node) > sum(size_in_bytes(self.base(x)) for x in operands(node)) and kind is Kind.MAP:
             return False
-        return len(readers) > 1 or (stage % 2 == 0 and len(set(self._depths(node))) > 1)
+        return len(readers) > 1 or (stage % 2 == 0 and any(map(self._wants_stored_operands, self._products_of(node))))
 
-    def _depths(self, node: Node) -> Iterator[int]:
-        """The strides along which products sum it. An operand that is summed two ways would be computed twice."""
-        for user in node.users:
+    def _products_of(self, operand: Node) -> Iterator[Node]:
+        for user in operand.users:
             if self.kinds.get(user) is Kind.VIEW:
-                yield from self._depths(user)
-            elif user.target in (aten.mm.default, aten.bmm.default):
-                yield hint(value(node).stride(-1 if user.args[0] is node else -2))
+                yield from self._products_of(user)
+            elif self.kinds.get(user) is Kind.PRODUCT:
+                yield user
+
+    def _wants_stored_operands(self, product: Node) -> bool:
+        """Each of many tiles would compute an operand again. A few rows are computed on their way from LDS, which
+        is also where a quantised weight is decoded. And their reductions rule out Stream-K, without which the wide
+        tiles of an epilogue that mixes columns cannot fill the GPU.
+        """
+        if is_kernel_call(product):
+            return True
+        if product.target is not aten.mm.default:
+            return False
+        return not has_few_rows(product) or any(map(self._mixes_columns, product.users))
+
+    def _mixes_columns(self, node: Node) -> bool:
+        if node not in self.kinds or self.stages[node] % 2 == 0 or self.kinds[node] is Kind.PRODUCT:
+            return False
+        return node.target is aten.cat.default or (node not in self.stored and any(map(self._mixes_columns, node.users)))
+
+
+def has_few_rows(product: Node) -> bool:
+    """Or few columns."""
+    return min(map(hint, tensors_of(product)[0].shape[-2:]), default=0) <= _ONE_TILE
 
 
 def _reads_memory(node: Node) -> bool:

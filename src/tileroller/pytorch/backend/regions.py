@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import torch
 
-from tileroller.pytorch.backend.nodes import Node, is_broadcast, is_item, operands, value
-from tileroller.pytorch.backend.placement import Placement
+from tileroller.pytorch.backend.kernel_calls import is_kernel_call
+from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
+from tileroller.pytorch.backend.placement import Placement, has_few_rows
 from tileroller.pytorch.backend.rules import Kind
 from tileroller.pytorch.backend.union import connected
 
+aten = torch.ops.aten
 _MOST_RESULTS = 16
-_RESHAPES = torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default
+_RESHAPES = aten.view.default, aten._unsafe_view.default
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,9 @@ def _links(node: Node, placement: Placement, isolated: Collection[Node]) -> Iter
     for x in alone.body:
         if placement.kinds[x] in (Kind.PRODUCT, Kind.REDUCTION):
             yield node, (x, stages[node])
+        if (x.target is aten.mm.default or is_kernel_call(x)) and has_few_rows(x):
+            # Such a product is short beside a launch, and its like on the same rows can share one.
+            yield node, (placement.base(operands(x)[0]), elements(x), stages[node])
 
 
 def _alike_writes(placement: Placement, isolated: Collection[Node]) -> Iterator[tuple[Node, Node]]:

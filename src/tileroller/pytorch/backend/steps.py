@@ -103,9 +103,8 @@ class _Allocation:
 
 
 class CompiledGraph:
-    _boxed_call = True  # AOTAutograd passes a list, which we empty so that saved values are freed as early as others
-
     def __init__(self, graph: Any, constants: Values, sources: Mapping[str, Source], steps: Sequence[Step]) -> None:
+        self._boxed_call = True  # AOTAutograd then passes a list, which we empty so that saved values can be freed
         self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
         self._output, self._constants, self._sources = graph.output_node(), constants, sources
         last_use = {node: step for step in steps for node in (*step.reads, *step.writes)}

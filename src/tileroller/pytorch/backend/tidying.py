@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from tileroller.pytorch.backend.folding import fold_uniform_values
 from tileroller.pytorch.backend.nodes import Node, is_mutated, is_operator, mutates, tensors_of, value
 
 aten = torch.ops.aten
@@ -23,6 +24,7 @@ def tidied(module: Any) -> Any:
         if same := _same_value(node):
             # A result must stay a tensor of its own.
             node.replace_all_uses_with(same, lambda user: user.op != "output")
+    fold_uniform_values(graph)
     _read_before_writing(graph)
     graph.eliminate_dead_code()
     return graph

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import Any
 
 from tileroller.pytorch.backend.rules.table import Kind, Result, rule, typed
+from tileroller.pytorch.backend.rules.views import along
 from tileroller.tracing import functions as tr
 from tileroller.tracing.recording import refuse
+
+_MOST_UNROLLED = 8
 
 
 def _axes(x: Any, dims: Any) -> Any:
@@ -21,7 +26,16 @@ def _reduction(function: Callable[..., Any], *, promotes: bool = False) -> Calla
     return lower
 
 
-rule(Kind.REDUCTION, "sum")(_reduction(tr.sum, promotes=True))
+@rule(Kind.REDUCTION, "sum")
+def _sum(result: Result, x: Any, dims: Any = None, keepdim: bool = False) -> Any:
+    """A few terms, such as the heads that share a key, are added one by one, which any launch can do on its way."""
+    x, axes = typed(x, result.dtype), _axes(x, dims)
+    length = x.shape[axes[0]] if axes is not None and len(axes) == 1 else None
+    if type(length) is not int or not 0 < length <= _MOST_UNROLLED:
+        return x.sum(axes, keepdims=keepdim)
+    return reduce(add, (x[along(x, axes[0], slice(i, i + 1) if keepdim else i)] for i in range(length)))
+
+
 rule(Kind.REDUCTION, "mean")(_reduction(tr.mean, promotes=True))
 rule(Kind.REDUCTION, "amax", "max.default")(_reduction(tr.max))
 rule(Kind.REDUCTION, "amin", "min.default")(_reduction(tr.min))
