@@ -1,7 +1,7 @@
 """From an ATen graph to the steps that compute it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,13 +13,13 @@ from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.errors import Error
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import Formula, Refused
-from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument
+from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument, is_kernel_call, kernel_name
 from tileroller.pytorch.backend.nodes import Node, is_item, mutates, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.progress import with_progress
 from tileroller.pytorch.backend.regions import find_regions
-from tileroller.pytorch.backend.report import GraphReport, KernelUse, LeftToPyTorch
+from tileroller.pytorch.backend.report import GraphReport, KernelUse, LeftOut
 from tileroller.pytorch.backend.rules import Kind
 from tileroller.pytorch.backend.sizes import Symbolic, Symbols
 from tileroller.pytorch.backend.steps import CompiledGraph, KernelStep, OperatorStep, SizeStep, Step
@@ -78,7 +78,7 @@ class _Compiler:
         inlined = tuple(x.lower.kernel for x in formula.operations if isinstance(x.lower, InlinedKernel))
         if (kernel := _kernels.get(formula)) is None:
             function = partial(Formula.trace, formula, inlined)
-            function.__name__ = "_".join(x.partition(".")[2] for x in self._operators(translation)[:4])  # type: ignore
+            function.__name__ = "_".join(x.rpartition(".")[2] for x in self._operators(translation)[:4])  # type: ignore
             kernel = _kernels[formula] = Kernel(function)
         examples = {x: self._example(x, is_number=p.dtype is not None) for x, p in translation.parameters.items()}
         out = [examples.get(destinations.get(x)) or stand_in(value(x)) for x in translation.region.results]
@@ -128,13 +128,24 @@ class _Compiler:
     def report(self, name: str) -> GraphReport:
         calls, examples = Counter(x.formula for x in self._translations), {x.formula: x for x in self._translations}
         kernels = (KernelUse(self._operators(examples[x]), calls[x], self._kernels[x][1]) for x in calls)
-        left = Counter((name_of(x), reason) for x, reason in self._support.reasons.items() if _does_work(x))
-        return GraphReport(name, tuple(kernels), tuple(LeftToPyTorch(x[0], left[x], x[1]) for x in left))
+        reasons = {node: reason for node, reason in self._support.reasons.items() if _does_work(node)}
+        in_pytorch = _counted((node, reason) for node, reason in reasons.items() if not is_kernel_call(node))
+        not_inlined = _counted((node, reason) for node, reason in reasons.items() if is_kernel_call(node))
+        return GraphReport(name, tuple(kernels), in_pytorch, not_inlined)
 
     def _operators(self, translation: Translation) -> tuple[str, ...]:
         body = [node for node in translation.region.body if not is_item(node)]
         heavy = [node for node in body if self._placement.kinds[node] in (Kind.PRODUCT, Kind.REDUCTION, Kind.UPDATE)]
-        return tuple(map(name_of, heavy or translation.region.results))
+        return tuple(map(_name, heavy or translation.region.results))
+
+
+def _name(node: Node) -> str:
+    return kernel_name(node) if is_kernel_call(node) else name_of(node)
+
+
+def _counted(reasons: Iterable[tuple[Node, str]]) -> tuple[LeftOut, ...]:
+    counts = Counter((_name(node), reason) for node, reason in reasons)
+    return tuple(LeftOut(name, calls, reason) for (name, reason), calls in counts.items())
 
 
 def _does_work(node: Node) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tileroller.api.kernel import Kernel
+from tileroller.api.kernel import Kernel, function_of
 from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import as_dtype
 from tileroller.pytorch import operators  # noqa: F401 (it defines the operator)
@@ -13,7 +13,8 @@ from tileroller.pytorch.backend.nodes import Node
 from tileroller.pytorch.backend.rules import Result
 from tileroller.pytorch.forms import Item, find_form
 from tileroller.targets import find_target
-from tileroller.tracing.array import Array, QuantizedArray, array
+from tileroller.tracing.array import Array, Assembled, array
+from tileroller.tracing.gradients import Saver
 from tileroller.tracing.recording import current
 from tileroller.tracing.value import as_value
 
@@ -48,19 +49,26 @@ class InlinedKernel:
         current().uses["counter"] = 0  # its random numbers are those of a call by itself
         returned = self.kernel(*values[:count], **dict(zip(self.keywords, values[count:], strict=True)))
         things = returned if isinstance(returned, tuple | list) else (returned,)
-        return tuple(part for x in things for part in (x.parts if isinstance(x, QuantizedArray) else (x,)))
+        return tuple(part for x in things for part in (x.parts if isinstance(x, Assembled) else (x,)))
 
 
 def is_kernel_call(node: Node) -> bool:
     return node.target is torch.ops.tileroller.kernel.default
 
 
+def kernel_name(node: Node) -> str:
+    return function_of(find_form(node.args[0]).kernel).name
+
+
 def why_not_inlined(node: Node, target: str) -> str | None:
     form = find_form(node.args[0])
     if not isinstance(form.kernel, Kernel) or form.options.keys() - {"target"}:
-        return "it is a kernel with a schedule or passes of its own"
+        return "it is compiled already, or has a schedule or passes"
+    # A backward pass has keywords that Python could not write.
+    if any(isinstance(x, Saver) for x in form.assemblers) or not all(map(str.isidentifier, form.keywords)):
+        return "it is a pass of a kernel with a gradient"
     if find_target(form.options.get("target", target)).name != target:
-        return "it is a kernel for another target"
+        return "it is for another target"
     return "it has a seed of 64 bits" if ("integer", 2**64) in form.items else None
 
 

@@ -11,6 +11,7 @@ No kernel has work of two odd stages, so the products of a model's equal layers 
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from math import prod
 
 import torch
 
@@ -36,6 +37,7 @@ from tileroller.pytorch.backend.union import connected
 aten = torch.ops.aten
 _MAPS = Kind.MAP, Kind.FUNCTION
 _PARTIAL_WRITES = aten.index_put.default, aten.slice_scatter.default, aten.select_scatter.default
+_ALONG_ROWS = aten._softmax.default, aten._safe_softmax.default, aten.topk.default, aten.cumsum.default
 _DEEPEST_RECOMPUTED = 256
 _ONE_TILE = 128
 
@@ -90,27 +92,40 @@ class Placement:
 
     def _assign_stages(self, isolated: Collection[Node]) -> None:
         last_draw = 0
+        anchors: dict[Node, set[Node]] = {}  # the products and reductions of its own stage that each comes of
         for node in self.nodes:
             kind, stage = self.kinds.get(node), max(map(self._readable_from, operands(node)), default=0)
+            before = {anchor for x in operands(node) if self.stages[x] == stage for anchor in anchors[x]}
             if is_item(node):
                 stage = self.stages[node.args[0]]
             elif kind is None or node in isolated:
                 stage = stage + 2 - stage % 2 if operands(node) else 0
                 if is_random(node):  # these keep their order
                     stage = last_draw = max(stage, last_draw)
-            elif kind is Kind.REDUCTION or self._is_worth_recomputing(node):
+            elif self._is_worth_recomputing(node):
                 stage += stage % 2
+            elif kind is Kind.REDUCTION:
+                stage += stage % 2 or 2 * any(self._has_other_rows(x, node) for x in before)
             elif kind is Kind.PRODUCT:
                 stage += 1 + stage % 2
             elif kind is Kind.UPDATE:
                 stage |= 1
+            elif node.target is aten.cat.default and any(map(has_few_rows, before)):
+                stage += 1  # to mix columns a tile must be wide, and too few of those would stream the weight
             self.stages[node] = stage
+            anchors[node] = {x for x in before if self.stages[x] == stage}
+            if kind in (Kind.PRODUCT, Kind.REDUCTION) and not is_item(node):
+                anchors[node].add(node)
         last = max(self.stages.values(), default=0)
         self.stages |= dict.fromkeys(self.writes, last + 2 - last % 2)
 
     def _readable_from(self, node: Node) -> int:
         """The first stage that can read it."""
         return self.stages[node] + (self.kinds.get(node) is Kind.UPDATE)
+
+    def _has_other_rows(self, earlier: Node, reduction: Node) -> bool:
+        """As the mean of the rows' losses has. One launch cannot do both."""
+        return self.kinds[earlier] is Kind.REDUCTION and _rows(earlier) != _rows(reduction)
 
     def _is_worth_recomputing(self, node: Node) -> bool:
         """A shallow product that is larger than its operands may go straight into the next, a block at a time."""
@@ -179,7 +194,7 @@ class Placement:
             return readers not in ({stage}, {stage | 1})
         if size_in_bytes(node) > sum(size_in_bytes(self.base(x)) for x in operands(node)) and kind is Kind.MAP:
             return False
-        return len(readers) > 1 or (stage % 2 == 0 and any(map(self._wants_stored_operands, self._products_of(node))))
+        return len(readers) > 1 or (stage % 2 == 0 and any(map(_wants_stored_operands, self._products_of(node))))
 
     def _products_of(self, operand: Node) -> Iterator[Node]:
         for user in operand.users:
@@ -188,26 +203,24 @@ class Placement:
             elif self.kinds.get(user) is Kind.PRODUCT:
                 yield user
 
-    def _wants_stored_operands(self, product: Node) -> bool:
-        """Each of many tiles would compute an operand again. A few rows are computed on their way from LDS, which
-        is also where a quantised weight is decoded. And their reductions rule out Stream-K, without which the wide
-        tiles of an epilogue that mixes columns cannot fill the GPU.
-        """
-        if is_kernel_call(product):
-            return True
-        if product.target is not aten.mm.default:
-            return False
-        return not has_few_rows(product) or any(map(self._mixes_columns, product.users))
 
-    def _mixes_columns(self, node: Node) -> bool:
-        if node not in self.kinds or self.stages[node] % 2 == 0 or self.kinds[node] is Kind.PRODUCT:
-            return False
-        return node.target is aten.cat.default or (node not in self.stored and any(map(self._mixes_columns, node.users)))
+def _wants_stored_operands(product: Node) -> bool:
+    """Each of many tiles would compute an operand again. A few rows are computed on their way out of LDS, but a
+    quantised weight needs that way for itself.
+    """
+    return is_kernel_call(product) or (product.target is aten.mm.default and not has_few_rows(product))
 
 
 def has_few_rows(product: Node) -> bool:
-    """Or few columns."""
+    """Or few columns. Such a product only streams its other operand."""
+    if product.target is not aten.mm.default and not is_kernel_call(product):
+        return False
     return min(map(hint, tensors_of(product)[0].shape[-2:]), default=0) <= _ONE_TILE
+
+
+def _rows(reduction: Node) -> int:
+    shape = tensors_of(reduction)[0].shape
+    return prod(map(hint, shape[:-1] if reduction.target in _ALONG_ROWS else shape))
 
 
 def _reads_memory(node: Node) -> bool:

@@ -5,15 +5,15 @@ from typing import Any
 from functorch.compile import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
-from tileroller.pytorch.backend.folding import fold_uniform_values
 from tileroller.pytorch.backend.nodes import is_mutated, operands, rule_of
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.tidying import simplify
 
 
 def split_joint_graph(joint: Any, inputs: Any, **options: Any) -> Any:
     """By PyTorch's minimum cut, which takes every operand of a product to be in memory. Positional ones are not."""
-    fold_uniform_values(joint.graph)
+    simplify(joint.graph, joint)
     nodes = list(joint.graph.nodes)
     kinds = {node: rule.kind for node in nodes if (rule := rule_of(node))}
     positional = positional_values(nodes, kinds)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 
-from tileroller.pytorch.backend.kernel_calls import is_kernel_call
 from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
 from tileroller.pytorch.backend.placement import Placement, has_few_rows
 from tileroller.pytorch.backend.rules import Kind
@@ -45,7 +44,7 @@ def _links(node: Node, placement: Placement, isolated: Collection[Node]) -> Iter
     for x in alone.body:
         if placement.kinds[x] in (Kind.PRODUCT, Kind.REDUCTION):
             yield node, (x, stages[node])
-        if (x.target is aten.mm.default or is_kernel_call(x)) and has_few_rows(x):
+        if has_few_rows(x):
             # Such a product is short beside a launch, and its like on the same rows can share one.
             yield node, (placement.base(operands(x)[0]), elements(x), stages[node])
 

@@ -12,8 +12,8 @@ class KernelUse(NamedTuple):
     compiled: CompiledKernel  # for the sizes that the graph was traced with
 
 
-class LeftToPyTorch(NamedTuple):
-    operator: str
+class LeftOut(NamedTuple):
+    name: str
     calls: int
     reason: str
 
@@ -22,11 +22,12 @@ class LeftToPyTorch(NamedTuple):
 class GraphReport:
     name: str  # inference, forward or backward
     kernels: tuple[KernelUse, ...]
-    in_pytorch: tuple[LeftToPyTorch, ...]
+    in_pytorch: tuple[LeftOut, ...]
+    not_inlined: tuple[LeftOut, ...]  # the model's own kernels, which are called as they are
 
     @property
     def launches(self) -> int:
-        """Of one call, without PyTorch's own."""
+        """Of its `kernels`, in one call."""
         return sum(use.calls * use.compiled.report.launches for use in self.kernels)
 
     def __str__(self) -> str:
@@ -34,5 +35,6 @@ class GraphReport:
         for operators, calls, compiled in self.kernels:
             launches = compiled.report.launches
             lines.append(f"  {calls} × {', '.join(operators)}" + f" ({launches} launches)" * (launches > 1))
-        lines += [f"  {calls} × {operator} in PyTorch: {reason}" for operator, calls, reason in self.in_pytorch]
+        lines += [f"  {calls} × {name} by itself: {reason}" for name, calls, reason in self.not_inlined]
+        lines += [f"  {calls} × {name} in PyTorch: {reason}" for name, calls, reason in self.in_pytorch]
         return "\n".join(lines)

@@ -1,7 +1,6 @@
 """Which nodes become parts of kernels, and why the others run in PyTorch."""
 
 from collections.abc import Mapping
-from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -11,13 +10,11 @@ from tileroller.pytorch.backend.nodes import (
     Node,
     elements,
     has_no_elements,
-    hint,
     is_broadcast,
     is_item,
     operands,
     rule_of,
     tensors_of,
-    value,
 )
 from tileroller.pytorch.backend.rules import Kind, Result, Rule
 from tileroller.pytorch.backend.sizes import Symbols
@@ -119,11 +116,6 @@ def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
 
 
 def _comparisons(update: Node) -> int:
-    """An update that adds sums its equal indices for each element, and one that sets only looks for them."""
-    if update.target is aten.embedding_dense_backward.default:
-        return elements(update.args[0]) * elements(update.args[1])
-    x, indices, _, *adds = update.args
-    count = max(elements(each) for each in indices if each is not None)
-    shape = value(x).shape
-    others = prod(hint(size) for d, size in enumerate(shape) if d >= len(indices) or indices[d] is None)
-    return count * count * (others if any(adds) else 1)
+    """Equal indices are found by comparing all pairs, as no kernel uses atomics."""
+    indices = [update.args[1]] if isinstance(update.args[1], torch.fx.Node) else update.args[1]
+    return max(elements(x) for x in indices if x is not None) ** 2

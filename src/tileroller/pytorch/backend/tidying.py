@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tileroller.pytorch.backend.folding import fold_uniform_values
 from tileroller.pytorch.backend.nodes import Node, is_mutated, is_operator, mutates, tensors_of, value
@@ -14,9 +15,16 @@ _RESHAPES = aten.view.default, aten._unsafe_view.default
 
 
 def tidied(module: Any) -> Any:
-    """A new graph."""
+    """A new graph, of one pass."""
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
+    simplify(graph, module)
+    _read_before_writing(graph)
+    graph.eliminate_dead_code()
+    return graph
+
+
+def simplify(graph: Any, module: Any) -> None:
     for node in list(graph.nodes):
         _write_out_number(node, module)
         if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
@@ -25,9 +33,6 @@ def tidied(module: Any) -> Any:
             # A result must stay a tensor of its own.
             node.replace_all_uses_with(same, lambda user: user.op != "output")
     fold_uniform_values(graph)
-    _read_before_writing(graph)
-    graph.eliminate_dead_code()
-    return graph
 
 
 def _same_value(node: Node) -> Node | None:
@@ -54,7 +59,8 @@ def _write_out_number(node: Node, module: Any) -> None:
     if node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr" and value(node).ndim == 0:
         constant = getattr(module, node.args[0].target)
         if type(constant) is torch.Tensor and not constant.is_meta:
-            node.target, node.args = aten.full.default, ([], constant.item())
+            with _disable_current_modes():
+                node.target, node.args = aten.full.default, ([], constant.item())
             node.kwargs = {"dtype": constant.dtype, "device": constant.device}
 
 

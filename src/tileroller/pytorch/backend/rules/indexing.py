@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tileroller.api.gradients import vjp
 from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule
 from tileroller.pytorch.backend.rules.views import along
 from tileroller.tracing import functions as tr
@@ -44,8 +45,13 @@ def _cropped(x: Any, indices: Any, dim: int) -> Any:
 
 @rule(Kind.UPDATE, "index_put", "_unsafe_index_put")
 def _index_put(result: Result, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
-    places = x.at[_key(indices)]
-    return places.add(values) if accumulate else places.set(values)
+    key = _key(indices)
+    if not accumulate:
+        return x.at[key].set(values)
+    if result.is_in_place or not x.dtype.is_float:
+        return x.at[key].add(values)
+    picked, pullback = vjp(lambda whole: whole[key], x)
+    return x + pullback(tr.broadcast_to(values, picked.shape))[0]
 
 
 @rule(Kind.UPDATE, "embedding_dense_backward")
@@ -53,7 +59,8 @@ def _embedding_gradient(result: Result, gradient: Any, indices: Any, rows: Any, 
     if scales:
         refuse("it scales gradients by the frequency of their rows")
     kept = tr.where(indices == padding, -1, indices)
-    return filled(0, result.shape, result.dtype).at[kept].add(gradient, mode="drop")
+    _, pullback = vjp(lambda table: tr.take(table, kept, 0, fill=0), filled(0, result.shape, result.dtype))
+    return pullback(gradient)[0]
 
 
 def _scattered(x: Any, dim: int, indices: Any, values: Any, *, adds: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tileroller.api.gradients import vjp
 from tileroller.library.experts import grouped_matmul
 from tileroller.pytorch.backend.rules.table import Kind, Result, rule
 from tileroller.tracing import functions as tr
@@ -26,17 +27,20 @@ def _grouped_gradients(result: Result, a: Any, b: Any, ends: Any, gradient: Any)
 
 
 @rule(Kind.PRODUCT, "convolution")
-def _convolution(
-    result: Result,
-    x: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: bool,
-    output_padding: Any,
-    groups: Any,
+def _convolution(result: Result, x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+    total = _convolved(x, weight, *geometry)
+    return total if bias is None else total + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+@rule(Kind.PRODUCT, "convolution_backward")
+def _convolution_gradients(result: Result, gradient: Any, x: Any, weight: Any, bias_shape: Any, *others: Any) -> Any:
+    *geometry, _ = others
+    _, pullback = vjp(lambda x, weight: _convolved(x, weight, *geometry), x, weight)
+    return *pullback(gradient), gradient.sum((0, *range(2, x.ndim)))
+
+
+def _convolved(
+    x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any, groups: Any
 ) -> Any:
     if transposed or groups != 1:
         refuse("it is transposed, or has groups")
@@ -48,5 +52,4 @@ def _convolution(
     steps = [slice(None, None, step) for step in (*stride, *dilation)]
     windows = tr.sliding_window_view(x, spans, tuple(range(2, x.ndim)))[:, :, *steps]
     places, taps = "xyz"[:rank], "ijk"[:rank]
-    total = tr.einsum(f"nc{places}{taps},oc{taps}->no{places}", windows, weight)
-    return total if bias is None else total + bias.reshape(-1, *[1] * rank)
+    return tr.einsum(f"nc{places}{taps},oc{taps}->no{places}", windows, weight)
