@@ -1,6 +1,6 @@
 """Layers for PyTorch models. `torch.compile` and gradients work without importing this."""
 
-from tileroller.pytorch.backend.entry import register as _register_back_end
+from tileroller.pytorch.backend import register as _register_back_end
 from tileroller.pytorch.conversion import convert
 from tileroller.pytorch.experts import Experts
 from tileroller.pytorch.linear import Linear

@@ -10,7 +10,23 @@
     steps                                    kernels, views and PyTorch's operators, run in order
 """
 
-from tileroller.pytorch.backend.entry import compile_graph
-from tileroller.pytorch.backend.report import GraphReport
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import entry_points
+from typing import Any
 
-__all__ = ["GraphReport", "compile_graph"]
+import torch
+
+
+def compile_graph(
+    module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile` calls."""
+    from tileroller.pytorch.backend.entry import compile_dynamo_graph  # which imports much of PyTorch
+
+    return compile_dynamo_graph(module, example_inputs, options or {}, mode)
+
+
+def register() -> None:
+    """An installed package has an entry point for this, and a checkout has none."""
+    if not entry_points(group="torch_dynamo_backends", name="tileroller"):
+        torch._dynamo.register_backend(compile_graph, name="tileroller")

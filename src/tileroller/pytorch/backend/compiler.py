@@ -58,6 +58,7 @@ class _Compiler:
     def generate_kernels(self, description: str) -> bool:
         """False if one was refused. The next attempt goes round it."""
         lowerings = self._support.lowerings
+        self._was_isolated = frozenset(self._isolated)
         self._placement = Placement(self.graph, lowerings, self._isolated)
         regions = find_regions(self._placement, self._isolated)
         self._translations = [Translation(region, self._placement, lowerings, self.symbols) for region in regions]
@@ -94,15 +95,16 @@ class _Compiler:
         return stand_in(value(argument))
 
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
-        """If no one operator is to blame, each gets a kernel of its own, and one that still fails is."""
-        reason, kinds = str(error).partition("\n")[0], self._placement.kinds
-        work = [node for node in body if kinds[node] is not Kind.VIEW and not is_item(node)]
+        """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
+        reason, placement = str(error).partition("\n")[0], self._placement
+        work = [node for node in body if placement.kinds.get(node) is not Kind.VIEW and not is_item(node)]
+        heavy = [node for node in work if node not in placement.positional]
         if isinstance(error, Refused):
             self._support.refuse(body[error.number], reason)
-        elif self._isolated.issuperset(work):
-            self._support.refuse(work[-1], reason)
+        elif left := next((nodes for nodes in (heavy, work) if not self._was_isolated.issuperset(nodes)), None):
+            self._isolated.update(left)
         else:
-            self._isolated.update(work)
+            self._support.refuse(work[-1], reason)
 
     def _destinations(self) -> dict[Node, Node]:
         return self._placement.in_place | {write: write.args[0] for write in self._placement.writes}

@@ -1,10 +1,9 @@
-"""What `torch.compile` calls."""
+"""From TorchDynamo's graph to ATen graphs, by way of AOTAutograd."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from tileroller.errors import Error
@@ -15,12 +14,12 @@ from tileroller.pytorch.backend.recomputation import split_joint_graph
 from tileroller.targets import find_target
 
 
-def compile_graph(
-    module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+def compile_dynamo_graph(
+    module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any], mode: str | None
 ) -> Callable[..., Any]:
     if mode is not None:
         raise Error(f"mode={mode!r} is Inductor's; leave it out, and for CUDA graphs use torch.cuda.graph")
-    compiler = partial(compile_aten_graph, options=_checked(options or {}))
+    compiler = partial(compile_aten_graph, options=_checked(options))
     keep_attention_whole(module)
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=partial(compiler, name="inference"),
@@ -31,12 +30,6 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return compiled
-
-
-def register() -> None:
-    """An installed package has an entry point for this, and a checkout has none."""
-    if "tileroller" not in torch.compiler.list_backends(exclude_tags=()):
-        torch._dynamo.register_backend(compile_graph, name="tileroller")
 
 
 def _checked(options: Mapping[str, Any]) -> Options:

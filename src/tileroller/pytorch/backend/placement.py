@@ -43,7 +43,7 @@ _ONE_TILE = 128
 
 
 class Placement:
-    """The nodes in `isolated` are stored, and so are their operands."""
+    """The nodes in `isolated` are stored, and so are their operands, except positional ones."""
 
     def __init__(self, graph: torch.fx.Graph, lowerings: Mapping[Node, Lowering], isolated: Collection[Node]) -> None:
         self.nodes = [node for node in graph.nodes if node.op != "output"]
@@ -52,7 +52,7 @@ class Placement:
         self.in_place = {node: node.args[0] for node in self.nodes if node in lowerings and _is_in_place(node)}
         self.kinds |= dict.fromkeys(self.in_place, Kind.UPDATE)
         self.writes = [node for node in self.nodes if mutates(node) and node.args[1:2] != self._update_of(node)]
-        self._positional = positional_values(self.nodes, self.kinds)
+        self.positional = positional_values(self.nodes, self.kinds)
         self.stored: set[Node] = set()
         self._store_what_is_required(graph, lowerings, isolated)
         self.stages: dict[Node, int] = {}
@@ -85,7 +85,7 @@ class Placement:
             elif node in self.writes:
                 self._store([node, *([] if _changes_only_itself(node) else [node.args[1]])])
             elif node in isolated and self.kinds[node] is not Kind.VIEW:
-                self._store([node, *operands(node)])
+                self._store([node, *(x for each in operands(node) for x in self._without_positional(self.base(each)))])
             else:
                 self._store([node] if self.kinds[node] is Kind.UPDATE else ())
                 self._store(x for each in lowerings[node].args if isinstance(each, QuantizedArgument) for x in each.parts)
@@ -162,14 +162,14 @@ class Placement:
         """Each tile of a product would compute its operand again."""
         if any(self.kinds.get(user) is Kind.PRODUCT and not is_item(user) for user in node.users):
             base = self.base(node)
-            yield from self._positional.get(base, [base])
+            yield from self.positional.get(base, [base])
 
     def _leaving(self, kept: set[Node]) -> set[Node]:
         read_outside = {self.base(x) for x in kept if x in self.stored or not kept.issuperset(x.users)}
         return {source for x in read_outside for source in self._without_positional(x) if source in kept}
 
     def _without_positional(self, node: Node) -> Iterable[Node]:
-        return [node] if node in self.stored else self._positional.get(node, [node])
+        return [node] if node in self.stored else self.positional.get(node, [node])
 
     def _cost(self, kept: set[Node]) -> int:
         return sum(map(size_in_bytes, self._leaving(kept)))
@@ -188,7 +188,7 @@ class Placement:
 
     def _is_better_stored(self, node: Node, readers: set[int]) -> bool:
         kind, stage = self.kinds[node], self.stages[node]
-        if kind is Kind.VIEW or node in self._positional or isinstance(value(node), tuple | list) or not readers:
+        if kind is Kind.VIEW or node in self.positional or isinstance(value(node), tuple | list) or not readers:
             return False
         if kind not in _MAPS:
             return readers not in ({stage}, {stage | 1})
@@ -212,10 +212,10 @@ def _wants_stored_operands(product: Node) -> bool:
 
 
 def has_few_rows(product: Node) -> bool:
-    """Or few columns. Such a product only streams its other operand."""
-    if product.target is not aten.mm.default and not is_kernel_call(product):
-        return False
-    return min(map(hint, tensors_of(product)[0].shape[-2:]), default=0) <= _ONE_TILE
+    """Such a product only streams its weight, as in decoding."""
+    is_plain = product.target is aten.mm.default and hint(value(product.args[0]).stride(-1)) == 1
+    rows = prod(map(hint, tensors_of(product)[0].shape[:-1])) if is_plain or is_kernel_call(product) else None
+    return rows is not None and rows <= _ONE_TILE
 
 
 def _rows(reduction: Node) -> int:

@@ -35,7 +35,6 @@ def find_regions(placement: Placement, isolated: Collection[Node]) -> list[Regio
 
 def _links(node: Node, placement: Placement, isolated: Collection[Node]) -> Iterator[tuple[Node, Node]]:
     if node in isolated or (is_item(node) and node.args[0] in isolated):
-        yield from [(node, node.args[0])] if is_item(node) else ()
         return
     alone, stages = _region([node], placement), placement.stages
     for x in map(placement.base, alone.inputs):

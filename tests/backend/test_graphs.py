@@ -1,0 +1,238 @@
+"""What surrounds the operators: sizes, strides, mutation, memory, options and the model's own kernels."""
+
+import pytest
+import torch
+from backend.support import Compiled, check, copied, device_of, integers, normal, places, with_gradients
+from machines import GPU_MARKS
+from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import tileroller as tr
+from tileroller.errors import Unfit
+from tileroller.pytorch import convert
+from tileroller.pytorch.backend import compiler
+
+
+def block(x, gain, up, down):
+    normed = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * gain
+    return x + functional.silu(normed @ up.T) @ down.T
+
+
+def block_weights(place, grad=False):
+    return [normal(place, *shape, grad=grad) for shape in ((16,), (24, 16), (16, 24))]
+
+
+@places("gfx942")
+def test_equal_layers_share_kernels_and_fuse_with_their_products(place):
+    def model(x, layers):
+        for weights in layers:
+            x = block(x, *weights)
+        return x
+
+    compiled = check(model, place, normal(place, 5, 16), [block_weights(place) for _ in range(3)], tolerance=1e-3)
+    uses = [(use.operators, use.calls) for use in compiled.reports[0].kernels]
+    assert uses == [(("aten.mean", "aten.mm"), 3), (("aten.mm",), 3)]
+    assert compiled.launches == [6]
+
+
+@places("sm_90a")
+def test_one_graph_serves_all_sizes(place):
+    def function(x, w, shift):
+        rows = x.flatten(0, 1)
+        positions = torch.arange(rows.shape[0] + shift, device=x.device)
+        return (rows @ w)[1:] / x.shape[1], positions * shift, x.new_ones(x.shape[0] * 2), x.shape[1] + 1
+
+    compiled = Compiled(function, place, dynamic=True)
+    for batch, length, shift in ((2, 5, 4), (3, 7, 9), (5, 2, 2)):
+        x, w = normal(place, batch, length, 8, grad=True), normal(place, 8, 6, grad=True)
+        check(function, place, x, w, shift, compiled=compiled)
+    assert [report.name for report in compiled.reports] == ["forward", "backward"]
+
+
+@places("gfx942")
+def test_sizes_that_depend_on_data(place):
+    def function(x):
+        return x[x > 0].exp().sum() + x.sum(), x * x.argmax().item()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        left = ["aten.index", "aten.exp", "aten.sum", "aten._local_scalar_dense"]
+        check(function, place, normal(place, 9), in_pytorch=left)
+
+
+@places("gfx942")
+def test_results_have_the_strides_and_aliases_of_eager_mode(place):
+    def function(x):
+        y = x.permute(2, 0, 1) * 2
+        return y, y[1], x[:, 1], x.clone(), y.contiguous(), y.sum(0).expand(2, 3, 4)
+
+    x = normal(place, 3, 8, 5)[:, ::2]
+    found, expected = Compiled(function, place)(x), function(x)
+    torch.testing.assert_close(found, expected, check_stride=True)
+    owners = [[y.untyped_storage().data_ptr() for y in (x, *results)] for results in (found, expected)]
+    assert [owners[0].index(y) for y in owners[0]] == [owners[1].index(y) for y in owners[1]]
+
+
+@places("gfx942")
+def test_a_cache_is_updated_in_place(place):
+    def step(cache, length, x, w):
+        positions = length + torch.arange(x.shape[1], device=x.device)
+        cache.index_copy_(1, positions, x @ w)
+        length += x.shape[1]
+        is_filled = torch.arange(cache.shape[1], device=x.device) <= positions[-1]
+        return torch.where(is_filled[:, None], cache, 0).sum(1)
+
+    arguments = normal(place, 2, 12, 8), integers(place, 3, 4), normal(place, 2, 2, 8), normal(place, 8, 8)
+    compiled = check(step, place, *arguments)
+    assert compiled.launches == [3]  # the product into the cache, the sum, and the length
+    assert [use.compiled.report.temporary_bytes for use in compiled.reports[0].kernels] == [0, 0, 0]
+
+
+@places("gfx942")
+def test_inputs_are_read_before_they_are_written(place):
+    def function(a, b, c, d, e, rows):
+        old, total = a.clone(), c.sum(0)
+        a.copy_(b)
+        b.copy_(old.T)
+        c[rows] = 1.0
+        d[1:3] = total * 2
+        e.add_(e.T.clone())
+        return old + d, total, c * 2
+
+    check(function, place, *(normal(place, 4, 4) for _ in range(5)), integers(place, 0, 4, 2))
+
+
+@places("gfx942")
+def test_a_counter_that_a_mask_is_made_of_may_change_before_the_backward_pass(place):
+    def function(x, length):
+        is_kept = torch.arange(8, device=x.device) < length
+        length += 2
+        return torch.where(is_kept, x, 0).exp()
+
+    check(function, place, normal(place, 8, grad=True), integers(place, 3, 4))
+
+
+@places("gfx942")
+def test_dropout_keeps_no_mask_and_follows_the_seed(place):
+    compiled, x = Compiled(lambda x: functional.dropout(x * 2, 0.25), place), normal(place, 40, 50, grad=True)
+    saved = []
+    torch.manual_seed(1)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()) or x, lambda x: x):
+        y = compiled(x)
+    y.sum().backward()
+    assert saved == [1] and 0.2 < (y == 0).float().mean() < 0.3
+    torch.testing.assert_close((y, x.grad), (x * 2 / 0.75 * (y != 0), 2 / 0.75 * (y != 0)))
+    assert not torch.equal(compiled(x), y)
+    torch.manual_seed(1)
+    assert torch.equal(compiled(x), y)
+    assert compiled.in_pytorch.keys() == {"aten.randint"}
+
+
+@pytest.mark.sampled(share=1 / 2)
+@pytest.mark.parametrize("wrapper", ["checkpoint", "autocast"])
+@places("gfx950")
+def test_training(wrapper, place):
+    def function(x, *weights):
+        if wrapper == "checkpoint":
+            return checkpoint(block, x, *weights, use_reentrant=False)
+        with torch.autocast(device_of(place), torch.float16):
+            return block(x, *(w / 4 for w in weights))
+
+    check(function, place, normal(place, 5, 16, grad=True), *block_weights(place, grad=True), tolerance=5e-3)
+
+
+@tr.kernel
+def gated(x, w, scale):
+    return tr.gelu(x @ w.T) * scale, x.sum(-1)
+
+
+@places("gfx942")
+def test_kernels_join_their_regions(place):
+    options = {} if place == "cuda" else {"target": place}
+
+    def function(x, w):
+        y, total = gated(x, w, 0.5, **options)
+        own = tr.matmul(x, w.T, schedule=tr.Schedule(batch_invariant=True), **options)
+        return y.tanh() + total[:, None], own
+
+    compiled = check(function, place, normal(place, 5, 16), normal(place, 8, 16))
+    assert compiled.launches == [1]
+    assert [left.name for left in compiled.reports[0].not_inlined] == ["gemm"]
+    check(function, place, normal(place, 5, 16, grad=True), normal(place, 8, 16, grad=True))
+
+
+@pytest.mark.sampled(share=1 / 2)
+@pytest.mark.parametrize("format", ["mxfp4", "int4"])
+@places("gfx950")
+def test_quantised_layers_join_their_regions(format, place):
+    model = nn.Sequential(nn.Linear(128, 128), nn.GELU(), nn.Linear(128, 32)).to(device_of(place), torch.bfloat16)
+    convert(model, format, target=None if place == "cuda" else place)
+    with torch.no_grad():
+        compiled = check(model, place, normal(place, 2, 3, 128, dtype=torch.bfloat16), tolerance=0.02)
+    assert [use.operators for use in compiled.reports[0].kernels] == [("gemm",), ("gemm",)]
+
+
+def test_a_kernel_that_does_not_fit_is_gone_round(monkeypatch):
+    generated = compiler._Compiler._generated
+
+    def refusing(self, translation):
+        if any(node.target is torch.ops.aten.silu.default for node in translation.region.body):
+            raise Unfit("too large\nand more")
+        return generated(self, translation)
+
+    monkeypatch.setattr(compiler._Compiler, "_generated", refusing)
+    arguments = normal("cpu", 5, 16), *block_weights("cpu")
+    assert check(block, "sm_90a", *arguments, in_pytorch=["aten.silu"]).in_pytorch["aten.silu"] == "too large"
+
+
+def test_meta_tensors_give_the_report_and_run_nothing():
+    compiled = Compiled(block, "sm_90a")
+    with torch.device("meta"):
+        y = compiled(torch.empty(5, 16), torch.empty(16), torch.empty(24, 16), torch.empty(16, 24))
+    assert y.is_meta and y.shape == (5, 16) and compiled.launches == [2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "name a target"),
+        ({"options": {"target": "gfx9000"}}, "gfx9000"),
+        ({"options": {"target": "gfx942", "triton.cudagraphs": True}}, "no option 'triton.cudagraphs'"),
+        ({"options": {"target": "gfx942", "report": True}}, "give a function"),
+        ({"mode": "max-autotune"}, "Inductor's"),
+    ],
+)
+def test_refusals(settings, message):
+    with pytest.raises(BackendCompilerFailed, match=message) as raised:
+        torch.compile(lambda x: x + 1, backend="tileroller", **settings)(torch.ones(3))
+    assert isinstance(raised.value.inner_exception, tr.Error)
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=GPU_MARKS)])
+def test_a_captured_step_replays_with_other_inputs(place):
+    arguments = [normal(place, 64, 16, grad=True), *block_weights(place, grad=True)]
+    compiled, gradient = Compiled(block, place), normal(place, 64, 16)
+
+    def step(function, arguments):
+        y = function(*arguments)
+        return y.detach(), *torch.autograd.grad(y, arguments, gradient)
+
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        step(compiled, arguments)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        found = step(compiled, arguments)
+    arguments[0].data.normal_()
+    graph.replay()
+    torch.testing.assert_close(found, step(block, copied(arguments)), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=GPU_MARKS)])
+def test_cpu_tensors_beside_a_gpus(place):
+    def function(x, number, table):
+        return x * number, x + (table * 2).to(x.device)
+
+    arguments = normal(place, 5), torch.tensor(1.5), torch.ones(5)
+    compiled = check(function, place, *arguments, in_pytorch=["aten.mul", "aten._to_copy"])
+    torch.testing.assert_close(with_gradients(compiled, arguments), with_gradients(function, arguments))
