@@ -33,7 +33,9 @@ class Compiled:
     def __init__(self, function, place, **settings):
         self.reports = []
         options = {"report": self.reports.append} | ({} if place == "cuda" else {"target": place})
-        self._function = torch.compile(function, backend="tileroller", options=options, **{"fullgraph": True} | settings)
+        self._function = torch.compile(
+            function, backend="tileroller", options=options, **{"fullgraph": True} | settings
+        )
 
     def __call__(self, *args, **kwargs):
         return self._function(*args, **kwargs)

@@ -20,7 +20,15 @@ def whole_numbers(x, y, i, j):
     small, byte = i.to(torch.int8), i.to(torch.uint8)
     return (
         (i // j, i % j, i.fmod(j), i.div(j, rounding_mode="trunc"), i**2, i & j, i | 3, i ^ j, ~i, i << 2, i >> 1),
-        (small * 100 // 3, (byte + 200) // 2, byte - small, (4 * x).long(), i.float(), i.bool(), i.int() + 0.5),
+        (
+            small * 100 // 3,
+            (byte + 200) // 2,
+            small - i.to(torch.int8) * 3,
+            (4 * x).long(),
+            i.float(),
+            i.bool(),
+            i.int() + 0.5,
+        ),
     )
 
 
@@ -42,7 +50,18 @@ def functions(x, y, i, j):
 
 
 def activations(x, y, i, j):
-    names = "silu gelu relu leaky_relu softplus mish hardtanh hardswish hardsigmoid logsigmoid".split()
+    names = [
+        "silu",
+        "gelu",
+        "relu",
+        "leaky_relu",
+        "softplus",
+        "mish",
+        "hardtanh",
+        "hardswish",
+        "hardsigmoid",
+        "logsigmoid",
+    ]
     return [getattr(functional, name)(x) for name in names], functional.gelu(y, approximate="tanh"), functional.glu(x)
 
 
@@ -159,7 +178,14 @@ def test_gradients(function, place):
 def test_types_are_promoted_and_rounded_as_in_pytorch(place):
     def mixed(half, brain, double, i):
         scalar = double[0]
-        return half + brain, half * scalar, brain * i, double + half, (half.float() * 1e5).half(), (double / 3).bfloat16()
+        return (
+            half + brain,
+            half * scalar,
+            brain * i,
+            double + half,
+            (half.float() * 1e5).half(),
+            (double / 3).bfloat16(),
+        )
 
     arguments = [normal(place, 5, dtype=dtype) for dtype in (torch.float16, torch.bfloat16, torch.float64)]
     check(mixed, place, *arguments, integers(place, -9, 9, 5), tolerance=2e-3)

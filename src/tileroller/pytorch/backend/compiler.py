@@ -14,7 +14,7 @@ from tileroller.errors import Error
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import Formula, Refused
 from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument, is_kernel_call, kernel_name
-from tileroller.pytorch.backend.nodes import Node, is_item, mutates, name_of, tensors_of, value
+from tileroller.pytorch.backend.nodes import Node, is_item, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.progress import with_progress
@@ -75,7 +75,7 @@ class _Compiler:
         return all(formula in self._kernels for formula in alike)
 
     def _generated(self, translation: Translation) -> tuple[Kernel, CompiledKernel]:
-        formula, destinations = translation.formula, self._destinations()
+        formula, destinations = translation.formula, self._placement.mutation.destinations
         inlined = tuple(x.lower.kernel for x in formula.operations if isinstance(x.lower, InlinedKernel))
         if (kernel := _kernels.get(formula)) is None:
             function = partial(Formula.trace, formula, inlined)
@@ -106,11 +106,8 @@ class _Compiler:
         else:
             self._support.refuse(work[-1], reason)
 
-    def _destinations(self) -> dict[Node, Node]:
-        return self._placement.in_place | {write: write.args[0] for write in self._placement.writes}
-
     def steps(self) -> list[Step]:
-        placement, destinations = self._placement, self._destinations()
+        placement, destinations = self._placement, self._placement.mutation.destinations
         steps: list[Step] = [
             KernelStep(x, self._kernels[x.formula][0], destinations, self.symbols, self._named_target)
             for x in self._translations
@@ -119,10 +116,8 @@ class _Compiler:
         for node in (node for node in placement.nodes if node.op == "call_function"):
             if (size := self.symbols.find(value(node))) is not None:
                 on_demand.append(SizeStep(node, size))
-            elif placement.kinds.get(node) is Kind.VIEW:
+            elif placement.kinds.get(node) is Kind.VIEW or node in placement.mutation.needless:
                 on_demand.append(OperatorStep(node))
-            elif mutates(node) and node not in placement.writes:
-                on_demand.append(OperatorStep(node))  # its update was made in place
             elif node not in placement.kinds:
                 steps.append(OperatorStep(node))
         return ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 
 _PYTORCHS = """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul binary_cross_entropy_with_logits
+    _native_batch_norm_legit _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul binary_cross_entropy_with_logits
     elu_backward gelu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
     hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward lerp linalg_vector_norm
     log_sigmoid_backward log_sigmoid_forward mish mish_backward mse_loss mse_loss_backward nan_to_num
@@ -37,6 +37,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.cat.default: _cat,
         aten.index_add.default: _index_add,
         aten.index_copy.default: _index_copy,
+        aten.index_fill.int_Scalar: _index_fill,
         aten.index_put.default: _masked_put,
         aten.native_dropout.default: _dropout,
         aten.nll_loss_backward.default: _nll_loss_backward,
@@ -67,6 +68,12 @@ def _index_copy(x: Any, dim: int, indices: Any, values: Any) -> Any:
     return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], values)
 
 
+def _index_fill(x: Any, dim: int, indices: Any, number: Any) -> Any:
+    if not x.ndim:
+        return NotImplemented
+    return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], x.new_full((), number))
+
+
 def _index_add(x: Any, dim: int, indices: Any, values: Any, *, alpha: Any = 1) -> Any:
     if not x.ndim or not values.ndim:
         return NotImplemented
@@ -79,7 +86,7 @@ def _masked_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = 
     if len(indices) != 1 or mask is None or mask.dtype != torch.bool or values.ndim or mask.device != x.device:
         return NotImplemented
     mask = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
-    return torch.empty_like(x).copy_(torch.where(mask, x + values if accumulate else values, x))
+    return aten.copy(x, torch.where(mask, x + values if accumulate else values, x))  # with the strides of x
 
 
 def _dropout(x: Any, p: float, train: bool | None) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from tileroller.errors import Error
@@ -21,6 +22,7 @@ def compile_dynamo_graph(
         raise Error(f"mode={mode!r} is Inductor's; leave it out, and for CUDA graphs use torch.cuda.graph")
     compiler = partial(compile_aten_graph, options=_checked(options))
     keep_attention_whole(module)
+    _guard_signs(module)
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=partial(compiler, name="inference"),
         fw_compiler=partial(compiler, name="forward"),
@@ -30,6 +32,13 @@ def compile_dynamo_graph(
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return compiled
+
+
+def _guard_signs(module: Any) -> None:
+    """An integer argument can be a size of a kernel only while it is not negative. Asking adds the guard."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        if isinstance(seen := node.meta.get("example_value"), torch.SymInt) and seen.node.hint is not None:
+            bool(seen >= 0)
 
 
 def _checked(options: Mapping[str, Any]) -> Options:

@@ -42,7 +42,11 @@ class InlinedKernel:
     def __call__(self, result: Result, *given: Any) -> tuple[Array, ...]:
         left = iter(given)
         values = [
-            item[1] if item[0] == "constant" else as_dtype(item[1]) if item[0] == "dtype" else array(as_value(next(left)))
+            item[1]
+            if item[0] == "constant"
+            else as_dtype(item[1])
+            if item[0] == "dtype"
+            else array(as_value(next(left)))
             for item in self.items
         ]
         count = len(values) - len(self.keywords)

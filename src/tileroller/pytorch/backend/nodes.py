@@ -86,3 +86,8 @@ def name_of(node: Node) -> str:
 
 def is_random(node: Node) -> bool:
     return is_operator(node) and torch.Tag.nondeterministic_seeded in node.target.tags
+
+
+def reads_memory(node: Node) -> bool:
+    """Not just sizes."""
+    return bool(operands(node)) and not str(node.target).startswith("aten.sym_")

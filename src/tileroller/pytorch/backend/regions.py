@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
+from tileroller.pytorch.backend.components import connected
 from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
-from tileroller.pytorch.backend.placement import Placement, has_few_rows
+from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.rules import Kind
-from tileroller.pytorch.backend.union import connected
+from tileroller.pytorch.backend.stages import has_few_rows
 
 aten = torch.ops.aten
 _MOST_RESULTS = 16
@@ -50,7 +51,7 @@ def _links(node: Node, placement: Placement, isolated: Collection[Node]) -> Iter
 
 def _alike_writes(placement: Placement, isolated: Collection[Node]) -> Iterator[tuple[Node, Node]]:
     """A model may have a counter in each layer, and one launch can write them all."""
-    for write in placement.writes:
+    for write in placement.mutation.writes:
         if write not in isolated:
             yield write, str(value(write).shape)
 

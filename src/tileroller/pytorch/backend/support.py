@@ -13,6 +13,7 @@ from tileroller.pytorch.backend.nodes import (
     is_broadcast,
     is_item,
     operands,
+    reads_memory,
     rule_of,
     tensors_of,
 )
@@ -45,7 +46,7 @@ class Support:
             if is_item(node):
                 if parent := self.lowerings.get(node.args[0]):
                     self.lowerings[node] = Lowering(Rule(parent.rule.kind, _item), node.args, {})
-            elif node.op == "call_function" and (tensors_of(node) or _reads_data(node)):
+            elif node.op == "call_function" and (tensors_of(node) or reads_memory(node)):
                 if reason := self._obstacle(node):
                     self.reasons[node] = reason
                 else:
@@ -77,10 +78,6 @@ class Support:
 def is_number(tensor: Any, device: Any) -> bool:
     """PyTorch lets a CPU tensor of no dimensions meet a GPU's."""
     return bool(tensor.ndim == 0 and tensor.device.type == "cpu" and device.type != "cpu")
-
-
-def _reads_data(node: Node) -> bool:
-    return bool(operands(node)) and not str(node.target).startswith("aten.sym_")
 
 
 def _item(result: Result, items: Any, number: int) -> Any:

@@ -30,7 +30,9 @@ class Translation:
             self._used += symbols.all_of(tensors_of(node)[0].shape)
         self._add_missing_symbols()
         self._places = {x: number for number, x in enumerate((*self.parameters, *region.body))}
-        operations = (self._operation(node, lowerings[node], node in placement.in_place) for node in region.body)
+        operations = (
+            self._operation(node, lowerings[node], node in placement.mutation.in_place) for node in region.body
+        )
         results = tuple(Earlier(self._places[node]) for node in region.results)
         self.formula = Formula(tuple(self.parameters.values()), tuple(operations), results)
 

@@ -89,6 +89,8 @@ _CHEAP: dict[str, Callable[..., Any]] = {
     "ge": operator.ge,
     "isnan": tr.isnan,
     "isinf": lambda x: tr.abs(x) == math.inf,
+    "isposinf": lambda x: x == math.inf,
+    "isneginf": lambda x: x == -math.inf,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tileroller.api.gradients import vjp
 from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule, typed
 from tileroller.tracing import functions as tr
 
@@ -54,6 +55,12 @@ def _select(result: Result, x: Any, dim: int, index: Any) -> Any:
 @rule(Kind.VIEW, "unfold")
 def _unfold(result: Result, x: Any, dim: int, size: Any, step: Any) -> Any:
     return tr.sliding_window_view(x, size, dim)[along(x, dim, slice(None, None, step))]
+
+
+@rule(Kind.REDUCTION, "unfold_backward")
+def _unfold_gradient(result: Result, gradient: Any, shape: Any, *window: Any) -> Any:
+    _, pullback = vjp(lambda x: _unfold(result, x, *window), filled(0, result.shape, result.dtype))
+    return pullback(gradient)[0]
 
 
 @rule(Kind.MAP, "flip")
