@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import tileroller as tr
-from benchmarks import attention, convolutions, dense, experts, gradients, projections, quantized, reductions
+from benchmarks import attention, convolutions, dense, experts, gradients, models, projections, quantized, reductions
 from benchmarks.case import Case
 from benchmarks.dense import BLAS, CUBES, DENSE, dense_case
 from benchmarks.inputs import normal, weights
@@ -191,6 +191,8 @@ GROUPS = {
     "loss-gradients": Group("linear cross-entropy with its gradients", gradients.loss_cases),
     "grouped": Group("grouped products", experts.grouped),
     "moe": Group("layers of experts", experts.layers),
+    "llama": Group("a Llama under torch.compile", models.cases),
+    "llama-quantized": Group("the same with 4-bit weights, against bf16", models.quantized_cases),
     "fp8": Group("fp8", fp8),
     "fp8-fast": Group("fp8, fast accumulation", fp8_fast),
     "fp8-blocks": Group("fp8 in blocks of 128", quantized.block_fp8),

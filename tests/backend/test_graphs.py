@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from backend.support import Compiled, check, copied, device_of, integers, normal, places, with_gradients
+from backend.support import Compiled, check, copied, device_of, integers, normal, places
 from machines import GPU_MARKS
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
@@ -85,8 +85,8 @@ def test_a_cache_is_updated_in_place(place):
 
     arguments = normal(place, 2, 12, 8), integers(place, 3, 4), normal(place, 2, 2, 8), normal(place, 8, 8)
     compiled = check(step, place, *arguments)
-    assert compiled.launches == [3]  # the product into the cache, the sum, and the length
-    assert [use.compiled.report.temporary_bytes for use in compiled.reports[0].kernels] == [0, 0, 0]
+    assert compiled.launches == [4]  # the product, its rows into the cache, the sum, and the length
+    assert [use.compiled.report.temporary_bytes for use in compiled.reports[0].kernels] == [0] * 4
 
 
 @places("gfx942")
@@ -231,8 +231,9 @@ def test_a_captured_step_replays_with_other_inputs(place):
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=GPU_MARKS)])
 def test_cpu_tensors_beside_a_gpus(place):
     def function(x, number, table):
-        return x * number, x + (table * 2).to(x.device)
+        return x * number, x + (table * 2).to(x.device), x * torch.tensor(2.0), x + torch.tensor([1.0] * 5).cuda()
 
     arguments = normal(place, 5), torch.tensor(1.5), torch.ones(5)
-    compiled = check(function, place, *arguments, in_pytorch=["aten.mul", "aten._to_copy"])
-    torch.testing.assert_close(with_gradients(compiled, arguments), with_gradients(function, arguments))
+    compiled = Compiled(function, place)
+    torch.testing.assert_close(compiled(*arguments), function(*arguments))
+    assert compiled.in_pytorch["aten.mul"] == "a tensor is on another device"

@@ -70,7 +70,7 @@ def creation(x, y, i, j):
     return (
         (torch.arange(5, **here), torch.arange(7, -3, -2, **here), torch.arange(0, 1, 0.25, **here)),
         (torch.zeros_like(x), x.new_ones(3), torch.full((2, 3), 2.5, **here), torch.ones((), dtype=bool, **here)),
-        (x * torch.tensor(0.5, **here), x + torch.tensor([1.0] * 6, **here), x.clone().fill_(3), y * torch.tensor(2.0)),
+        (x * torch.tensor(0.5, **here), x.clone().fill_(3), torch.empty_like(i).zero_()),
     )
 
 

@@ -13,11 +13,11 @@ from tileroller.pytorch.backend.operators import uniform
 aten = torch.ops.aten
 
 _PYTORCHS = """
-    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _native_batch_norm_legit_functional
-    _native_batch_norm_legit _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul binary_cross_entropy_with_logits
-    elu_backward gelu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
-    hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward lerp linalg_vector_norm
-    log_sigmoid_backward log_sigmoid_forward mish mish_backward mse_loss mse_loss_backward nan_to_num
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul
+    binary_cross_entropy_with_logits gelu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish
+    hardswish_backward hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward lerp
+    linalg_vector_norm log_sigmoid_backward log_sigmoid_forward mish mish_backward mse_loss mse_loss_backward nan_to_num
     native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
     native_layer_norm_backward nll_loss_forward roll select_backward sgn sigmoid_backward silu_backward slice_backward
     smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward split split_with_sizes stack tanh_backward

@@ -36,5 +36,12 @@ def _is_returned(node: Node) -> bool:
 def changes_only_itself(write: Node) -> bool:
     """As in `x += 1`. Each element is then read and written by one lane."""
     given, new = write.args[:2]
-    is_pointwise = torch.Tag.pointwise in getattr(new.target, "tags", ())
-    return is_pointwise and all(x is given or (x.op == "placeholder" and not is_mutated(x)) for x in operands(new))
+    pending, seen = [new], set()
+    while pending:
+        if (node := pending.pop()) is given or node in seen or (node.op == "placeholder" and not is_mutated(node)):
+            continue
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            return False
+        seen.add(node)
+        pending += operands(node)
+    return True

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tileroller.numerics.random import random_words
-from tileroller.pytorch.backend.nodes import has_no_elements, hint
+from tileroller.pytorch.backend.nodes import SYMBOLIC, has_no_elements, hint
 
 _ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float scale"
 
@@ -21,7 +21,8 @@ def keep_attention_whole(module: Any) -> None:
         for node in part.graph.nodes:
             if node.op == "call_function" and node.target is torch.nn.functional.scaled_dot_product_attention:
                 operands = [x.meta.get("example_value") for x in node.all_input_nodes]
-                if all(map(_is_plain, [result := node.meta.get("example_value"), *operands])):
+                tensors = [x for x in operands if not isinstance(x, SYMBOLIC)]
+                if all(map(_is_plain, [result := node.meta.get("example_value"), *tensors])):
                     order = sorted(range(result.ndim), key=lambda d: -hint(result.stride(d)))
                     node.target, node.kwargs = scaled_dot_product_attention, {**node.kwargs, "order": order}
         part.recompile()

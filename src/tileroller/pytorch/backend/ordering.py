@@ -1,6 +1,7 @@
 """The order of a graph's steps."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from tileroller.pytorch.backend.nodes import Node, is_random, mutates
 from tileroller.pytorch.backend.steps import Step
@@ -15,7 +16,7 @@ def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Seq
     makers = {node: step for step in steps for node in step.writes}
     needs = {step: [makers[x] for x in step.reads if x in makers] for step in steps}
     draws = [makers[node] for node in graph_nodes if is_random(node) and node in makers]
-    for earlier, later in zip(draws, draws[1:], strict=False):
+    for earlier, later in pairwise(draws):
         needs[later].append(earlier)
 
     wanted = [step for step in steps if step not in on_demand]

@@ -1,6 +1,6 @@
 """Which stored values share a kernel, and what that kernel reads and computes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -24,36 +24,29 @@ class Region:
 
 
 def find_regions(placement: Placement, isolated: Collection[Node]) -> list[Region]:
-    """Values of one stage share a region if one reads the other, or if they have a product or reduction in common."""
     stored = [node for node in placement.nodes if node in placement.stored]
-    links = [link for node in stored for link in _links(node, placement, isolated)]
-    for shape in connected(stored, _alike_writes(placement, isolated)):
-        links += zip(shape, shape[1:], strict=False)
-    groups = connected(stored, links)
+    joinable = (node for node in stored if (node.args[0] if is_item(node) else node) not in isolated)
+    links = ((node, (tie, placement.stages[node])) for node in joinable for tie in _ties(node, placement))
+    groups: list[list[Node]] = connected(stored, links)
     parts = (group[start : start + _MOST_RESULTS] for group in groups for start in range(0, len(group), _MOST_RESULTS))
     return [_region(part, placement) for part in parts]
 
 
-def _links(node: Node, placement: Placement, isolated: Collection[Node]) -> Iterator[tuple[Node, Node]]:
-    if node in isolated or (is_item(node) and node.args[0] in isolated):
-        return
-    alone, stages = _region([node], placement), placement.stages
-    for x in map(placement.base, alone.inputs):
-        if x in placement.stored and stages[x] == stages[node] and x not in isolated:
-            yield node, x
-    for x in alone.body:
-        if placement.kinds[x] in (Kind.PRODUCT, Kind.REDUCTION):
-            yield node, (x, stages[node])
-        if has_few_rows(x):
-            # Such a product is short beside a launch, and its like on the same rows can share one.
-            yield node, (placement.base(operands(x)[0]), elements(x), stages[node])
+def _ties(node: Node, placement: Placement) -> Iterator[Hashable]:
+    """Values of one stage share a region if they have one of these in common."""
+    alone = _region([node], placement)
+    yield node
+    yield from (x for x in map(placement.base, alone.inputs) if _is_beside(x, node, placement))
+    products = [x for x in alone.body if placement.kinds[x] is Kind.PRODUCT]
+    yield from products or (x for x in alone.body if placement.kinds[x] is Kind.REDUCTION)
+    # What follows is short beside a launch: a few rows by several weights, and the writes to caches and counters.
+    yield from ((placement.base(operands(x)[0]), elements(x)) for x in products if has_few_rows(x))
+    if node in placement.mutation.destinations:
+        yield str(value(node).shape)
 
 
-def _alike_writes(placement: Placement, isolated: Collection[Node]) -> Iterator[tuple[Node, Node]]:
-    """A model may have a counter in each layer, and one launch can write them all."""
-    for write in placement.mutation.writes:
-        if write not in isolated:
-            yield write, str(value(write).shape)
+def _is_beside(earlier: Node, node: Node, placement: Placement) -> bool:
+    return earlier in placement.stored and placement.stages[earlier] == placement.stages[node]
 
 
 def _region(results: Sequence[Node], placement: Placement) -> Region:

@@ -87,7 +87,7 @@ class Stages:
         if kind is Kind.PRODUCT:
             return first + 1 + is_odd
         if kind is Kind.UPDATE:
-            return first | 1
+            return first + 2 if any(map(has_few_rows, before)) else first | 1
         return first + (node.target in _MIXING_COLUMNS and any(map(_cannot_mix_columns, before)))
 
 

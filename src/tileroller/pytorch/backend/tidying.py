@@ -11,6 +11,7 @@ from tileroller.pytorch.backend.nodes import Node, is_mutated, is_operator, muta
 aten = torch.ops.aten
 _ALIASES = aten.alias.default, aten.detach.default
 _UNLESS_THE_SHAPE_CHANGES = aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.slice.Tensor
+_MOVES = aten._to_copy.default, torch.ops.prims.device_put.default
 _RESHAPES = aten.view.default, aten._unsafe_view.default
 
 
@@ -25,11 +26,15 @@ def tidied(module: Any) -> Any:
 
 
 def simplify(graph: Any, module: Any) -> None:
+    views: dict[str, Node] = {}
     for node in list(graph.nodes):
         _write_out_number(node, module)
         if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
             node.update_arg(0, node.args[0].args[0])
-        if same := _same_value(node):
+        same = _same_value(node)
+        if same is None and is_operator(node) and node.target.is_view and "recompute" not in node.meta:
+            same = views.setdefault(str((node.target, node.args, node.kwargs)), node)
+        if same not in (None, node):
             # A result must stay a tensor of its own.
             node.replace_all_uses_with(same, lambda user: user.op != "output")
     fold_uniform_values(graph)
@@ -55,13 +60,18 @@ def _are_alike(a: Node, b: Node) -> bool:
 
 
 def _write_out_number(node: Node, module: Any) -> None:
-    """`torch.tensor(0.5)` is a constant of the module, and kernels are better off with the number."""
-    if node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr" and value(node).ndim == 0:
-        constant = getattr(module, node.args[0].target)
-        if type(constant) is torch.Tensor and not constant.is_meta:
-            with _disable_current_modes():
-                node.target, node.args = aten.full.default, ([], constant.item())
-            node.kwargs = {"dtype": constant.dtype, "device": constant.device}
+    """`torch.tensor(0.5)` is a constant of the module, which may then be moved. Kernels are better off with the number."""
+    if node.target not in (aten.lift_fresh_copy.default, *_MOVES) or value(node).ndim:
+        return
+    source, seen = node.args[0], value(node)
+    if source.op == "get_attr" and type(constant := getattr(module, source.target)) is torch.Tensor:
+        with _disable_current_modes():
+            number = None if constant.is_meta else constant.item()
+    else:
+        number = source.args[1] if source.target is aten.full.default and value(source).dtype == seen.dtype else None
+    if number is not None:
+        node.target, node.args = aten.full.default, ([], number)
+        node.kwargs = {"dtype": seen.dtype, "device": seen.device}
 
 
 def _read_before_writing(graph: Any) -> None:
