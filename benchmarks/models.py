@@ -150,7 +150,9 @@ def _first_call_seconds(number, side):
 
 def _cold_seconds(number, side):
     with tempfile.TemporaryDirectory() as empty:
-        caches = {name: f"{empty}/{name}" for name in ("TILEROLLER_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
+        caches = {
+            name: f"{empty}/{name}" for name in ("TILEROLLER_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        }
         command = [sys.executable, "-m", "benchmarks.models", str(number), side]
         printed = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, text=True, check=True).stdout
     return float(printed.split()[-1])

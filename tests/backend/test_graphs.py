@@ -1,5 +1,7 @@
 """What surrounds the operators: sizes, strides, mutation, memory, options and the model's own kernels."""
 
+import sys
+
 import pytest
 import torch
 from backend.support import Compiled, check, copied, device_of, integers, normal, places
@@ -10,9 +12,10 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import tileroller as tr
+from tileroller.api import building
 from tileroller.errors import Unfit
 from tileroller.pytorch import convert
-from tileroller.pytorch.backend import compiler
+from tileroller.pytorch.backend import compiler, generation, progress
 
 
 def block(x, gain, up, down):
@@ -87,6 +90,16 @@ def test_a_cache_is_updated_in_place(place):
     compiled = check(step, place, *arguments)
     assert compiled.launches == [4]  # the product, its rows into the cache, the sum, and the length
     assert [use.compiled.report.temporary_bytes for use in compiled.reports[0].kernels] == [0] * 4
+
+
+@places("gfx942")
+def test_slices_are_written_in_place(place):
+    def function(a, b, x):
+        a[:, 2:4] = x.exp()
+        b[1] = x[0]
+
+    compiled = check(function, place, normal(place, 3, 50), normal(place, 50, 2), normal(place, 3, 2))
+    assert compiled.launches == [2]
 
 
 @places("gfx942")
@@ -174,16 +187,32 @@ def test_quantised_layers_join_their_regions(format, place):
 
 
 def test_a_kernel_that_does_not_fit_is_gone_round(monkeypatch):
-    generated = compiler._Compiler._generated
+    class Refusing(generation.ExampleCall):
+        def __init__(self, translation, *others):
+            super().__init__(translation, *others)
+            self.has_silu = any(node.target is torch.ops.aten.silu.default for node in translation.region.body)
 
-    def refusing(self, translation):
-        if any(node.target is torch.ops.aten.silu.default for node in translation.region.body):
-            raise Unfit("too large\nand more")
-        return generated(self, translation)
+        def compiled(self, target):
+            if self.has_silu:
+                raise Unfit("too large\nand more")
+            return super().compiled(target)
 
-    monkeypatch.setattr(compiler._Compiler, "_generated", refusing)
+    monkeypatch.setattr(compiler, "ExampleCall", Refusing)
     arguments = normal("cpu", 5, 16), *block_weights("cpu")
     assert check(block, "sm_90a", *arguments, in_pytorch=["aten.silu"]).in_pytorch["aten.silu"] == "too large"
+
+
+def test_workers_fill_the_cache_and_progress_shows(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("TILEROLLER_CACHE", str(tmp_path))
+    monkeypatch.setattr(generation, "_LEAST_KERNELS", 1)
+    monkeypatch.setattr(generation, "_LEAST_CORES", 1)
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    building._code.cache_clear()
+    monkeypatch.setattr(building, "generate", None)  # in this process
+    check(block, "gfx942", normal("cpu", 5, 16), *block_weights("cpu"))
+    assert "compiling the inference graph" in capsys.readouterr().err
 
 
 def test_meta_tensors_give_the_report_and_run_nothing():

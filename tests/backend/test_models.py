@@ -113,15 +113,16 @@ def test_decoding_with_a_static_cache(place):
 @pytest.mark.sampled(share=0)
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2"])
 def test_a_pretrained_model_writes_the_same_text(name):
-    """It downloads the model."""
+    """It downloads the model, and takes minutes."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
     prompt = tokenizer("The capital of France is", return_tensors="pt")
 
     def text():
-        return tokenizer.decode(model.generate(**prompt, max_new_tokens=6, do_sample=False)[0])
+        return tokenizer.decode(model.generate(**prompt, max_new_tokens=5, do_sample=False)[0])
 
     expected = text()
+    model.half()  # which the interpreter multiplies far faster
     compiled = Compiled(model.forward, "sm_90a")
     model.forward = functools.wraps(model.forward)(lambda *args, **kwargs: compiled(*args, **kwargs))
     assert text() == expected and len(expected.split()) > 7

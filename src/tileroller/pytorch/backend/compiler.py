@@ -2,18 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import torch
 
 from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.errors import Error
-from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import Formula, Refused
-from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument, is_kernel_call, kernel_name
+from tileroller.pytorch.backend.generation import ExampleCall, fill_cache
+from tileroller.pytorch.backend.kernel_calls import is_kernel_call, shown_name
 from tileroller.pytorch.backend.nodes import Node, is_item, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
 from tileroller.pytorch.backend.placement import Placement
@@ -21,14 +19,12 @@ from tileroller.pytorch.backend.progress import with_progress
 from tileroller.pytorch.backend.regions import find_regions
 from tileroller.pytorch.backend.report import GraphReport, KernelUse, LeftOut
 from tileroller.pytorch.backend.rules import Kind
-from tileroller.pytorch.backend.sizes import Symbolic, Symbols
+from tileroller.pytorch.backend.sizes import Symbols
 from tileroller.pytorch.backend.steps import CompiledGraph, KernelStep, OperatorStep, SizeStep, Step
 from tileroller.pytorch.backend.support import Support
 from tileroller.pytorch.backend.tidying import tidied
-from tileroller.pytorch.backend.translation import Translation, stand_in
+from tileroller.pytorch.backend.translation import Translation
 from tileroller.runtime.pytorch import TorchGpu
-
-_kernels: WeakValueDictionary[Formula, Kernel] = WeakValueDictionary()
 
 
 class Options(NamedTuple):
@@ -66,33 +62,18 @@ class _Compiler:
         for translation in self._translations:
             if translation.formula not in self._kernels:
                 alike.setdefault(translation.formula, []).append(translation)
-        for formula in with_progress(list(alike), description):
+        destinations = self._placement.mutation.destinations
+        calls = {formula: ExampleCall(own[0], destinations, self.symbols) for formula, own in alike.items()}
+        if self._target is None:
+            return True
+        fill_cache(list(calls.values()), self._target, description)
+        for formula, call in with_progress(calls.items(), len(calls), description):
             try:
-                self._kernels[formula] = self._generated(alike[formula][0])
+                self._kernels[formula] = call.kernel, call.compiled(self._target)
             except Error as error:
                 for translation in alike[formula]:
                     self._go_round(translation.region.body, error)
         return all(formula in self._kernels for formula in alike)
-
-    def _generated(self, translation: Translation) -> tuple[Kernel, CompiledKernel]:
-        formula, destinations = translation.formula, self._placement.mutation.destinations
-        inlined = tuple(x.lower.kernel for x in formula.operations if isinstance(x.lower, InlinedKernel))
-        if (kernel := _kernels.get(formula)) is None:
-            function = partial(Formula.trace, formula, inlined)
-            function.__name__ = "_".join(x.rpartition(".")[2] for x in self._operators(translation)[:4])  # type: ignore
-            kernel = _kernels[formula] = Kernel(function)
-        examples = {x: self._example(x, is_number=p.dtype is not None) for x, p in translation.parameters.items()}
-        out = [examples.get(destinations.get(x)) or stand_in(value(x)) for x in translation.region.results]
-        return kernel, kernel.compile(*examples.values(), out=out, target=self._target)
-
-    def _example(self, argument: Any, *, is_number: bool) -> Any:
-        if isinstance(argument, Symbolic):
-            return Tensor((self.symbols.example[argument.name], 0), torch.uint8)
-        if isinstance(argument, QuantizedArgument):
-            return argument.assembled([stand_in(value(part)) for part in argument.parts])
-        if is_number:
-            return 1.0 if value(argument).is_floating_point() else 1
-        return stand_in(value(argument))
 
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
         """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
@@ -124,24 +105,15 @@ class _Compiler:
 
     def report(self, name: str) -> GraphReport:
         calls, examples = Counter(x.formula for x in self._translations), {x.formula: x for x in self._translations}
-        kernels = (KernelUse(self._operators(examples[x]), calls[x], self._kernels[x][1]) for x in calls)
+        kernels = (KernelUse(examples[x].operators, calls[x], self._kernels[x][1]) for x in calls)
         reasons = {node: reason for node, reason in self._support.reasons.items() if _does_work(node)}
         in_pytorch = _counted((node, reason) for node, reason in reasons.items() if not is_kernel_call(node))
         not_inlined = _counted((node, reason) for node, reason in reasons.items() if is_kernel_call(node))
         return GraphReport(name, tuple(kernels), in_pytorch, not_inlined)
 
-    def _operators(self, translation: Translation) -> tuple[str, ...]:
-        body = [node for node in translation.region.body if not is_item(node)]
-        heavy = [node for node in body if self._placement.kinds[node] in (Kind.PRODUCT, Kind.REDUCTION, Kind.UPDATE)]
-        return tuple(map(_name, heavy or translation.region.results))
-
-
-def _name(node: Node) -> str:
-    return kernel_name(node) if is_kernel_call(node) else name_of(node)
-
 
 def _counted(reasons: Iterable[tuple[Node, str]]) -> tuple[LeftOut, ...]:
-    counts = Counter((_name(node), reason) for node, reason in reasons)
+    counts = Counter((shown_name(node), reason) for node, reason in reasons)
     return tuple(LeftOut(name, calls, reason) for (name, reason), calls in counts.items())
 
 

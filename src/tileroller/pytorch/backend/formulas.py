@@ -1,7 +1,7 @@
 """A region as a function in the language of kernels. It is plain data, so that equal regions compare equal."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tileroller.errors import Error
@@ -26,7 +26,7 @@ class Number:
     """Python takes 1, 1.0 and True for equal, as it does 0.0 and -0.0."""
 
     text: str
-    value: Any
+    value: Any = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tileroller.api.kernel import Kernel, function_of
 from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import as_dtype
 from tileroller.pytorch import operators  # noqa: F401 (it defines the operator)
-from tileroller.pytorch.backend.nodes import Node
+from tileroller.pytorch.backend.nodes import Node, name_of
 from tileroller.pytorch.backend.rules import Result
 from tileroller.pytorch.forms import Item, find_form
 from tileroller.targets import find_target
@@ -41,7 +41,7 @@ class InlinedKernel:
 
     def __call__(self, result: Result, *given: Any) -> tuple[Array, ...]:
         left = iter(given)
-        values = [
+        values: list[Any] = [
             item[1]
             if item[0] == "constant"
             else as_dtype(item[1])
@@ -60,8 +60,9 @@ def is_kernel_call(node: Node) -> bool:
     return node.target is torch.ops.tileroller.kernel.default
 
 
-def kernel_name(node: Node) -> str:
-    return function_of(find_form(node.args[0]).kernel).name
+def shown_name(node: Node) -> str:
+    """A kernel's own, or an operator's."""
+    return function_of(find_form(node.args[0]).kernel).name if is_kernel_call(node) else name_of(node)
 
 
 def why_not_inlined(node: Node, target: str) -> str | None:

@@ -30,7 +30,7 @@ class Placement:
         stages.separate([self._rivals(group) for group in stages.epilogues()])
         self.stages = stages.of
         last = max(self.stages.values(), default=0)
-        self.stages |= dict.fromkeys(self.mutation.writes, last + 2 - last % 2)
+        self.stages |= dict.fromkeys(self.mutation.writes, last + 4 - last % 2)  # after all else, and even
         for group in stages.epilogues():
             kept = self._worth_keeping(group)
             self._store(self._leaving(kept))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from functorch.compile import min_cut_rematerialization_partition
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tileroller.pytorch.backend.nodes import is_mutated, operands, rule_of

@@ -61,6 +61,7 @@ class KernelStep:
     ) -> None:
         self.writes, self._arguments = translation.region.results, tuple(translation.parameters)
         self._parameters, self._device = translation.formula.parameters, value(self.writes[0]).device
+        self._place = self._device.type
         self._kernel = kernel if target is None else partial(kernel, target=target)
         self._results = [destinations.get(node) or _Allocation.like(value(node), symbols) for node in self.writes]
         parts = (x.parts if isinstance(x, QuantizedArgument) else [x] for x in (*self._arguments, *self._results))
@@ -69,7 +70,7 @@ class KernelStep:
     def run(self, values: Values, symbols: Mapping[str, int]) -> None:
         results = [x.tensor(symbols) if isinstance(x, _Allocation) else values[x] for x in self._results]
         values.update(zip(self.writes, results, strict=True))
-        if self._device.type == "meta":
+        if self._place == "meta":
             return
         arguments = []
         for x, parameter in zip(self._arguments, self._parameters, strict=True):
@@ -77,9 +78,16 @@ class KernelStep:
                 arguments.append(torch.empty((symbols[x.name], 0), dtype=torch.uint8, device=self._device))
             elif isinstance(x, QuantizedArgument):
                 arguments.append(x.assembled([values[part] for part in x.parts]))
+            elif parameter.dtype is not None:
+                arguments.append(values[x].item())
             else:
-                arguments.append(values[x] if parameter.dtype is None else values[x].item())
+                arguments.append(_aligned(values[x]) if self._place == "cpu" else values[x])
         self._kernel(*arguments, out=results)
+
+
+def _aligned(x: Any) -> Any:
+    """A weight that is mapped from a file may start at any byte."""
+    return x.clone() if isinstance(x, torch.Tensor) and x.data_ptr() % x.element_size() else x
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ aten = torch.ops.aten
 _ALIASES = aten.alias.default, aten.detach.default
 _UNLESS_THE_SHAPE_CHANGES = aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.slice.Tensor
 _MOVES = aten._to_copy.default, torch.ops.prims.device_put.default
+_SCATTERS = aten.slice_scatter.default, aten.select_scatter.default
 _RESHAPES = aten.view.default, aten._unsafe_view.default
 
 
@@ -31,6 +32,7 @@ def simplify(graph: Any, module: Any) -> None:
         _write_out_number(node, module)
         if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
             node.update_arg(0, node.args[0].args[0])
+        _skip_copy(node)
         same = _same_value(node)
         if same is None and is_operator(node) and node.target.is_view and "recompute" not in node.meta:
             same = views.setdefault(str((node.target, node.args, node.kwargs)), node)
@@ -49,18 +51,29 @@ def _same_value(node: Node) -> Node | None:
     return node.args[1] if is_whole and all(map(_only_reads, node.users)) else None
 
 
+def _skip_copy(node: Node) -> None:
+    """`x[a:b] = y` is traced as a copy of y over that slice, which would make it seem that x is read."""
+    if node.target in _SCATTERS and node.args[1].target is aten.copy.default:
+        source = node.args[1].args[1]
+        if isinstance(source, torch.fx.Node) and _kind_of(source) == _kind_of(node.args[1]):
+            node.update_arg(1, source)
+
+
+def _kind_of(node: Node) -> tuple[str, Any, Any]:
+    return str(value(node).shape), value(node).dtype, value(node).device
+
+
 def _only_reads(user: Node) -> bool:
     """It makes no view, which might be returned."""
     return is_operator(user) and not user.target.is_view
 
 
 def _are_alike(a: Node, b: Node) -> bool:
-    first, second = ((str(x.shape), str(x.stride()), x.dtype) for x in (value(a), value(b)))
-    return first == second
+    return _kind_of(a) == _kind_of(b) and str(value(a).stride()) == str(value(b).stride())
 
 
 def _write_out_number(node: Node, module: Any) -> None:
-    """`torch.tensor(0.5)` is a constant of the module, which may then be moved. Kernels are better off with the number."""
+    """`torch.tensor(0.5)` is a constant of the module, which may then be moved. A kernel wants just the number."""
     if node.target not in (aten.lift_fresh_copy.default, *_MOVES) or value(node).ndim:
         return
     source, seen = node.args[0], value(node)

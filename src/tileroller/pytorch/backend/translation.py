@@ -8,15 +8,17 @@ import torch
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import Earlier, Formula, Number, Operation, Parameter
-from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
-from tileroller.pytorch.backend.nodes import SYMBOLIC, Node, hint, tensors_of, value
+from tileroller.pytorch.backend.kernel_calls import QuantizedArgument, shown_name
+from tileroller.pytorch.backend.nodes import SYMBOLIC, Node, hint, is_item, tensors_of, value
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.regions import Region
+from tileroller.pytorch.backend.rules import Kind
 from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, symbols_in
 from tileroller.pytorch.backend.support import Lowering, is_number
 
 # A symbol is passed as the length of an empty array, since the sizes of a kernel come only from its arrays.
 Argument = Node | QuantizedArgument | Symbolic
+_HEAVY = Kind.PRODUCT, Kind.REDUCTION, Kind.UPDATE
 
 
 class Translation:
@@ -35,6 +37,8 @@ class Translation:
         )
         results = tuple(Earlier(self._places[node]) for node in region.results)
         self.formula = Formula(tuple(self.parameters.values()), tuple(operations), results)
+        heavy = [x for x in region.body if placement.kinds[x] in _HEAVY and not is_item(x)]
+        self.operators = tuple(map(shown_name, heavy or region.results))
 
     def _find_parameters(self, x: Any) -> None:
         if isinstance(x, tuple | list):

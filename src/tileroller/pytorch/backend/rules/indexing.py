@@ -66,8 +66,8 @@ def _embedding_gradient(result: Result, gradient: Any, indices: Any, rows: Any, 
 def _scattered(x: Any, dim: int, indices: Any, values: Any, *, adds: bool) -> Any:
     if not x.ndim or any(indices.shape[d] != x.shape[d] for d in range(x.ndim) if d != dim % x.ndim):
         refuse("its indices cover only a part of the array")
-    if (count := int(indices.shape[dim])) > _MOST_SCATTERED:
-        refuse(f"it has more than {_MOST_SCATTERED} indices along its dimension")
+    if type(count := indices.shape[dim]) is not int or count > _MOST_SCATTERED:
+        refuse(f"it may have more than {_MOST_SCATTERED} indices along its dimension")
     is_array = getattr(values, "ndim", 0) > 0
     values = values[tuple(map(slice, indices.shape))] if is_array else filled(values, indices.shape, x.dtype)
     indices = _checked(indices, x.shape[dim])

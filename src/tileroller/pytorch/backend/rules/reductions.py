@@ -93,4 +93,6 @@ def _running_sum(result: Result, x: Any, dim: int) -> Any:
 def _top(result: Result, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     if not largest:
         refuse("it asks for the smallest")
+    if type(k) is not int:
+        refuse("its k is dynamic")
     return tuple(found.swapaxes(dim, -1) for found in tr.topk(x.swapaxes(dim, -1), k))
