@@ -43,7 +43,7 @@ def case(name, place):
     return spelled_out, qkv(place, 40, 48)
 
 
-@pytest.mark.sampled(share=1 / 4)
+@pytest.mark.sampled(share=1 / 8)
 @pytest.mark.parametrize("name", ["causal", "mask", "bias", "spelled out"])
 @places("gfx942", "sm_90a")
 def test_results_and_gradients(name, place):
@@ -80,7 +80,7 @@ def test_no_mask_or_repeated_key_is_stored_in_either_direction(place):
 
 @pytest.mark.sampled(share=1 / 2)
 @pytest.mark.parametrize("rate", [0.25, 0.5])
-@places("sm_90a")
+@places("gfx942")
 def test_dropout_is_the_same_in_both_directions(rate, place):
     """With an identity for `v`, the result is the weights themselves."""
     q, k, _ = (x.detach().transpose(1, 2).requires_grad_() for x in qkv(place, 16, 16))

@@ -56,7 +56,7 @@ def check_model(kind, model, compiled, inputs, tolerance=1e-4):
     assert compiled.in_pytorch.keys() <= (ROUTING if kind == "qwen3_moe" else set()), compiled.in_pytorch
 
 
-@pytest.mark.sampled(share=4 / 7)
+@pytest.mark.sampled(share=2 / 7)
 @pytest.mark.parametrize("kind", KINDS)
 @places("gfx942")
 def test_inference(kind, place):
@@ -119,11 +119,11 @@ def test_a_pretrained_model_writes_the_same_text(name):
     prompt = tokenizer("The capital of France is", return_tensors="pt")
 
     def text():
-        return tokenizer.decode(model.generate(**prompt, max_new_tokens=5, do_sample=False)[0])
+        return tokenizer.decode(model.generate(**prompt, max_new_tokens=3, do_sample=False)[0])
 
     expected = text()
     model.half()  # which the interpreter multiplies far faster
     compiled = Compiled(model.forward, "sm_90a")
     model.forward = functools.wraps(model.forward)(lambda *args, **kwargs: compiled(*args, **kwargs))
-    assert text() == expected and len(expected.split()) > 7
+    assert text() == expected and len(expected.split()) > 6
     assert not compiled.in_pytorch

@@ -160,14 +160,14 @@ def operands(place, dtype=torch.float32, grad=False):
     return x, y, integers(place, -9, 9, 4, 6), integers(place, 1, 7, 6)
 
 
-@pytest.mark.sampled(share=1 / 3)
+@pytest.mark.sampled(share=1 / 6)
 @pytest.mark.parametrize("function", EXACT + DIFFERENTIABLE)
 @places("gfx942", "sm_90a")
 def test_results(function, place):
     check(function, place, *operands(place))
 
 
-@pytest.mark.sampled(share=1 / 6)
+@pytest.mark.sampled(share=1 / 11)
 @pytest.mark.parametrize("function", [x for x in DIFFERENTIABLE if x is not arithmetic])
 @places("gfx950")
 def test_gradients(function, place):

@@ -65,7 +65,7 @@ class Refused(Error):
 class Formula:
     parameters: tuple[Parameter, ...]
     operations: tuple[Operation, ...]
-    results: tuple[Earlier, ...]
+    results: tuple[tuple[Earlier, tuple[Size, ...]], ...]  # each with the shape that it is stored in
 
     def trace(self, kernels: object, *given: Any) -> tuple[Array, ...]:
         """`kernels` has those that it inlines, so that changes to the Python state that they read are noticed."""
@@ -76,7 +76,9 @@ class Formula:
                 values.append(_lowered(operation, values, symbols))
             except Error as error:
                 raise Refused(number, str(error)) from None
-        return tuple(values[result.number] for result in self.results)
+        shapes = [tuple(evaluated(size, symbols) for size in shape) for _, shape in self.results]
+        found = [values[result.number] for result, _ in self.results]
+        return tuple(x if x.ndim == len(shape) else x.reshape(shape) for x, shape in zip(found, shapes, strict=True))
 
     def _symbols(self, given: Sequence[Any]) -> dict[str, Any]:
         """Tells the trace all that PyTorch knows of the sizes."""

@@ -34,7 +34,8 @@ class ExampleCall:
         self.kernel = _kernel_of(translation)
         examples = {x: _example(x, parameter, symbols) for x, parameter in translation.parameters.items()}
         self._args = list(examples.values())
-        self._out = [examples.get(destinations.get(x)) or stand_in(value(x)) for x in translation.region.results]
+        results = translation.stored_like.items()
+        self._out = [examples.get(destinations.get(x)) or stand_in(value(like)) for x, like in results]
 
     def compiled(self, target: str) -> CompiledKernel:
         return self.kernel.compile(*self._args, out=self._out, target=target)

@@ -12,7 +12,8 @@ import torch
 from tileroller.numerics.random import random_words
 from tileroller.pytorch.backend.nodes import SYMBOLIC, has_no_elements, hint
 
-_ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float scale"
+# Dropout leaves the weights that are `kept`, times `gain`.
+_ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float scale, float gain"
 
 
 def keep_attention_whole(module: Any) -> None:
@@ -57,8 +58,7 @@ def scaled_dot_product_attention(
         mask = is_seen if mask is None else torch.where(is_seen, mask, False if mask.dtype == torch.bool else -math.inf)
     kept = uniform((*q.shape[:-1], k.shape[-2]), q.device) >= dropout_p if dropout_p else None
     scale = float(int(q.shape[-1]) ** -0.5 if scale is None else scale)
-    result = _attention(q, k, v, mask, kept, scale, order)[0]
-    return result * (1 / (1 - dropout_p)) if 0 < dropout_p < 1 else result
+    return _attention(q, k, v, mask, kept, scale, float(1 / (1 - dropout_p) if dropout_p < 1 else 0), order)[0]
 
 
 def _autocast(x: Any) -> Any:
@@ -83,24 +83,26 @@ def _scores(q: Any, k: Any, mask: Any, scale: float) -> Any:
     return scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
 
 
-def _attention_in_pytorch(q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, order: Any) -> tuple[Any, Any]:
+def _attention_in_pytorch(
+    q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, gain: float, order: Any
+) -> tuple[Any, Any]:
     scores = _scores(q, k, mask, scale)
     lse = scores.logsumexp(-1)
     lse = lse.masked_fill(lse == -math.inf, 0)
-    weights = (scores - lse[..., None]).exp() * (1 if kept is None else kept)
-    result, _ = _empty_attention(q, k, v, mask, kept, scale, order)
+    weights = (scores - lse[..., None]).exp() * (1 if kept is None else kept * gain)
+    result, _ = _empty_attention(q, k, v, order)
     return result.copy_(weights @ _wide(v)), lse.contiguous()
 
 
-def _empty_attention(q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, order: Any) -> tuple[Any, Any]:
-    result = torch.empty_permuted((*q.shape[:-1], v.shape[-1]), order, dtype=q.dtype, device=q.device)
+def _empty_attention(q: Any, k: Any, v: Any, *others: Any) -> tuple[Any, Any]:
+    result = torch.empty_permuted((*q.shape[:-1], v.shape[-1]), others[-1], dtype=q.dtype, device=q.device)
     return result, _wide(q.new_empty(q.shape[:-1]))
 
 
 def _gradients_in_pytorch(
-    gradient: Any, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, lse: Any, delta: Any
+    gradient: Any, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, gain: float, lse: Any, delta: Any
 ) -> tuple[Any, ...]:
-    weights, kept = (_scores(q, k, mask, scale) - lse[..., None]).exp(), 1 if kept is None else kept
+    weights, kept = (_scores(q, k, mask, scale) - lse[..., None]).exp(), 1 if kept is None else kept * gain
     of_scores = weights * (_wide(gradient) @ _wide(v).mT * kept - delta[..., None])
     found = of_scores @ _wide(k) * scale, of_scores.mT @ _wide(q) * scale, (weights * kept).mT @ _wide(gradient)
     empty = _empty_gradients(gradient, q, k, v)
@@ -115,16 +117,16 @@ def _empty_gradients(gradient: Any, q: Any, k: Any, v: Any, *others: Any) -> tup
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
-    *tensors, ctx.scale, _ = inputs
+    *tensors, ctx.scale, ctx.gain, _ = inputs
     ctx.save_for_backward(*tensors, *output)
 
 
 def _backward(ctx: Any, gradient: Any, of_lse: Any) -> tuple[Any, ...]:
     q, k, v, mask, kept, result, lse = ctx.saved_tensors
     delta = (_wide(gradient) * _wide(result)).sum(-1)
-    *own, of_scores = _attention_backward(gradient, q, k, v, mask, kept, ctx.scale, lse, delta)
+    *own, of_scores = _attention_backward(gradient, q, k, v, mask, kept, ctx.scale, ctx.gain, lse, delta)
     of_mask = of_scores.sum_to_size(mask.shape).to(mask.dtype) if ctx.needs_input_grad[3] else None
-    return *own, of_mask, None, None, None
+    return *own, of_mask, None, None, None, None
 
 
 def uniform(shape: Sequence[Any], device: Any) -> Any:

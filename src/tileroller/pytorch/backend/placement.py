@@ -9,7 +9,7 @@ from tileroller.pytorch.backend.mutation import Mutation, changes_only_itself
 from tileroller.pytorch.backend.nodes import Node, is_item, operands, reads_memory, size_in_bytes, value
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import Kind
-from tileroller.pytorch.backend.stages import Stages, has_few_rows, wants_stored_operands
+from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, wants_stored_operands
 from tileroller.pytorch.backend.support import Lowering
 
 
@@ -131,9 +131,13 @@ class Placement:
 
     def _is_better_stored(self, node: Node, readers: set[int], *, is_growing: bool) -> bool:
         kind, stage = self.kinds[node], self.stages[node]
-        if kind is Kind.VIEW or node in self.positional or isinstance(value(node), tuple | list):
+        if kind is Kind.VIEW or isinstance(value(node), tuple | list):
             return False
-        if any(map(wants_stored_operands, self._products_of(node))):
+        products = list(self._products_of(node))
+        wanting = list(filter(wants_stored_operands, products))
+        if node in self.positional:  # attention reads its mask and its repeated keys as indices
+            return not all(map(is_attention, wanting))
+        if wanting or sum(not has_few_rows(product) for product in products) > 1:
             return True
         if kind in (Kind.MAP, Kind.FUNCTION):
             return len(readers) > 1 and not is_growing

@@ -87,7 +87,8 @@ class Stages:
         if kind is Kind.PRODUCT:
             return first + 1 + is_odd
         if kind is Kind.UPDATE:
-            return first + 2 if any(map(has_few_rows, before)) else first | 1
+            is_epilogue = node.args[0].op == "placeholder" and not any(map(has_few_rows, before))
+            return first | 1 if is_epilogue else first + 1 + is_odd
         return first + (node.target in _MIXING_COLUMNS and any(map(_cannot_mix_columns, before)))
 
 
@@ -95,6 +96,10 @@ def has_few_rows(product: Node) -> bool:
     """Such a product only streams its weight, as in decoding."""
     is_plain = product.target is aten.mm.default and hint(value(product.args[0]).stride(-1)) == 1
     return (is_plain or is_kernel_call(product)) and prod(map(hint, tensors_of(product)[0].shape[:-1])) <= _ONE_TILE
+
+
+def is_attention(product: Node) -> bool:
+    return name_of(product) in ("tileroller.attention", "tileroller.attention_backward")
 
 
 def wants_stored_operands(product: Node) -> bool:
@@ -109,7 +114,7 @@ def wants_stored_operands(product: Node) -> bool:
 
 def _cannot_mix_columns(product: Node) -> bool:
     """That takes wide tiles, of which a few rows have too few to stream the weight. A chain would be computed twice."""
-    return has_few_rows(product) or name_of(product).startswith("tileroller.attention")
+    return has_few_rows(product) or is_attention(product)
 
 
 def _is_worth_recomputing(node: Node) -> bool:

@@ -64,6 +64,11 @@ class KernelStep:
         self._place = self._device.type
         self._kernel = kernel if target is None else partial(kernel, target=target)
         self._results = [destinations.get(node) or _Allocation.like(value(node), symbols) for node in self.writes]
+        self._shapes = [
+            (number, symbols.all_of(value(like).shape))
+            for number, (node, like) in enumerate(translation.stored_like.items())
+            if like is not node
+        ]
         parts = (x.parts if isinstance(x, QuantizedArgument) else [x] for x in (*self._arguments, *self._results))
         self.reads = [x for each in parts for x in each if isinstance(x, torch.fx.Node)]
 
@@ -72,6 +77,8 @@ class KernelStep:
         values.update(zip(self.writes, results, strict=True))
         if self._place == "meta":
             return
+        for number, shape in self._shapes:
+            results[number] = results[number].view([evaluated(size, symbols) for size in shape])
         arguments = []
         for x, parameter in zip(self._arguments, self._parameters, strict=True):
             if isinstance(x, Symbolic):

@@ -26,7 +26,7 @@ _TYPES |= {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
 _NARROW_FLOATS = {torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz}
 # What these say is already in the type and the strides of the node's result.
 _IMPLIED = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_MOST_COMPARISONS = 2**30  # about a tenth of a millisecond
+_MOST_SET, _MOST_SUMMED = 2**15, 2**13
 
 
 class Lowering(NamedTuple):
@@ -107,12 +107,14 @@ def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
         return "it has a complex number"
     if not is_view and any(map(is_broadcast, results)):
         return "elements of its result share memory"
-    if rule.kind is Kind.UPDATE and _comparisons(node) > _MOST_COMPARISONS:
+    if rule.kind is Kind.UPDATE and _has_too_many_indices(node):
         return "it has many indices, and a kernel would compare each with every other"
     return None
 
 
-def _comparisons(update: Node) -> int:
-    """Equal indices are found by comparing all pairs, as no kernel uses atomics."""
-    indices = [update.args[1]] if isinstance(update.args[1], torch.fx.Node) else update.args[1]
-    return max(elements(x) for x in indices if x is not None) ** 2
+def _has_too_many_indices(update: Node) -> bool:
+    """No kernel uses atomics. Equal indices are found by comparing all pairs, and summed in a tree of temporaries."""
+    if update.target is aten.embedding_dense_backward.default:
+        return elements(update.args[1]) > _MOST_SUMMED
+    _, indices, _, *adds = update.args
+    return max(elements(x) for x in indices if x is not None) > (_MOST_SUMMED if any(adds) else _MOST_SET)

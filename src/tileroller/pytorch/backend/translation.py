@@ -1,6 +1,7 @@
 """From a region of the graph to its formula, and to what a call must pass for each parameter."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -35,7 +36,10 @@ class Translation:
         operations = (
             self._operation(node, lowerings[node], node in placement.mutation.in_place) for node in region.body
         )
-        results = tuple(Earlier(self._places[node]) for node in region.results)
+        self.stored_like = {x: _stored_like(x, region.results, placement) for x in region.results}
+        results = tuple(
+            (Earlier(self._places[x]), symbols.all_of(value(like).shape)) for x, like in self.stored_like.items()
+        )
         self.formula = Formula(tuple(self.parameters.values()), tuple(operations), results)
         heavy = [x for x in region.body if placement.kinds[x] in _HEAVY and not is_item(x)]
         self.operators = tuple(map(shown_name, heavy or region.results))
@@ -89,6 +93,24 @@ class Translation:
         if isinstance(x, torch.fx.Node | QuantizedArgument):
             return Earlier(self._places[x])
         return Number(repr(x), x) if isinstance(x, float | bool) else x
+
+
+def _stored_like(node: Node, results: Sequence[Node], placement: Placement) -> Node:
+    """Results share a launch only if they have axes in common, and a product's rows may be the others' batch too."""
+    own = value(node)
+    if own.ndim != 2 or not _is_row_major(own) or node in placement.mutation.destinations:
+        return node
+    alike = (x for x in results if value(x).ndim > 2 and _is_row_major(value(x)))
+    return next((x for x in alike if _rows_of(value(x)) == _rows_of(own)), node)
+
+
+def _rows_of(tensor: Any) -> str:
+    return str((tensor.numel(), tensor.shape[-1]))
+
+
+def _is_row_major(tensor: Any) -> bool:
+    sizes = [*map(hint, tensor.shape)]
+    return all(size == 1 or hint(tensor.stride(d)) == prod(sizes[d + 1 :]) for d, size in enumerate(sizes))
 
 
 def stand_in(seen: Any) -> Any:

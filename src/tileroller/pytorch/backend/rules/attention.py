@@ -20,7 +20,7 @@ def _dropped(weights: Any, kept: Any) -> Any:
 
 
 @rule(Kind.PRODUCT, "tileroller::attention")
-def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, order: Any) -> Any:
+def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, gain: Any, order: Any) -> Any:
     """With each row's log-sum-exp. A row with no key gives 0 for both."""
     scores = _scores(q, k, mask, scale)
     largest = scores.max(axis=-1, keepdims=True)
@@ -28,15 +28,26 @@ def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, sca
     weights = tr.exp(scores - centre)
     total = weights.sum(axis=-1, keepdims=True)
     total = tr.where(total == 0, 1, total)
-    return (_dropped(weights, kept).astype(v.dtype) @ v) * (1 / total), (centre + tr.log(total))[..., 0]
+    return (_dropped(weights, kept).astype(v.dtype) @ v) * (gain / total), (centre + tr.log(total))[..., 0]
 
 
 @rule(Kind.PRODUCT, "tileroller::attention_backward")
 def _attention_gradients(
-    result: Result, gradient: Any, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, lse: Any, delta: Any
+    result: Result,
+    gradient: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any,
+    kept: Any,
+    scale: Any,
+    gain: Any,
+    lse: Any,
+    delta: Any,
 ) -> Any:
     weights = tr.exp(_scores(q, k, mask, scale) - lse[..., None])
-    of_scores = weights * (_dropped(typed(gradient @ v.T, weights.dtype), kept) - delta[..., None])
+    of_weights = typed(gradient @ v.T, weights.dtype)
+    of_scores = weights * ((of_weights if kept is None else tr.where(kept, of_weights * gain, 0)) - delta[..., None])
     rounded = of_scores.astype(q.dtype)
-    of_values = _dropped(weights, kept).astype(v.dtype).T @ gradient
+    of_values = _dropped(weights, kept).astype(v.dtype).T @ gradient * gain
     return (rounded @ k) * scale, (rounded.T @ q) * scale, of_values, of_scores
