@@ -130,3 +130,14 @@ def test_what_is_no_array_of_floats_has_no_gradient():
     _, pullback = tr.vjp(lambda x, rows, factor: (x[rows] * factor).sum(), x, rows, 2.5)
     found, *others = pullback(1.0)
     assert others == [None, None] and found.tolist() == [[0] * 3, [5] * 3, [0] * 3, [0] * 3]
+
+
+def test_a_few_keys_under_a_loaded_mask():
+    """ptxas serialises the overlapped loop of this at every tile."""
+
+    def of_values(k, q, mask, centres, given):
+        return tr.exp(tr.where(mask.T, k @ q.T, -math.inf) - centres).astype(tr.bf16) @ given
+
+    x = tr.Tensor((2, 7, 16), tr.bf16)
+    k = tr.kernel(of_values).compile(x, x, tr.Tensor((7, 7), bool), tr.Tensor((2, 1, 7), tr.f32), x, target="sm_90a")
+    assert k.report.launches == 1

@@ -30,3 +30,13 @@ def test_clusters_and_large_tiles_never_hold_it_back(fields):
     k = compiled(**fields)
     assert not holds_next(k, m=1024, n=1024, k0=65536)
     assert "  griddepcontrol.launch_dependents;" in k.assembly
+
+
+@pytest.mark.parametrize(
+    ("dtype", "path"), [(tr.bf16, "tma"), (tr.bf16, "direct"), (tr.bf16, "registers"), (tr.f64, "direct")]
+)
+def test_nothing_is_read_until_the_kernel_before_has_ended(dtype, path):
+    a = tr.Tensor((64, 64), dtype)
+    k = tr.kernel(lambda a, b: a @ b.T).compile(a, a, target="sm_90a", schedule=tr.Schedule(load_a=path))
+    before, _ = k.assembly.split("griddepcontrol.wait")
+    assert ".global" not in before

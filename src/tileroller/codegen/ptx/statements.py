@@ -30,7 +30,7 @@ def with_early_start(program: lane.LaneProgram) -> tuple[Statement, ...]:
     def uses_memory(statement: Statement) -> bool:
         if isinstance(statement, lane.Load | lane.Store):
             return statement.access.base is not None
-        return isinstance(statement, lane.TensorCopy | lane.ArrivingCopy | lane.Meet)
+        return isinstance(statement, lane.TensorCopy | lane.ArrivingCopy | lane.LoadToLds | lane.Touch | lane.Meet)
 
     body = program.body
     first = next((i for i, statement in enumerate(body) if any(map(uses_memory, lane.flatten((statement,))))), 0)
