@@ -83,7 +83,7 @@ def test_training(kind, place):
 def test_training_in_bf16_at_any_length(kind, attention, place):
     model = tiny(kind, place, torch.bfloat16, attn_implementation=attention)
     compiled = Compiled(model, place, dynamic=True)
-    for length in (7, 10):
+    for length in (18, 21):
         found, expected = (outcome(x, model, batch_of(kind, place, length)) for x in (compiled, model))
         torch.testing.assert_close(found, expected, rtol=0.05, atol=0.05)
     assert [report.name for report in compiled.reports] == ["forward", "backward"]

@@ -77,7 +77,7 @@ class _Compiler:
 
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
         """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
-        reason, placement = str(error).partition("\n")[0], self._placement
+        reason, placement = str(error).partition("\n")[0].rstrip(":"), self._placement
         work = [node for node in body if placement.kinds.get(node) is not Kind.VIEW and not is_item(node)]
         heavy = [node for node in work if node not in placement.positional]
         if isinstance(error, Refused):

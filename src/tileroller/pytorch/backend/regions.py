@@ -25,8 +25,9 @@ class Region:
 
 def find_regions(placement: Placement, isolated: Collection[Node]) -> list[Region]:
     stored = [node for node in placement.nodes if node in placement.stored]
-    joinable = (node for node in stored if (node.args[0] if is_item(node) else node) not in isolated)
-    links = ((node, (tie, placement.stages[node])) for node in joinable for tie in _ties(node, placement))
+    apart = {node for node in stored if (node.args[0] if is_item(node) else node) in isolated}
+    ties = ((node, tie) for node in stored if node not in apart for tie in _ties(node, placement))
+    links = ((node, (tie, placement.stages[node])) for node, tie in ties if tie not in apart)
     groups: list[list[Node]] = connected(stored, links)
     parts = (group[start : start + _MOST_RESULTS] for group in groups for start in range(0, len(group), _MOST_RESULTS))
     return [_region(part, placement) for part in parts]
