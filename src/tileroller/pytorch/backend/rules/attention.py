@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tileroller.api.gradients import vjp
 from tileroller.numerics.types import boolean, working_type
 from tileroller.pytorch.backend.rules.table import Kind, Result, rule, typed
 from tileroller.tracing import functions as tr
@@ -45,9 +46,14 @@ def _attention_gradients(
     lse: Any,
     delta: Any,
 ) -> Any:
-    weights = tr.exp(_scores(q, k, mask, scale) - lse[..., None])
-    of_weights = typed(gradient @ v.T, weights.dtype)
-    of_scores = weights * ((of_weights if kept is None else tr.where(kept, of_weights * gain, 0)) - delta[..., None])
-    rounded = of_scores.astype(q.dtype)
-    of_values = _dropped(weights, kept).astype(v.dtype).T @ gradient * gain
-    return (rounded @ k) * scale, (rounded.T @ q) * scale, of_values, of_scores
+    """Each row's log-sum-exp is held fixed. What would flow through it is `-delta` for each of the row's weights."""
+
+    def attend(q: Any, k: Any, v: Any, mask: Any) -> Any:
+        weights = tr.exp(_scores(q, k, mask, scale) - lse[..., None])
+        mixed = (weights if kept is None else _dropped(weights * gain, kept)).astype(v.dtype) @ v
+        return mixed, weights.sum(axis=-1)
+
+    if mask is not None and mask.dtype is not boolean:
+        mask = tr.broadcast_to(typed(mask, lse.dtype), (*q.shape[:-1], k.shape[-2]))
+    _, pullback = vjp(attend, q, k, v, mask)
+    return pullback((gradient, -delta))
