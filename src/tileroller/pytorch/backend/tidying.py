@@ -32,6 +32,7 @@ def simplify(graph: Any, module: Any) -> None:
         _write_out_number(node, module)
         if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
             node.update_arg(0, node.args[0].args[0])
+        _move_number(node)
         _skip_copy(node)
         same = _same_value(node)
         if same is None and is_operator(node) and node.target.is_view and "recompute" not in node.meta:
@@ -85,6 +86,16 @@ def _write_out_number(node: Node, module: Any) -> None:
     if number is not None:
         node.target, node.args = aten.full.default, ([], number)
         node.kwargs = {"dtype": seen.dtype, "device": seen.device}
+
+
+def _move_number(node: Node) -> None:
+    """One on the CPU that only a GPU's operators read."""
+    if node.target is aten.full.default and value(node).ndim == 0 and value(node).device.type == "cpu":
+        devices = [{x.device for x in tensors_of(user)} for user in node.users]
+        if devices and all(own == devices[0] and len(own) == 1 for own in devices):
+            node.kwargs = {**node.kwargs, "device": (device := min(devices[0]))}
+            with value(node).fake_mode:
+                node.meta = node.meta | {"val": torch.empty((), dtype=value(node).dtype, device=device)}
 
 
 def _read_before_writing(graph: Any) -> None:
