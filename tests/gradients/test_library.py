@@ -133,7 +133,7 @@ def test_what_is_no_array_of_floats_has_no_gradient():
 
 
 def test_a_few_keys_under_a_loaded_mask():
-    """ptxas serialises the overlapped loop of this at every tile."""
+    """If the terms of absent rows were constants, ptxas would serialise the products at every tile."""
 
     def of_values(k, q, mask, centres, given):
         return tr.exp(tr.where(mask.T, k @ q.T, -math.inf) - centres).astype(tr.bf16) @ given

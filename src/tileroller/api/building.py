@@ -81,14 +81,14 @@ def build(
 
 def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
     """Its place in the ranking, and what is made of it."""
-    faults, largest = [], dict.fromkeys((False, True), inf)  # by whether the copy engine is used
+    faults, largest = [], inf
     for place, choice in enumerate(ranking):
-        if (volume := prod(choice.plan.tile)) <= largest[choice.plan.uses_engine]:
+        if (volume := prod(choice.plan.tile)) <= largest:
             try:
                 return place, make(choice)
             except Unfit as fault:
                 faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
-                largest[choice.plan.uses_engine] = volume / 2 if len(faults) >= _NEAR_MISSES else inf
+                largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf
     raise Unfit(faults[0])
 
 

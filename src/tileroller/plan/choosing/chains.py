@@ -58,9 +58,6 @@ def chain_schedules(problem: Problem, sizes: Mapping[str, int], target: Target, 
         if may_split and leaves_idle and length >= _WORTH_SPLITTING and not instructions[0].is_outer_product:
             yield replace(schedule, stream_k="split")
         yield schedule
-    if reads_lds and not (given.load_a or given.load_b):
-        # Where a mask makes some terms constants, ptxas may fail to keep them apart while products overlap.
-        yield from chain_schedules(problem, sizes, target, replace(given, load_b="registers"))
 
 
 def _large_shapes(
