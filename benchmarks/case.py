@@ -85,7 +85,9 @@ def check(side, result, reference, noise, *, by_row=False):
     """Every element: within one step of its own type, and the noise."""
     if result.shape != reference.shape:
         raise WrongResult(f"{side}: the shape is {tuple(result.shape)}, and should be {tuple(reference.shape)}")
-    typical = reference.abs().mean(-1, keepdim=True) if by_row else reference.abs().mean()
+    typical = reference.abs().mean()
+    if by_row:  # a row of zeros may come of terms that cancel
+        typical = reference.abs().mean(-1, keepdim=True).clamp(min=typical / 1000)
     bound = torch.finfo(result.dtype).eps * reference.abs() + noise * typical
     wrong = ~((result.to(reference.dtype) - reference).abs() <= bound)
     if wrong.any():

@@ -62,15 +62,11 @@ def main():
     measuring.add_argument("--seconds", type=float, default=600)
     measuring.add_argument("--jobs", type=int, default=max(os.cpu_count() - 2, 1), help="processes that compile")
     measuring.set_defaults(run=measure)
-    fitter = commands.add_parser("fit", help="write a model; with no arguments, the built-in one. It needs no GPU")
-    fitter.add_argument("timings", type=Path, nargs="?")
-    fitter.add_argument("model", type=Path, nargs="?")
+    fitter = commands.add_parser("fit", help="write a model. It needs no GPU")
+    fitter.add_argument("timings", type=Path)
+    fitter.add_argument("model", type=Path)
     fitter.set_defaults(run=fit)
     options = parser.parse_args()
-    if options.run is fit and options.timings is None:
-        options.timings, options.model = timings.BUILT_IN, model.BUILT_IN
-    elif options.run is fit and options.model is None:
-        fitter.error("name a file for the model too")
     options.run(options)
 
 

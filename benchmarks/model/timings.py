@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-BUILT_IN = Path(__file__).with_name("hopper.jsonl.xz")
+H200 = Path(__file__).with_name("h200.jsonl.xz")
 
 
 class Timings(msgspec.Struct, array_like=True):

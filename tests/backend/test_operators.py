@@ -119,7 +119,8 @@ def norms(x, y, i, j):
     images, mean, variance = x.view(2, 6, 2), y.detach() * 0, y.detach() ** 2 + 1
     return (
         (functional.layer_norm(x, (6,), y, y), functional.rms_norm(x, (6,), y), functional.group_norm(images, 2, y, y)),
-        (functional.batch_norm(x, mean, variance, y, y), functional.batch_norm(x, mean, variance, y, y, training=True)),
+        functional.batch_norm(x, mean.clone(), variance.clone(), y, y),  # cuDNN's gradient would see the update
+        functional.batch_norm(x, mean, variance, y, y, training=True),
         (mean, variance),
     )
 

@@ -1,4 +1,4 @@
-"""The fitted model's file, and the timings behind the built-in one."""
+"""The fitted model's file, and the built-in model beside timings."""
 
 import json
 import os
@@ -45,11 +45,11 @@ def test_a_model_that_cannot_be_used_is_refused(tmp_path, change, cause):
         read_fit(changed_model(tmp_path, change))
 
 
-def test_the_built_in_model_suits_its_timings(monkeypatch):
+def test_the_built_in_model_suits_an_h200_too(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from benchmarks.model import fitting, timings
 
-    table = fitting.Table(timings.read(timings.BUILT_IN))
+    table = fitting.Table(timings.read(timings.H200))
     losses = table.picks(read_fit(BUILT_IN)) / np.array([min(line.times) for line in table.lines]) - 1
-    assert losses.mean() < 0.025 and np.quantile(losses, 0.9) < 0.075
+    assert losses.mean() < 0.035 and np.quantile(losses, 0.9) < 0.09

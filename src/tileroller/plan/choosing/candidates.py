@@ -81,6 +81,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     nodes = [x for x in subexpressions(spelled_out(nest.values)) if x.args]
     m_along_k, n_along_k = (problem.contiguous_axis(side.operand.load.access) != side.operand.axis for side in (m, n))
     scales_sums = bool(scales_of_sums(problem, probe))
+    is_ragged = any(problem.vector_bytes(access) < VECTOR_BYTES for access in outputs)
     return Traits(
         len(nest.products),
         can_stream(problem),
@@ -93,12 +94,12 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         first.sums_narrowly and given.accumulation != "fast",
         sum(access.dtype.bits for access in moved) / 8,
         max(-(-access.dtype.bits // 8) for access in outputs),
-        any(problem.vector_bytes(access) < VECTOR_BYTES for access in outputs),
+        is_ragged,
         sum(x.dtype.is_float for x in nodes),
         sum(not x.dtype.is_float for x in nodes) / 4,
         exchanges_results(nest),
         len(nest.all(Fold)) > len(nest.folds_of_results) or any(map(nest.repacks, nest.outputs)) or skips_turns(nest),
-        (problem.least_columns, max(nest.block, ROWS if scales_sums else 1)),
+        (problem.least_columns, max(nest.block, ROWS if scales_sums or is_ragged else 1)),
         not takes_one_tile_at_a_time(nest),
         (not m.staged.is_regular, not n.staged.is_regular),
         any(output.is_piece for output in nest.outputs),

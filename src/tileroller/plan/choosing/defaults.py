@@ -25,9 +25,7 @@ from tileroller.targets import Capability, Target
 
 _NOMINAL_ROWS, _NOMINAL_MATRICES = 1024, 96
 _GROUP_ROWS = 2048  # the tiles of one round then make a rough square, which has the fewest operands
-_EXPERT_ROWS = (
-    512  # where groups of rows have matrices of their own, a taller square would only reach into more of them
-)
+_SMALLER_GROUPS = (512, 1024)  # where groups of rows have their own matrices, a taller square only reaches into more
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def _choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: 
         else:
             if plan not in seen:
                 seen.add(plan)
-                yield Choice(problem, plan, _as_schedule(plan, given, sizes))
+                yield Choice(problem, plan, _as_schedule(problem, plan, given, sizes))
     if fault and not seen:
         raise Unfit(fault)
 
@@ -152,13 +150,13 @@ def _invariant(
     }, given
 
 
-def _as_schedule(plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Schedule:
+def _as_schedule(problem: Problem, plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Schedule:
     schedule = replace(
         given,
         tile=plan.tile,
         waves=plan.waves,
         persistent=plan.persistent,
-        tile_order=given.tile_order or _tile_order(plan, sizes),
+        tile_order=given.tile_order or _tile_order(problem, plan, sizes),
         xcc=plan.chiplets if plan.target.chiplets > 1 else given.xcc,
     )
     if plan.instruction is None:
@@ -177,13 +175,15 @@ def _as_schedule(plan: Plan, given: Schedule, sizes: Mapping[str, int]) -> Sched
     )
 
 
-def _tile_order(plan: Plan, sizes: Mapping[str, int]) -> tuple[str, int] | None:
+def _tile_order(problem: Problem, plan: Plan, sizes: Mapping[str, int]) -> tuple[str, int] | None:
     """A few tiles more in each group are better than a thin group at the end."""
     if (axis := plan.grouped_axis) is None:
         return None
     extent = plan.extent(axis) * plan.cluster_along(axis)
-    if plan.has_groups and plan.uses_engine:
-        return axis, max(_EXPERT_ROWS // extent, 1)
+    if (groups := problem.nest.groups) and plan.uses_engine:
+        for rows in _SMALLER_GROUPS:
+            if 2 * sizes["m"] <= rows * sizes[groups.axis]:
+                return axis, max(rows // extent, 1)
     if sizes[axis] <= _GROUP_ROWS:
         return axis, max(_GROUP_ROWS // extent, 1)
     return axis, -(-sizes[axis] // (extent * round(sizes[axis] / _GROUP_ROWS)))

@@ -14,6 +14,7 @@ from tileroller.targets import Target
 
 _UNEVEN = np.array([0.3, 0.6, 0.8, 0.95, 1.1, 1.3, 1.9])  # groups, beside their mean
 _BY_CHANCE = np.array([-0.7, -0.4, -0.2, 0, 0.2, 0.4, 0.7])  # and what chance adds to the square root of a count
+_LARGE_GROUP, _CLUSTER_DOUBT = 512, 1.02  # the model is not fitted to such groups, and they gain nothing by clusters
 
 
 def modelled_schedules(
@@ -43,6 +44,7 @@ def grouped_schedules(
         return
     ms = np.ceil((np.sqrt(m) + _BY_CHANCE) ** 2 * _UNEVEN).astype(int)
     times = estimate(traits, current_fit(), options, Sizes(ms, n, k, batch)).mean(1)
+    times *= np.array([_CLUSTER_DOUBT if way.cluster_n > 1 and m >= _LARGE_GROUP else 1 for way in options])
     heights = np.array([way.columns if way.swapped else way.rows for way in options])
     areas = np.array([way.rows * way.columns for way in options])
     suits = (heights <= max(2 * ms.max(), heights.min(), 2 * HEIGHT_STEP)) & (np.bitwise_count(areas) == 1)

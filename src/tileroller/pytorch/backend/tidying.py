@@ -90,7 +90,7 @@ def _write_out_number(node: Node, module: Any) -> None:
 
 def _move_number(node: Node) -> None:
     """One on the CPU that only a GPU's operators read."""
-    if node.target is aten.full.default and value(node).ndim == 0 and value(node).device.type == "cpu":
+    if node.target in (aten.full.default, aten.zeros.default) and value(node).ndim == 0 and value(node).is_cpu:
         devices = [{x.device for x in tensors_of(user)} for user in node.users]
         if devices and all(own == devices[0] and len(own) == 1 for own in devices):
             node.kwargs = {**node.kwargs, "device": (device := min(devices[0]))}
