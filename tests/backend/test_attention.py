@@ -78,7 +78,7 @@ def test_no_mask_or_repeated_key_is_stored_in_either_direction(place):
     assert all(kernel.report.temporary_bytes < 2 * length * length for kernel in kernels)
 
 
-@pytest.mark.sampled(share=1 / 2)
+@pytest.mark.sampled(share=0)
 @pytest.mark.parametrize("rate", [0.25, 0.5])
 @places("gfx942")
 def test_dropout_is_the_same_in_both_directions(rate, place):

@@ -172,7 +172,16 @@ def test_kernels_join_their_regions(place):
     compiled = check(function, place, normal(place, 5, 16), normal(place, 8, 16))
     assert compiled.launches == [1]
     assert [left.name for left in compiled.reports[0].not_inlined] == ["gemm"]
-    check(function, place, normal(place, 5, 16, grad=True), normal(place, 8, 16, grad=True))
+
+
+@pytest.mark.sampled(share=0)
+@places("gfx942")
+def test_a_kernel_with_a_gradient_is_called_as_it_is(place):
+    def function(x, w):
+        return gated(x * 2, w, 0.5, **{} if place == "cuda" else {"target": place})[0].tanh()
+
+    compiled = check(function, place, normal(place, 5, 16, grad=True), normal(place, 8, 16, grad=True))
+    assert [len(report.not_inlined) for report in compiled.reports] == [1, 1]
 
 
 @pytest.mark.sampled(share=1 / 2)

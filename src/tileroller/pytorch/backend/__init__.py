@@ -4,9 +4,10 @@ TorchDynamo's graph
    |  entry, operators, decompositions   AOTAutograd traces it, forward and backward, to ATen's operators
    |  recomputation                      chooses what the forward pass keeps for the backward pass
 ATen graph
-   |  tidying, kernel_calls, support     finds a rule for each node, or a reason to leave it to PyTorch
-   |  placement, regions                 chooses which values are stored, and which of those share a kernel
-   |  formulas, rules                    says each region in the language of kernels; equal ones are one kernel
+   |  tidying, support, kernel_calls     finds a rule for each node, or a reason to leave it to PyTorch
+   |  stages, placement, regions         chooses which values are stored, and which of those share a kernel
+   |  translation, formulas, rules       says each region in the language of kernels; equal ones are one kernel
+   |  generation, compiler               compiles those, and goes round any that is refused
 steps                                    kernels, views and PyTorch's operators, run in order
 """
 

@@ -48,7 +48,7 @@ class _Compiler:
         device = _device(graph)
         self._named_target, self._target = target, target or _default_target(graph, device)
         self._support = Support(graph, self.symbols, device, self._target)
-        self._isolated: set[Node] = set()
+        self._isolated: set[Node] = set()  # of regions that were refused
         self._kernels: dict[Formula, tuple[Kernel, CompiledKernel]] = {}
 
     def generate_kernels(self, description: str) -> bool:
