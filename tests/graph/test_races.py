@@ -90,7 +90,7 @@ KERNELS = {  # the target, the operands, their sizes, the schedule, and the chan
         HOPPER | {"tile": (64, 32, 128), "store": "registers"},
         SET_UP,
     ),
-    "late decoding": ("sm_90a", "mxfp4", (16, 128, 1024), {"stages": 3, "workgroups": 1, "stream_k": "none"}, SET_UP),
+    "late decoding": ("sm_90a", "mxfp4", (16, 128, 1024), HOPPER | {"tile": (8, 64, 512), "waves": (1, 1, 4)}, SET_UP),
     "no producer": (
         "sm_90a",
         F16,
