@@ -127,6 +127,9 @@ def transient_products(stages: Iterable[Computed]) -> set[Computed]:
     return {x for x in through_maps(x for x in stages if isinstance(x, Transient)) if isinstance(x, Contract)}
 
 
+def with_all_they_need(formulas: Sequence[Expr]) -> list[Expr]:
+    return [*formulas, *(x for stage in stages_of(formulas) for x in stage.formulas)]
+
+
 def memories_read(formulas: Sequence[Expr]) -> set[str]:
-    own = [*formulas, *(x for stage in stages_of(formulas) for x in stage.formulas)]
-    return {x.value.name for x in reads(own) if isinstance(x.value, Memory)}
+    return {x.value.name for x in reads(with_all_they_need(formulas)) if isinstance(x.value, Memory)}

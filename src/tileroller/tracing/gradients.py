@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tileroller.expr import Expr, const, convert, subexpressions
 from tileroller.numerics.types import f32, working_type
 from tileroller.program.gradients import Kept, Reversal, Twins, replaced, to_keep
-from tileroller.program.program import stages_of
+from tileroller.program.program import memories_read, with_all_they_need
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import Map, Memory, Shape, read_whole, reads
 from tileroller.tracing.array import Array, Assembled
@@ -117,7 +117,7 @@ class Record:
                 for size, own in zip(stage.shape, each.sizes, strict=True):
                     sizes().unify(size, own)
             formulas = replaced(formulas, {x.stage: _memory(each) for x, each in zip(self.kept, kept, strict=True)})
-        if any(x.op == "draw" for x in subexpressions(_all_formulas(formulas))):
+        if any(x.op == "draw" for x in subexpressions(with_all_they_need(formulas))):
             refuse("a Generator's numbers cannot be drawn again for this gradient; give a seed in its place")
         return list(map(_gradient, wanted, formulas))
 
@@ -143,7 +143,7 @@ def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int])
     formulas = list(reversal.gradients(cotangents).values())
     kept = to_keep(formulas, reversal.forward, reversal.pivots, sizes())
     kept = kept if len(kept) + len(results) <= MOST_RESULTS else []
-    needed = frozenset(x.value.name for x in reads(_all_formulas(formulas)) if isinstance(x.value, Memory))
+    needed = frozenset(memories_read(formulas))
     record = Record(tuple(results), tuple(wanted), twins, sizes().copy(), tuple(kept), has_gradient, needed)
     parts = tuple(Array(stage.shape, dtype, read_whole(stage)) for stage, dtype in kept)
     saver = Saver(record, isinstance(returned, tuple | list))
@@ -154,7 +154,3 @@ def _memory(argument: Array) -> Memory:
     (only,) = reads([argument.element])
     memory: Memory = only.value
     return memory
-
-
-def _all_formulas(formulas: Sequence[Expr]) -> list[Expr]:
-    return [*formulas, *(x for stage in stages_of(formulas) for x in stage.formulas)]

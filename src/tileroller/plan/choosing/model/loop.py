@@ -44,12 +44,12 @@ class Loop:
         self.astride = [engine.astride(traits, i, extents[i], sizes.k) for i in BOTH]
 
         fitted = self._fitted
-        self.multiplying, self.feeding, self.copying = self._multiplying(), self._feeding(loaded), self._copying(loaded)
-        self.waiting = fitted.latency / np.maximum(c.stages - 2, 0.5)
-        own = self._slowest(np.maximum(self.multiplying, self.feeding), self.copying)
-        self._own = self._slowest(own, self.waiting)
+        multiplying, feeding, copying = self._multiplying(), self._feeding(loaded), self._copying(loaded)
+        waiting = fitted.latency / np.maximum(c.stages - 2, 0.5)
+        own = self._slowest(np.maximum(multiplying, feeding), copying)
+        self._own = self._slowest(own, waiting)
         # Each workgroup that is active adds so much to what all take.
-        self._power = (fitted.busy * self.multiplying + fitted.power * sum(fetched)) / self._all_units
+        self._power = (fitted.busy * multiplying + fitted.power * sum(fetched)) / self._all_units
         requested = sum(fetched[i] * (1 + fitted.astride_cache * self.astride[i]) for i in BOTH)
         self.cache = requested * _either(self.merges, fitted.merged_cache, 1) / fitted.cache_bytes
         self.memory, self._memory_apart = self._streaming([counts[1 - i] / cluster[1 - i] for i in BOTH])
@@ -92,12 +92,12 @@ class Loop:
         traits, fitted, c = self._traits, self._fitted, self._c
         widths = [engine.box_width(traits, c, i) for i in BOTH]
         lengths = [c.depth if traits.runs_along_k[i] else self.tile[i] for i in BOTH]
-        self.boxes = [traits.operands[i] * lengths[i] / widths[i] for i in BOTH]
-        self.slowness = [engine.slowness(traits, fitted, i, widths[i], self.extents[i]) for i in BOTH]
-        work = sum(loaded[i] * self.slowness[i] * (1 + fitted.astride * self.astride[i]) for i in BOTH)
+        boxes = [traits.operands[i] * lengths[i] / widths[i] for i in BOTH]
+        slowness = [engine.slowness(traits, fitted, i, widths[i], self.extents[i]) for i in BOTH]
+        work = sum(loaded[i] * slowness[i] * (1 + fitted.astride * self.astride[i]) for i in BOTH)
         rows = sum(self.tile[i] for i in BOTH if traits.by_lanes[i])
         addressing = (fitted.window_step + fitted.window_row * rows * c.depth / 64) * traits.has_windows
-        return np.maximum(np.maximum(work / fitted.copy_bytes, fitted.step + fitted.box * sum(self.boxes)), addressing)
+        return np.maximum(np.maximum(work / fitted.copy_bytes, fitted.step + fitted.box * sum(boxes)), addressing)
 
     def _streaming(self, readers: list[Array]) -> tuple[Array, Array]:
         """Memory's time if an operand's readers keep in step, and if they are apart."""
