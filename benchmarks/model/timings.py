@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-H200 = Path(__file__).with_name("h200.jsonl.xz")
+H100, H200 = (Path(__file__).with_name(f"{gpu}.jsonl.xz") for gpu in ("h100", "h200"))
 
 
 class Timings(msgspec.Struct, array_like=True):
