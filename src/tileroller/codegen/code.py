@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tileroller.codegen.arguments import Argument, Arguments
 from tileroller.codegen.lane.statements import LaneProgram
@@ -72,10 +73,11 @@ class Code(ABC):
     @abstractmethod
     def registers(self) -> Registers: ...
 
-    @property
+    @cached_property
     def cluster(self) -> int:
-        """How many workgroups start together."""
-        return 1
+        """How many workgroups start together. It is read from the text, which stored code has too."""
+        found = re.search(r"^\.reqnctapercluster (\d+)", self.assembly, re.MULTILINE)
+        return int(found[1]) if found else 1
 
     def main_loop(self) -> Mapping[str, int]:
         """Its instructions by kind, where they are the ones that run."""

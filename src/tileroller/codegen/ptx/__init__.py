@@ -1,6 +1,5 @@
 """The NVIDIA back end. It prints PTX, and leaves registers and instruction order to ptxas."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,11 +19,6 @@ class _Ptx(Code):
     @cached_property
     def _assembled(self) -> tuple[bytes, Registers]:
         return assemble(self.assembly, self.target.name, self.starting_registers)
-
-    @cached_property
-    def cluster(self) -> int:
-        found = re.search(r"^\.reqnctapercluster (\d+)", self.assembly, re.MULTILINE)
-        return int(found[1]) if found else 1
 
     def binary(self) -> bytes:
         return self._assembled[0]
