@@ -77,3 +77,11 @@ def test_malformed_data_is_refused(damage, message):
     damage(data["code"])
     with pytest.raises(tr.Error, match=message):
         restore(data, b"")
+
+
+def test_a_cluster_keeps_its_size():
+    """A persistent grid is sized by it, and one too large takes twice the time."""
+    a = tr.Tensor((512, 512), tr.bf16)
+    schedule = tr.Schedule(tile=(128, 128, 64), cluster=(2, 2))
+    code = tr.kernel(lambda a, b: a @ b).compile(a, a, target="sm_90a", schedule=schedule)._built.code
+    assert restore(*store(code)).cluster == code.cluster == 4

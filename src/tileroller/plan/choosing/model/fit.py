@@ -23,6 +23,7 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cache_bytes: _Positive
     memory_bytes: _Positive
     close: _Positive  # what two equal limits lose
+    close_cache: _Positive  # if one is the cache
 
     # The matrix units and LDS
     busy: _Positive  # what the clock loses when all units draw power
@@ -52,7 +53,7 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     window_row: _Positive
     astride: _Positive  # what the engine loses on a row that lies across two cache lines
     astride_cache: _Positive  # and the cache
-    merged_cache: _Positive  # what is left of the cache's work where neighbours' requests merge
+    neighbours: _Positive  # compute units with whose requests one's own can merge
 
     # Memory
     reread: _Positive  # what it loses on an operand that many read

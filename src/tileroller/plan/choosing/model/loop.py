@@ -50,8 +50,9 @@ class Loop:
         self._own = self._slowest(own, waiting)
         # Each workgroup that is active adds so much to what all take.
         self._power = (fitted.busy * multiplying + fitted.power * sum(fetched)) / self._all_units
-        requested = sum(fetched[i] * (1 + fitted.astride_cache * self.astride[i]) for i in BOTH)
-        self.cache = requested * _either(self.merges, fitted.merged_cache, 1) / fitted.cache_bytes
+        shares = self._unmerged()
+        requested = sum(fetched[i] * shares[i] * (1 + fitted.astride_cache * self.astride[i]) for i in BOTH)
+        self.cache = requested / fitted.cache_bytes
         self.memory, self._memory_apart = self._streaming([counts[1 - i] / cluster[1 - i] for i in BOTH])
 
     def step(self, active: Array, *, apart: bool = False) -> Array:
@@ -60,8 +61,19 @@ class Loop:
         memory = (self._memory_apart if apart else self.memory) * (1 + uneven)
         links = self._all_units / 2  # memory serves pairs of compute units alike, whether one is active or both
         crowded = (active > links) * (links * memory + self._fitted.crowded * self._own)
-        supply = np.maximum(active * self._slowest(self.cache, memory), crowded)
-        return self._slowest(self._own + active * self._power, supply)
+        all_else = self._slowest(self._own + active * self._power, np.maximum(active * memory, crowded))
+        return _overlapped(all_else, active * self.cache, self._fitted.close_cache)
+
+    def _unmerged(self) -> tuple[Array, Array]:
+        """The part of each operand's requests that reach the cache.
+
+        Those of neighbouring compute units merge. Consecutive workgroups lie side by side along m, unless they are in
+        clusters, which are dealt round the chip.
+        """
+        along_m, along_n = self.counts
+        neighbours = _either(self.doublings == 0, self._fitted.neighbours, 0)
+        rows, columns = np.minimum(along_m, 1 + neighbours), 1 + neighbours / along_m
+        return np.maximum(rows / (1 + neighbours), 1 / along_n), columns / (1 + neighbours)
 
     def _multiplying(self) -> Any:
         """A narrow instruction waits for LDS, and a wide one reads less of it."""
@@ -120,9 +132,13 @@ class Loop:
         ) / fitted.memory_bytes
 
     def _slowest(self, a: Array, b: Array) -> Array:
-        """Limits overlap less than perfectly where they are close."""
-        larger = np.maximum(a, b)
-        return larger + self._fitted.close * np.square(np.square(np.minimum(a, b) / larger)) * larger
+        return _overlapped(a, b, self._fitted.close)
+
+
+def _overlapped(a: Array, b: Array, loss: float) -> Array:
+    """Limits overlap less than perfectly where they are close."""
+    larger = np.maximum(a, b)
+    return larger + loss * np.square(np.square(np.minimum(a, b) / larger)) * larger
 
 
 def up(a: Any, b: Any) -> Array:
