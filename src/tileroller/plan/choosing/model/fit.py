@@ -63,7 +63,7 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     apart: _Positive  # and by those that do not
     short_runs: _Positive  # on an operand of which a tile takes just one cache line at each k
     uneven: _Positive  # when few workgroups read at all
-    crowded: _Positive  # of its work, what a compute unit that shares a link has left when the others are done
+    lone: _Positive  # and when some of them have a link to themselves, and others share one
 
     # Before and after the loop
     start: _Positive  # from the launch to the first operands

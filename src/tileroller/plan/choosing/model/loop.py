@@ -57,12 +57,13 @@ class Loop:
 
     def step(self, active: Array, *, apart: bool = False) -> Array:
         """With so many workgroups at work. If they are far `apart` along K, they find nothing in the cache."""
-        uneven = _either(self.doublings == 0, self._fitted.uneven, 0) * (1 - active / self._all_units)
-        memory = (self._memory_apart if apart else self.memory) * (1 + uneven)
-        links = self._all_units / 2  # memory serves pairs of compute units alike, whether one is active or both
-        crowded = (active > links) * (links * memory + self._fitted.crowded * self._own)
-        all_else = self._slowest(self._own + active * self._power, np.maximum(active * memory, crowded))
-        return _overlapped(all_else, active * self.cache, self._fitted.close_cache)
+        fitted, idle = self._fitted, 1 - active / self._all_units
+        # Memory serves pairs of compute units alike, whether one is active or both. Large clusters fill whole pairs.
+        has_lone_units = (self.doublings < 2) & (idle < 0.5)
+        uneven = _either(self.doublings == 0, fitted.uneven, 0) + _either(has_lone_units, fitted.lone, 0)
+        memory = (self._memory_apart if apart else self.memory) * (1 + uneven * idle)
+        all_else = self._slowest(self._own + active * self._power, active * memory)
+        return _overlapped(all_else, active * self.cache, fitted.close_cache)
 
     def _unmerged(self) -> tuple[Array, Array]:
         """The part of each operand's requests that reach the cache.
