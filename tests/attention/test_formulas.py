@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 from attention.support import in_turns
 from formulas import Formula, rms_norm
-from machines import F16, run
+from machines import BF16, F16, exact, on_both_vendors, run
 
 import tileroller as tr
 
@@ -63,3 +64,23 @@ def test_temporaries_grow_with_the_length(name):
     arrays = [tr.Tensor(tuple(length if x == LENGTH else x for x in shape), tr.f16) for shape in formula.arguments]
     report = formula.kernel().compile(*arrays, target="gfx950").report
     assert report.launches == formula.launches and report.temporary_bytes <= 3 * 32 * length * 2
+
+
+@on_both_vendors
+@pytest.mark.parametrize("case", ["sum", "product", "chain", "chain with a mask of keys", "chain with a mask of rows"])
+def test_a_where_around_a_softmax_hides_the_nan_of_a_row_without_keys(case, target):
+    generator = np.random.default_rng(3)
+    q, k, v = (generator.normal(size=(2, 70, 16)).astype(BF16) for _ in range(3))
+    seen = generator.random((2, 1 if "keys" in case else 70, 1 if "rows" in case else 70)) < 0.7
+    seen[1, 0] = False
+
+    def formula(xp, softmax, q, k, v, seen):
+        scores = q @ k.mT if "chain" in case else q[..., :1] + k[..., :1].mT
+        weights = xp.where(seen, softmax(xp.where(seen, scores, -math.inf)), 0)
+        return weights.sum(-1) if case == "sum" else weights.astype(v.dtype) @ v
+
+    with np.errstate(invalid="ignore"):
+        wanted = formula(np, lambda s: np.exp(s) / np.exp(s).sum(-1, keepdims=True), *map(exact, (q, k, v)), seen)
+    found = run(tr.kernel(lambda *arrays: formula(tr, tr.softmax, *arrays)), target, q, k, v, seen)
+    assert not found[1, 0].any()
+    np.testing.assert_allclose(exact(found), wanted, atol=0.03)

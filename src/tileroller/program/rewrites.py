@@ -7,7 +7,7 @@ look only at how the other result enters each term.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tileroller.expr import Expr, Stage, apply, const, convert, equal, maximum, minimum, node, select
+from tileroller.expr import TRUE, Expr, Stage, apply, const, convert, equal, maximum, minimum, node, select
 from tileroller.expr.functions.exponentials import LOG2_E
 from tileroller.expr.semantics import OPERATORS
 from tileroller.numerics.types import bf16, f16, f32, f64, is_wide_integer
@@ -57,6 +57,16 @@ def _or_zero(x: Expr) -> tuple[Expr, Callable[[Expr], Expr]] | None:
     if b is const(0, x.dtype):
         return a, lambda other: select(test, other, 0)
     return (b, lambda other: select(test, 0, other)) if a is const(0, x.dtype) else None
+
+
+def is_chosen(term: Expr) -> Expr:
+    """Where this fails, a `where` hides from the term what comes of a reduction, be that NaN."""
+    if choice := _or_zero(term):
+        test = term.args[0] if choice[0] is term.args[1] else ~term.args[0]
+        return test & is_chosen(choice[0]) if any(map(is_reduced, reads(choice[:1]))) else TRUE
+    if term.op == "mul":
+        return is_chosen(term.args[0]) & is_chosen(term.args[1])
+    return is_chosen(term.args[0]) if term.op == "div" or _is_rounding(term) else TRUE
 
 
 def _is_rounding(x: Expr) -> bool:

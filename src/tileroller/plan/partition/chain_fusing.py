@@ -69,8 +69,9 @@ class ChainFuser(Fuser):
 
     def _chain_axis(self, length: Expr, term: Expr, *, is_new: bool) -> str | None:
         inner = set(inner_products(in_each_turn(term)))
+        is_count = term.op == "select" and all(x.op == "const" for x in term.args[1:])  # of what a mask leaves
         for axis, (own_length, own) in self._chains.items():
-            if inner and own_length is length and (inner <= own or (is_new and own <= inner)):
+            if (inner or is_count) and own_length is length and (inner <= own or (is_new and own <= inner)):
                 own |= inner
                 return axis
         if not is_new:

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tileroller.expr import ONE, ZERO, Expr, convert, rewrite, select
+from tileroller.expr import ONE, TRUE, ZERO, Expr, const, convert, rewrite, select
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import f16
+from tileroller.numerics.types import f16, f32
 from tileroller.plan.partition.splitting import split
 from tileroller.plan.partition.weights import FOLD_STEPS, HEAVIEST_LAUNCH, Weight, own_weight, weight
 from tileroller.program.program import Program, Store, sources, sources_of, stages_of
-from tileroller.program.rewrites import find_repair, narrowed, summands, without_factor
+from tileroller.program.rewrites import find_repair, is_chosen, narrowed, summands, without_factor
 from tileroller.program.stages import (
+    DEPTH,
     Computed,
     Contract,
     Map,
@@ -20,9 +21,11 @@ from tileroller.program.stages import (
     RowGroup,
     Scan,
     Scatter,
+    Shape,
     Update,
     at,
     identity,
+    position,
     read,
     read_whole,
     zero_unless,
@@ -104,7 +107,7 @@ class Inliner:
 
     def _with_element(self, stage: Computed, element: Expr) -> Expr:
         resolve = self._sizes.resolve
-        shape, finishes = tuple(map(resolve, stage.shape)), []
+        shape, given, finishes = tuple(map(resolve, stage.shape)), element, []
         new: Computed
         match stage:
             case Map() | Scatter():
@@ -124,7 +127,7 @@ class Inliner:
                     finishes = [finish]
                 new = Reduce(shape, element, stage.combine, resolve(stage.length))
                 if stage in self._cuts.chunks:
-                    new = split(new, self._cuts.chunks[stage], self._stored_partial)
+                    new = split(new, self._cuts.chunks[stage], self._sizes, self._stored_partial)
             case _:
                 new = replace(stage, shape=shape, element=element)
         self.origins.setdefault(new, []).append(stage)
@@ -134,9 +137,22 @@ class Inliner:
         is_sum = isinstance(new, Contract) or (isinstance(new, Reduce) and new.combine == "add")
         is_repaired = is_sum and find_repair("add", element)
         is_changed = body is not total or is_repaired
-        if isinstance(new, Reduce | Contract) and is_changed and not self._sizes.is_assumed(new.length > 0):
-            return select(new.length > 0, body, 0)  # an empty sum is 0, even if its factor or centre is NaN
-        return body
+        if not (isinstance(stage, Reduce | Contract) and is_changed):
+            return body
+        # A sum without terms is 0, even if its factor or centre is NaN.
+        length = resolve(stage.length)
+        has_terms = TRUE if self._sizes.is_assumed(length > 0) else length > 0
+        for term in (given, *map(self._formula, stage.formulas[1:])):
+            has_terms &= self._is_ever_chosen(term, shape, length, stage)
+        return select(has_terms, body, 0)
+
+    def _is_ever_chosen(self, term: Expr, shape: Shape, length: Expr, origin: Computed) -> Expr:
+        if DEPTH not in (test := is_chosen(term)).variables:
+            return test
+        own = tuple(size if position(d) in term.variables else ONE for d, size in enumerate(shape, -len(shape)))
+        count = Reduce(own, select(test, const(1, f32), 0), "add", length)
+        self.origins.setdefault(count, []).append(origin)
+        return read_whole(count) > 0
 
     def _stored_partial(self, partial: Reduce) -> Memory:
         if partial not in self._partials:

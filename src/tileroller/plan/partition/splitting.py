@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from tileroller.expr import Expr, ceil_div, const, convert, minimum
+from tileroller.expr import TRUE, Expr, ceil_div, const, convert, equal, minimum
 from tileroller.numerics.types import i32
 from tileroller.program.rewrites import find_repair
+from tileroller.program.sizes import Sizes
 from tileroller.program.stages import (
     DEPTH,
     Combine,
@@ -18,11 +19,11 @@ from tileroller.program.stages import (
 )
 
 
-def split(whole: Reduce, length: int, stored: Callable[[Reduce], Memory]) -> Reduce:
+def split(whole: Reduce, length: int, sizes: Sizes, stored: Callable[[Reduce], Memory]) -> Reduce:
     """The second. A chunk has `length` terms, and `stored` puts the chunks' results into memory."""
     chunks, chunk = ceil_div(whole.length, length), position(-len(whole.shape) - 1)
     place = length * chunk + DEPTH
-    is_inside = place < whole.length
+    is_inside = TRUE if sizes.holds(equal(whole.length % length, 0)) else place < whole.length
 
     def in_chunk(term: Expr) -> Expr:
         return guarded(at(term, (), place), is_inside)
