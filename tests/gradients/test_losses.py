@@ -34,7 +34,17 @@ def test_losses_and_their_gradients(case, target):
     assert_is_gradient(gradients, lambda x, w: losses(x, w, targets), (x, w), given)
 
 
-@pytest.mark.parametrize("rows", [(8192,), (4, 1024), (2500,)])
+@pytest.mark.parametrize("words", [1024, 1001])
+def test_few_rows_share_out_the_words(words, monkeypatch):
+    monkeypatch.setattr("tileroller.plan.partition.costs._WEIGHTS_IN_A_WORKGROUP", 1001 * 16)
+    x, w, targets = normal(5, 16, dtype=BF16), normal(words, 16, dtype=BF16), np.array([0, -100, words - 1, 256, 77])
+    kernel = tr.kernel(lambda *arrays: tr.linear_cross_entropy(*arrays))
+    assert kernel.compile(x, w, targets, target="sm_90a").report.cuts[0].startswith("split a reduction")
+    for target in ("sm_90a", "gfx942"):
+        np.testing.assert_allclose(kernel(x, w, targets, target=target), losses(x, w, targets), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [(8192,), (4, 1024), (2500,), (600,), (3,)])
 def test_the_logits_are_never_all_held(rows):
     words = 128256
     arguments = tr.Tensor((*rows, 4096), tr.bf16), tr.Tensor((words, 4096), tr.bf16), tr.Tensor(rows, tr.i64)

@@ -1,13 +1,14 @@
 """Cuts that are not needed, but pay."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from math import prod
 
 from tileroller.expr import subexpressions, terms
 from tileroller.plan.nest import Fold, Load, Operand, Product, Shifted, is_batch, nodes_of
 from tileroller.plan.partition.folds import is_strided
 from tileroller.plan.partition.fusing import Fuser, Request
+from tileroller.plan.partition.strips import ROWS_FOR_ALL_STRIPS
 from tileroller.plan.partition.weights import steps
 from tileroller.program.program import stages_in
 from tileroller.program.sizes import count
@@ -18,14 +19,14 @@ _COLUMNS_IN_A_TILE = 64  # of a strided reduction
 # What is worth a launch of some microseconds
 _TERMS_IN_A_WORKGROUP, _TERMS_IN_A_KEPT_ROW, _WEIGHTS_IN_A_WORKGROUP = 2**15, 2**18, 2**22
 _LARGE_PRODUCT, _SPARE_PRODUCT, _SPARE_TERMS = 2**27, 2**24, 2**22
-_SHORTEST_CHUNK = 2**13
+_SHORTEST_CHUNK, _CHUNKS_OF_A_PRODUCT = 2**13, (256, 128, 64)
 _CHEAP_STEPS, _MOST_STEPS, _MOST_PIECES = 6, 64, 4
 _WIDEST_FOR_A_COMPUTED_OPERAND = 16384  # even a cheap one slows a product by 8%, which then outweighs a launch
 _DEPTH_OF_A_ROUND_TRIP = 640  # storing an element and loading it takes as long as a product so deep
 _NOMINAL_ROWS = 4096
 
 
-def cuts_that_pay(fuser: Fuser, *, is_batch_invariant: bool) -> Iterator[Request]:
+def cuts_that_pay(fuser: Fuser, transient: Container[Computed], *, is_batch_invariant: bool) -> Iterator[Request]:
     size = {axis: fuser.sizes.of(extent) for axis, extent in fuser.extents.items()}
     if is_batch_invariant:  # a cut may move a rounding
         size |= {axis: 1 for axis in size if is_batch(axis)} | {"m": _NOMINAL_ROWS}
@@ -35,16 +36,30 @@ def cuts_that_pay(fuser: Fuser, *, is_batch_invariant: bool) -> Iterator[Request
         if isinstance(node, Product) and fuser.fusion.nest.inner_products:
             yield from _for_chain(node, stage, size, batches, fuser)
         elif isinstance(node, Product) and isinstance(stage, Contract):
+            yield from _for_few_rows(node, stage, size, batches, fuser, is_transient=stage in transient)
             yield from _for_product(node, stage, size, batches, fuser)
     if not is_batch_invariant:
         yield from _for_long_folds(fuser, size, batches)
 
 
+def _for_few_rows(
+    node: Product, stage: Contract, size: dict[str, int], batches: int, fuser: Fuser, *, is_transient: bool
+) -> Iterator[Request]:
+    """Where a workgroup would take whole rows. If they are too few for strips, a transient product is not stored."""
+    rows, columns, reason = batches * size["m"], size[node.b.axis], "it has too few rows to fill the GPU"
+    is_alone = node.b.axis != "n" or fuser.fusion.nest.owns_rows
+    if not is_alone or columns * size[node.depth] < _WEIGHTS_IN_A_WORKGROUP or rows >= 48 * _WORKGROUPS:
+        return
+    folds = [own for x, own in fuser.stages.items() if isinstance(x, Fold) and x.axis == node.b.axis]
+    if is_transient and folds and rows < ROWS_FOR_ALL_STRIPS and columns > _CHUNKS_OF_A_PRODUCT[0]:
+        chunk = next((x for x in _CHUNKS_OF_A_PRODUCT if columns % x == 0), _CHUNKS_OF_A_PRODUCT[-1])
+        yield from (Request(fold, reason, chunk=chunk) for fold in folds)
+    else:
+        yield Request(stage, reason)
+
+
 def _for_product(node: Product, stage: Contract, size: dict[str, int], batches: int, fuser: Fuser) -> Iterator[Request]:
     weights = size[node.b.axis] * size[node.depth]
-    is_alone = node.b.axis != "n" or fuser.fusion.nest.owns_rows
-    if is_alone and weights >= _WEIGHTS_IN_A_WORKGROUP and batches * size["m"] < 48 * _WORKGROUPS:
-        yield Request(stage, "it has too few rows to fill the GPU")
     for operand, other, number in zip((node.a, node.b), (node.b, node.a), fuser.operand_numbers[node], strict=True):
         if _work(operand) > _CHEAP_STEPS and any(load.dtype.bits < 8 for load in operand.loads):
             yield Request(stage, "its operand takes many steps from packed elements, which come 32 to a lane", number)

@@ -96,7 +96,8 @@ class _Cutter:
         """What another result makes of a chain's `inner` products will ride along in that chain's loop."""
         yield from group.fuser.requests
         if self._is_free and not group.fuser.requests:
-            optional = cuts_that_pay(group.fuser, is_batch_invariant=self._is_batch_invariant)
+            transient = {x for x, origins in self._inliner.origins.items() if not self._transient.isdisjoint(origins)}
+            optional = cuts_that_pay(group.fuser, transient, is_batch_invariant=self._is_batch_invariant)
             yield from (x for x in optional if x.stage not in inner or group.fuser.fusion.nest.inner_products)
 
     def _grant(self, requests: Iterable[Request]) -> bool:

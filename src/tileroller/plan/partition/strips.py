@@ -29,6 +29,7 @@ from tileroller.program.stages import (
 
 _STRIP_COUNTS = (8, 4, 2)
 _SHORTEST, _STEP = 256, 64  # a shorter strip would not keep a GPU busy, and the step keeps each aligned
+ROWS_FOR_ALL_STRIPS = _STRIP_COUNTS[0] * _SHORTEST
 
 
 class Stripped(NamedTuple):
