@@ -23,7 +23,7 @@ SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads":
 SIZES |= {"num_hidden_layers": 4, "vocab_size": 32000, "max_position_embeddings": 8192}
 KEYS, TOKENS = 2048, 4096
 BACKENDS = {"ours": "tileroller", "peer": "inductor"}
-_MOST_DISTANCE = 0.05  # from eager mode, over the norm. Both round to bf16 a dozen times in each layer
+_MOST_DISTANCE = 0.1  # from eager mode, over the norm. Its own gradients are up to 0.05 from those in f32
 
 
 def llama():

@@ -81,6 +81,10 @@ class Selector(ABC, Generic[ValueT, LineT]):
         """It is computed already, or will be before the loop."""
         return x in self._known or self._depth_for(x) < self.depth
 
+    def changing_in(self, x: Expr) -> frozenset[Expr]:
+        """Those of its variables that the innermost loop writes."""
+        return self._loop[1].intersection(x.variables) if self._loop else frozenset()
+
     @contextmanager
     def where_known(self, x: Expr) -> Iterator[None]:
         inside, self.depth = self.depth, self._depth_for(x)

@@ -10,8 +10,8 @@ from tileroller.codegen.lane.words import join
 from tileroller.codegen.ptx.copies import Copies, maps_of
 from tileroller.codegen.ptx.values import LDS_IN_WORKGROUP
 from tileroller.errors import GraphError
-from tileroller.expr import TRUE, Expr, Stage, const, terms
-from tileroller.numerics.types import boolean, u32
+from tileroller.expr import TRUE, Expr, Stage, const, terms, total
+from tileroller.numerics.types import boolean, i64, u32
 from tileroller.targets import MatrixInstruction, Target
 
 _WARP = 32
@@ -44,7 +44,12 @@ class Printer(Copies):
         super().__init__(target)
         self.even_share = target.unit_registers // threads // 8 * 8
         self.trades_registers = False
-        self._spins = count()
+        self._spins, self._holds_several = count(), False
+
+    def _repeat(self, turn: tuple[Statement, ...], condition: Expr, *, hoist: bool) -> None:
+        in_lds = [x for x in turn if isinstance(x, lane.Multiply) and isinstance(x.steps[0].lhs, lane.SwizzledMatrix)]
+        self._holds_several = len(in_lds) > 1
+        super()._repeat(turn, condition, hoist=hoist)
 
     def label(self, label: int) -> None:
         self.emit((f"$L{label}:", None))
@@ -192,7 +197,10 @@ class Printer(Copies):
             return
         for step in multiply.steps:
             sides, dtype = (step.lhs, step.rhs), instruction.inputs[0]
-            operands = [self._words(x.words) if isinstance(x, lane.Fragment) else self._descriptor(x) for x in sides]
+            operands = [
+                self._words(x.words) if isinstance(x, lane.Fragment) else self._descriptor(x, other)
+                for x, other in (sides, sides[::-1])
+            ]
             transposes = [int(x.transposed) for x in sides if isinstance(x, lane.SwizzledMatrix) and dtype.bits == 16]
             flags = int(step.accumulates), *[1, 1] * dtype.is_float, *transposes
             lines.append((_vector(map(self.register_of, step.dest)), *operands, *flags))
@@ -209,13 +217,27 @@ class Printer(Copies):
         operands = (", ".join(self.value(self.lower(word)) for word in words) for words in (step.dest, *groups, before))
         self.line(instruction.opcode, *(f"{{{words}}}" for words in operands))
 
-    def _descriptor(self, matrix: lane.SwizzledMatrix) -> str:
+    def _descriptor(self, matrix: lane.SwizzledMatrix, other: lane.Fragment | lane.SwizzledMatrix) -> str:
         leading, stride = matrix.panel_pitch, 8 * matrix.width
         if matrix.transposed and matrix.width == 16:  # with no swizzle the two fields trade meanings
             leading, stride = stride, leading
         low = (LDS_IN_WORKGROUP + matrix.offset) // 16 + ((leading // 16) << 16)
         high = stride // 16 | (_SWIZZLE_MODES[matrix.width] << 30)
+        counters = self.changing_in(self.lower(other.offset)) if isinstance(other, lane.SwizzledMatrix) else ()
+        if counters and self._holds_several and not self.changing_in(self.lower(low)):
+            return self.result(i64, "mov.b64", f"{{{self._kept_in_loop(low, min(counters, key=str))}, {high}}}")
         return self.value(join(self.lower(low), const(high, u32)))
+
+    def _kept_in_loop(self, address: Expr, counter: Expr) -> str:
+        """It adds a zero that ptxas cannot foresee.
+
+        Or else that would keep each descriptor of a held operand in two registers. Those of several operands use up
+        the uniform ones, and then the whole loop does without them.
+        """
+        parts, constant = terms(address)
+        zero = self.result(u32, "shr.u32", self.value(counter), 31)
+        base = self.result(u32, "add.u32", self.value(self.lower(total(parts))), zero)
+        return self.result(u32, "add.u32", base, constant)
 
 
 def _vector(registers: Iterable[str]) -> str:

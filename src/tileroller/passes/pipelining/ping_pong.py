@@ -26,7 +26,7 @@ from tileroller.plan.plan import Plan
 
 def ping_pong(graph: KernelGraph, plan: Plan) -> None:
     if plan.chain and plan.chain.takes_turns:
-        _take_turns(graph)
+        _take_turns(graph, plan.chain.overlaps)
     if plan.teams == 1:
         return
     c, control, loops = graph.coordinates, graph.control, product_loops(graph)
@@ -49,13 +49,17 @@ def ping_pong(graph: KernelGraph, plan: Plan) -> None:
     control.insert_after(loops[-1], graph.add(ops.Arrive(plan.target.wave_size), barrier=barrier(graph, go, other)))
 
 
-def _take_turns(graph: KernelGraph) -> None:
+def _take_turns(graph: KernelGraph, overlaps: bool) -> None:
+    """Multiplies that start together take one turn: all in a loop's body, or else its inner and its outer ones."""
     control = graph.control
-    inner = [tag for tag in control.descendants(graph.kernel, ops.Multiply) if is_inner(graph, tag)]
-    control.insert_before(graph.body(control.enclosing(inner[0], ops.Waves))[0], graph.add(ops.GiveWay(at_start=True)))
-    for parent, (first, *_) in groupby(inner, lambda tag: control.ancestors(tag)[0]):
-        *_, last = control.descendants(parent, ops.Multiply)
-        control.insert_before(first, graph.add(ops.TakeWay()))
+    multiplies = list(control.descendants(graph.kernel, ops.Multiply))
+    consumers = control.enclosing(multiplies[0], ops.Waves)
+    control.insert_before(graph.body(consumers)[0], graph.add(ops.GiveWay(at_start=True)))
+    starters = [tag for tag in multiplies if is_inner(graph, tag) or not overlaps]
+    for (parent, _), group in groupby(starters, lambda tag: (control.ancestors(tag)[0], is_inner(graph, tag))):
+        own = list(group)
+        *_, last = control.descendants(parent, ops.Multiply) if overlaps else own
+        control.insert_before(own[0], graph.add(ops.TakeWay()))
         control.insert_after(last, graph.add(ops.GiveWay()))
     graph.constraints += (way_is_given_back,)
 

@@ -10,7 +10,7 @@ from tileroller.numerics.types import working_type
 from tileroller.plan.choosing.chain_paths import box_rows, held_path, shared_tensors, streamed_path
 from tileroller.plan.choosing.paths import store_path
 from tileroller.plan.masks import masks_of, restated, terms_along
-from tileroller.plan.nest import Load, Operand, axes_of, is_batch, nodes_of
+from tileroller.plan.nest import Load, Operand, axes_of, nodes_of
 from tileroller.plan.plan import STORE_BUFFERS, Chain, Plan
 from tileroller.plan.problem import FEW_ROWS, VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
@@ -108,10 +108,11 @@ def chain_plan(problem: Problem, target: Target, schedule: Schedule, tile: tuple
         raise Unfit(f"waves {plan.waves} need {threads} threads, and {target} allows {target.max_threads}")
     _check_registers(problem, plan)
     assert plan.chain is not None
-    can_take_turns = plan.uses_engine and plan.wave_count > 1 and plan.chain.overlaps
+    can_take_turns = plan.uses_engine and plan.wave_count > 1
     if schedule.ping_pong and not can_take_turns:
         raise Unfit(f"the waves of tile {tile} cannot take turns with this product; leave ping_pong out")
     takes_turns = can_take_turns and schedule.stream_k in (None, "none") and schedule.persistent is not False
+    takes_turns &= plan.chain.overlaps or len(problem.nest.products) == 1  # several outer products lose by it
     chain = replace(
         plan.chain,
         box_rows=box_rows(problem, plan) if plan.uses_engine else None,
@@ -168,16 +169,13 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
     nest, threads = problem.nest, plan.wave_count * plan.lanes
     rows, columns, length = plan.tile
     assert plan.chain is not None
-    tables = [x for x in nest.all(Load) if not x.axes.isdisjoint(nest.chain_axes)]
-    columns_alone = sum(x.dtype.bits for x in tables if sum(not is_batch(axis) for axis in x.axes) == 1) // 2
-    tables = [x for x in tables if "m" in x.axes]
+    tables = [x for x in nest.all(Load) if "m" in x.axes and not x.axes.isdisjoint(nest.chain_axes)]
     tables = [x for x in tables if not x.access.indices and problem.vector_bytes(x.access) > x.dtype.itemsize]
     bits = (
         32 * _most_in_a_loop(problem)
         + plan.matrix.inputs[0].bits * plan.chain.overlaps
         + sum(max(x.dtype.bits, 16) for x in tables)
     )
-    bits += 0 if plan.chain.overlaps else columns_alone
     needed = rows * (len(nest.products) * columns + length * bits // 32) // threads
     room = _LANE_ROOM.get(plan.wave_count, 0) if plan.matrix.reads_lds else _WAVE_ROOM
     if plan.loads[1] == "registers":
@@ -205,7 +203,7 @@ def _check_registers(problem: Problem, plan: Plan) -> None:
 
 
 def _is_gathered(operand: Operand) -> bool:
-    return any("m" in axes_of(*load.formulas) and nodes_of(load.formulas) for load in operand.loads)
+    return any("m" in axes_of(*x.access.formulas) and nodes_of(x.access.formulas) for x in operand.loads)
 
 
 def _held_registers(problem: Problem, plan: Plan) -> int:
