@@ -104,8 +104,9 @@ def converted(dense):
 
 
 def layers():
+    """They are wider than the products above, whose sizes cuBLAS remembers."""
     own = {"bias": False, "device": _DEVICE, "dtype": torch.bfloat16}
-    dense = torch.nn.ModuleList(torch.nn.Linear(_WIDTH, _WIDTH, **own) for _ in range(4))
+    dense = torch.nn.ModuleList(torch.nn.Linear(_WIDTH, 2 * _WIDTH, **own) for _ in range(4))
     quantized, tokens, x = converted(dense), [normal(1, 1, _WIDTH) for _ in dense], normal(1, 256, _WIDTH)
     sides = [[(layer, [token]) for layer, token in zip(side, tokens, strict=True)] for side in (quantized, dense)]
     ours, peer = warm_microseconds(sides)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tileroller.api.building import COMPILING, Built, Options
 from tileroller.api.calls import Call, Layout, Places, Signature
 from tileroller.api.decisions import Decisions
-from tileroller.api.tuned import tuned_schedule
+from tileroller.api.tuned import has_results, tuned_schedule
 from tileroller.plan.problem import Problem
 from tileroller.runtime.device import Device, Key
 from tileroller.schedule import Schedule
@@ -96,7 +96,8 @@ class Families:
 
     def _kernel(self, request: _Request, device: Device) -> Built:
         problem, sizes, target, given, kernels = request
-        tuned, numbers = tuned_schedule(request, device, target, given), tuple(sizes.values())
+        tuned = tuned_schedule(request, device, target, given) if has_results() else None
+        numbers = tuple(sizes.values())
         if not tuned and (built := kernels.find(numbers)):
             return built
         with COMPILING:

@@ -18,7 +18,7 @@ from tileroller.api.launches import Launches
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
-from tileroller.api.tuned import tuned_schedule
+from tileroller.api.tuned import look_again, tuned_schedule
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.pipeline import UserPass
@@ -195,6 +195,7 @@ _dispatchers: WeakSet[_Dispatcher] = WeakSet()
 def forget_calls() -> None:
     """So that each looks for a tuned schedule again."""
     with COMPILING:
+        look_again()
         for dispatcher in _dispatchers:
             dispatcher.forget()
 

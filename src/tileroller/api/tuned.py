@@ -1,6 +1,8 @@
 """Looking up the schedule that `tune` has stored for a launch."""
 
 from collections.abc import Mapping
+from math import inf
+from time import monotonic
 from typing import Protocol
 
 from tileroller.api.building import COMPILING
@@ -13,6 +15,8 @@ from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
 _index: tuple[list[Result], int, set[str]] = [], 0, set()  # some results, how many they were, and their sizes
+_looked = -inf, False  # when, and whether there were any results
+_FRESH_SECONDS = 0.1
 
 
 class SizedProblem(Protocol):
@@ -39,3 +43,16 @@ def _sizes_in(results: list[Result]) -> set[str]:
         count, sizes = len(results), {str(result.kernel.get("sizes")) for result in results}
         _index = results, count, sizes
     return sizes
+
+
+def has_results() -> bool:
+    """As of a moment ago. Looking for the file would take a tenth of a call on new sizes."""
+    global _looked
+    if (now := monotonic()) - _looked[0] > _FRESH_SECONDS:
+        _looked = now, bool(all_results())
+    return _looked[1]
+
+
+def look_again() -> None:
+    global _looked
+    _looked = -inf, False

@@ -1,7 +1,7 @@
 """Loading and launching through the CUDA driver."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -154,7 +154,7 @@ def _zeros(size: int) -> int:
 class CudaLaunch:
     """A kernel, and any copies that go before it, with their sizes and strides filled in."""
 
-    __slots__ = ("_borrow", "_context", "_counters", "_kernels", "_lock", "_scratch")
+    __slots__ = ("_borrow", "_context", "_counters", "_kernels", "_lock", "_scratch", "_shared")
 
     def __init__(self, ordinal: int, code: Code, fixed: LaunchValues, borrow: Borrow) -> None:
         self._borrow, self._counters = borrow, _counters(ordinal)
@@ -171,13 +171,18 @@ class CudaLaunch:
             if (kernel := _Kernel(ordinal, part, fixed)).block.grid:
                 self._kernels.append(kernel)
         self._scratch = kernel.block.scratch
+        self._shared: Mapping[str, int] | None = {} if code.copies else None  # scratch on the null stream, once known
 
     def launch(self, changing: LaunchValues, stream: int) -> object:
         if driver.cuCtxGetCurrent()[1] != self._context:
             with _current(self._context):
                 return self.launch(changing, stream)
         borrowed = None
-        if self._scratch:
+        if self._scratch and not stream and self._shared is None:
+            self._shared = self._counters.shared_on_null_stream(self._scratch)
+        if self._shared and not stream:
+            changing = {**changing, **self._shared}
+        elif self._scratch:
             changing, borrowed = with_workspace(changing, self._scratch, stream, self._counters, self._borrow)
         with self._lock:  # the driver has copied the arguments when it returns
             for kernel in self._kernels:

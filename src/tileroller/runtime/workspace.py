@@ -8,7 +8,8 @@ from tileroller.runtime.captures import Captures
 from tileroller.runtime.device import LaunchValues
 
 Borrow = Callable[[int], tuple[object, int]]  # some bytes for the current stream: their owner, and their address
-_SLAB_BYTES = 2**20
+Scratch = Sequence[tuple[str, int, bool]]  # each piece's name and size, and whether it is kept
+_SLAB_BYTES, _SHARED_BYTES = 2**20, 2**23
 
 
 class _Lease:
@@ -39,7 +40,7 @@ class Counters:
         self._of_streams: dict[tuple[int, int], int] = {}
         self.of_null_stream: dict[int, int] = {}  # by size. It never captures, so the driver need not be asked
         self._spare: defaultdict[int, list[int]] = defaultdict(list)  # by size
-        self._next = self._end = 0
+        self._next = self._end = self._shared = 0
         self._lock = Lock()
 
     def address(self, stream: int, size: int) -> int:
@@ -52,6 +53,18 @@ class Counters:
             if not stream:
                 self.of_null_stream[size] = self._of_streams[key]
             return self._of_streams[key]
+
+    def shared_on_null_stream(self, scratch: Scratch) -> dict[str, int]:
+        """Addresses for one kernel, or none if it needs much. Borrowing would cost the host a sixth of a launch."""
+        sizes = [size for _, size, is_kept in scratch if not is_kept]
+        if len(sizes) > 1 or sum(sizes) > _SHARED_BYTES:
+            return {}
+        with self._lock:
+            self._shared = self._shared or self._zeros(_SHARED_BYTES)
+        return {
+            name: self.of_null_stream.get(size) or self.address(0, size) if is_kept else self._shared
+            for name, size, is_kept in scratch
+        }
 
     def _lease(self, size: int) -> _Lease:
         size = 1 << (size - 1).bit_length()  # so that other kernels can use them next
@@ -68,7 +81,7 @@ class Counters:
 
 
 def with_workspace(
-    changing: LaunchValues, scratch: Sequence[tuple[str, int, bool]], stream: int, counters: Counters, borrow: Borrow
+    changing: LaunchValues, scratch: Scratch, stream: int, counters: Counters, borrow: Borrow
 ) -> tuple[LaunchValues, list[object]]:
     """Adds the addresses of `scratch`. The list owns what was borrowed, and must be held until the launch is queued."""
     owners, changing = [], dict(changing)
