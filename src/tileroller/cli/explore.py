@@ -1,9 +1,8 @@
 """`tileroller explore`."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 import click
 from click.core import ParameterSource
@@ -21,6 +20,20 @@ from tileroller.schedule import Schedule
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SIZE = click.IntRange(min=1)
+
+
+class _ProductFlags(TypedDict):
+    """Beside these, each field of `Schedule` has one, with text or None."""
+
+    target: str
+    m: int
+    n: int
+    k: int
+    type_a: str
+    type_b: str | None
+    type_out: str | None
+    trans_a: bool
+    trans_b: bool
 
 
 @click.command(context_settings={"show_default": True})
@@ -47,7 +60,7 @@ def explore(
     dot: Path | None,
     after: str | None,
     launch: int | None,
-    **flags: Any,
+    **flags: Unpack[_ProductFlags],
 ) -> None:
     """Write one HTML page that shows how a kernel is made.
 
@@ -97,12 +110,13 @@ explore.params += [
 ]
 
 
-def _product(flags: Mapping[str, Any]) -> Subject:
+def _product(flags: _ProductFlags) -> Subject:
     type_a, type_b = flags["type_a"], flags["type_a"] if flags["type_b"] is None else flags["type_b"]
     a = _operand(type_a, flags["m"], flags["k"], is_k_last=not flags["trans_a"])
     b = _operand(type_b, flags["n"], flags["k"], is_k_last=flags["trans_b"]).T
     dtype = None if flags["type_out"] is None else as_dtype(flags["type_out"])
-    schedule = Schedule(**{name: read_field(flags[name]) for name in FIELDS if flags[name] is not None})
+    fields = {name: read_field(text) for name, text in flags.items() if name in FIELDS and isinstance(text, str)}
+    schedule = Schedule(**fields)
     return examine(gemm, a, b, dtype=dtype, target=flags["target"], schedule=schedule)
 
 

@@ -1,10 +1,9 @@
 """The order in which workgroups visit tiles, by running the graph's outer loops on numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def tile_order(graph: KernelGraph, launch: Mapping[str, int]) -> Order:
             f"these sizes make {prod(counts)} tiles for {workgroups} workgroups; the page shows 1 to {MOST_TILES}"
         )
     # The coordinates that all others follow from, with a value for each visit. Each loop multiplies the visits.
-    leaves: dict[Any, Table] = {grid: np.arange(workgroups) // cluster, _WORKGROUP: np.arange(workgroups)}
+    leaves: dict[Hashable, Table] = {grid: np.arange(workgroups) // cluster, _WORKGROUP: np.arange(workgroups)}
     leaves |= dict.fromkeys(mapper.all(graph.kernel, "rank"), np.arange(workgroups) % cluster)
 
     assigned = {

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tileroller.api.building import COMPILING
 from tileroller.api.kernel import CompiledKernel, Kernel, making_of
@@ -60,9 +60,17 @@ class Subject:
         return self.main if number is None else self.launches[number - 1]
 
 
-def examine(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Subject:
+def examine(
+    kernel: Kernel,
+    /,
+    *args: object,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+    passes: Mapping[str, UserPass] | None = None,
+    **kwargs: object,
+) -> Subject:
     """Takes the arguments of `kernel.compile`."""
-    return _subject(kernel.compile(*args, **kwargs))
+    return _subject(kernel.compile(*args, target=target, schedule=schedule, passes=passes, **kwargs))
 
 
 def examine_file(path: Path, name: str) -> Subject:
@@ -113,7 +121,7 @@ def _purpose(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n\n")[0]
 
 
-def _not_compiled(path: Path, name: str, found: Mapping[str, Any]) -> str:
+def _not_compiled(path: Path, name: str, found: Mapping[str, object]) -> str:
     if isinstance(found.get(name), Kernel):
         return f"{name} is not compiled; add `k = {name}.compile(...)` to {path}, and explore {path}:k"
     if names := [key for key, value in found.items() if isinstance(value, CompiledKernel) and key != name]:
