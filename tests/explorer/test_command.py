@@ -69,7 +69,7 @@ def test_flags_describe_the_product():
 def test_a_kernel_from_a_file():
     data = written("source.py:k")
     assert (data["facts"]["m"], data["facts"]["n"]) == ("3", "500")
-    assert "gfx942" in data["assembly"]["lines"][0]
+    assert '.amdgcn_target "amdgcn-amd-amdhsa--gfx942"' in data["assembly"]["lines"]
 
 
 def test_a_pass_of_ones_own_is_a_stage_and_changes_the_order():

@@ -189,6 +189,27 @@ def test_pressure_in_a_loop():
     assert found.loops == [(3, 6)]
 
 
+@pytest.mark.parametrize(("make", "comment"), [(subjects.f16, ";"), (subjects.f16, "//"), (subjects.hopper, "//")])
+def test_comments_directives_and_the_names_of_labels_change_nothing(make, comment):
+    code = make().main.code
+    plain, text = listing.read(code.assembly, code.target.language), code.assembly
+    for number, label in enumerate([line.label for line in plain if line.label][1:]):
+        text = re.sub(rf"{re.escape(label)}\b", f"v{number}" if number % 2 else f"$k_loop{number}.lds", text)
+    remark = f'{comment} v9 = s[0:90] + %r1 lds\f; "exec, /* bra x:'
+    around = [f'.file 1 "a//b;/*:" {remark}', f"  .loc 1 2 3 {remark}", "/* v_mov_b32 v200, v0", "ret; */"]
+    lines = [x for line in listing.split(text) for x in (*around, f"{line}\t{remark}")]
+    annotated = listing.read("\n".join(lines), code.target.language)
+    assert [(x.opcode, x.reads, x.writes) for x in annotated[4::5]] == [(x.opcode, x.reads, x.writes) for x in plain]
+    before, after = pressure(plain), pressure(annotated)
+    assert {file: counts[4::5] for file, counts in after.live.items()} == before.live
+    assert [(first // 5, last // 5) for first, last in after.loops] == before.loops != []
+
+
+def test_code_may_follow_another_section():
+    text = ".section .debug_str\nname:\n.text\nkernel:\nv_mov_b32 v1, v0\n.amdgpu_metadata\n- v2: 1"
+    assert [x.label or x.opcode for x in listing.read(text, "amdgpu")] == ["", "", "", "kernel", "v_mov_b32", "", ""]
+
+
 def test_a_wide_ptx_register_counts_twice():
     text = """.reg .b32 %r<2>;
     .reg .b64 %d<1>;

@@ -26,10 +26,21 @@ _AMD_UPDATES = re.compile(
 )
 _AMD_WAIT = re.compile(r"s_wait|[sv]_nop|s_delay")
 _PTX_NO_RESULT = re.compile(r"bar(rier)?\.(?!red)|nanosleep")
+# Strings are dropped with the comments, since a file's name may hold what looks like one.
+_PTX_COMMENT = re.compile(r'"(\\.|[^"\\\n])*"|//.*|/\*[\s\S]*?\*/')
+_AMD_COMMENT = re.compile(rf"{_PTX_COMMENT.pattern}|;.*")
+_LABEL = re.compile(r"([\w.$]+):")
+
+
+def split(text: str) -> list[str]:
+    """As the assembler does. `splitlines` would also break at a form feed in a comment."""
+    return text.removesuffix("\n").split("\n")
 
 
 def read(text: str, language: str) -> list[Line]:
-    return list(_read_ptx(text) if language == "ptx" else _read_amdgpu(text))
+    if language == "ptx":
+        return list(_read_ptx(_without_comments(text, _PTX_COMMENT)))
+    return list(_read_amdgpu(_without_comments(text, _AMD_COMMENT)))
 
 
 def owners(lines: Sequence[Line], origins: Sequence[int | None], kernel: int) -> list[int | None]:
@@ -42,20 +53,30 @@ def owners(lines: Sequence[Line], origins: Sequence[int | None], kernel: int) ->
     return found
 
 
-def _read_amdgpu(text: str) -> Iterator[Line]:
+def _without_comments(text: str, comment: re.Pattern[str]) -> list[str]:
+    """Every line keeps its number, and has single spaces between its words."""
+    code = comment.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    return [" ".join(line.split()) for line in split(code)]
+
+
+def _read_amdgpu(lines: Sequence[str]) -> Iterator[Line]:
     def cells(operands: list[str]) -> set[Cell]:
         found = _AMD_REGISTER.findall(" ".join(operands))
         return {(_AMD_FILES[f], str(n)) for f, one, lo, hi in found for n in range(int(one or lo), int(one or hi) + 1)}
 
-    is_masked = is_over = False
-    for raw in text.splitlines():
-        line = re.sub(r"(;|//).*", "", raw).strip()
-        is_over |= line.startswith(".section")  # the descriptor and the metadata follow
-        if is_over or not line or (line.startswith(".") and not line.endswith(":")):
+    is_code, is_masked, has_started = True, False, False
+    for line in lines:
+        if line.startswith((".text", ".section", ".amdgpu_metadata")):
+            is_code = ".text" in line
+        if is_code and (label := _LABEL.fullmatch(line)):
+            # At the first label, hardware has filled in the argument pointer, the workgroup's number and the thread's.
+            yield Line(writes=set() if has_started else cells(["s[0:2] v0"]), label=label[1])
+            has_started = True
+        elif not is_code or not line or line.startswith("."):
             yield Line()
-        elif line.endswith(":"):
-            # Hardware fills in the argument pointer, the workgroup's number and the thread's.
-            yield Line(writes=set() if line.startswith(".") else cells(["s[0:2] v0"]), label=line[:-1])
+        elif line.startswith(("s_branch", "s_cbranch")):  # its label may look like a register
+            opcode, _, target = line.partition(" ")
+            yield Line(opcode, jump=target, falls_through=opcode != "s_branch")
         else:
             opcode, _, rest = line.partition(" ")
             operands = [part.strip() for part in rest.split(",")]
@@ -65,13 +86,12 @@ def _read_amdgpu(text: str) -> Iterator[Line]:
                 reads |= writes
             if operands[0] == "exec":
                 is_masked = operands[1:] != ["-1"]
-            jump = rest if "branch" in opcode else None
-            yield Line(opcode, reads, writes, jump=jump, falls_through=opcode not in ("s_branch", "s_endpgm"))
+            yield Line(opcode, reads, writes, falls_through=opcode != "s_endpgm")
 
 
-def _read_ptx(text: str) -> Iterator[Line]:
+def _read_ptx(lines: Sequence[str]) -> Iterator[Line]:
     """A 64-bit register counts as two."""
-    types = {prefix: kind for kind, prefix in re.findall(r"\.reg \.(\w+) %([a-z]+)<", text)}
+    types = {prefix: kind for kind, prefix in re.findall(r"\.reg \.(\w+) %([a-z]+)<", "\n".join(lines))}
 
     def cells(operands: str) -> set[Cell]:
         return {
@@ -81,11 +101,10 @@ def _read_ptx(text: str) -> Iterator[Line]:
             for half in range(2 if types[prefix].endswith("64") else 1)
         }
 
-    for raw in text.splitlines():
-        line = raw.partition("//")[0].strip()
-        parsed = re.fullmatch(r"(@\S+ )?([a-z]\S*) ?(\{[^}]*\}|\[[^]]*\]|[^,]*)(.*);", line)
+    for line in lines:
+        parsed = re.fullmatch(r"(@\S+ )?([a-z]\S*) ?(\{[^}]*\}|\[[^]]*\]|[^,;]*)(.*);", line)
         if not parsed:
-            yield Line(label=line[:-1] if line.endswith(":") else None)
+            yield Line(label=label[1] if (label := _LABEL.fullmatch(line)) else None)
             continue
         guard, opcode, first, rest = parsed.groups("")
         has_result = not first.startswith("[") and not _PTX_NO_RESULT.match(opcode)
@@ -93,4 +112,4 @@ def _read_ptx(text: str) -> Iterator[Line]:
         reads = cells(guard + rest) | (cells(first) if guard or not has_result or "wgmma" in opcode else set())
         verb = opcode.partition(".")[0]
         ends = verb in ("bra", "ret", "exit", "trap") and not guard
-        yield Line(opcode, reads, writes, jump=first if verb == "bra" else None, falls_through=not ends)
+        yield Line(opcode, reads, writes, jump=first.strip() if verb == "bra" else None, falls_through=not ends)

@@ -123,7 +123,8 @@ def _assembly(subject: LaunchSubject) -> Json:
     lines, rows = listing.read(code.assembly, code.target.language), history.operation_rows(graph, graph.kernel)
     return {
         "language": code.target.language,
-        "lines": code.assembly.splitlines(),
+        "lines": listing.split(code.assembly),
+        "is_instruction": [int(bool(line.opcode)) for line in lines],
         "origins": listing.owners(lines, code.origins, graph.kernel),
         "operations": [(row.key, row.text, row.depth, history.movement(graph, cast(Tag, row.key))) for row in rows],
         **vars(pressure(lines)),
