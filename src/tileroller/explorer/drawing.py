@@ -83,10 +83,21 @@ def arrows(graph: KernelGraph) -> list[Arrow]:
     return list(dict.fromkeys(found))
 
 
-def parts(graph: KernelGraph) -> Iterator[Part]:
+def parts(graph: KernelGraph) -> list[Part]:
+    """Every coordinate is in at least one, so that any mention of it can link to a drawing."""
     c = graph.coordinates
-    numbers = graph.mapper.all(graph.kernel, "tiles")
-    cut = tuple(tag for tag in numbers if c.definition(tag))
+    cut = tuple(tag for tag in graph.mapper.all(graph.kernel, "tiles") if c.definition(tag))
+    found = list(_main_parts(graph, cut))
+    mentioned = dict.fromkeys(tag for operation in graph.control.nodes for tag in graph.mentions(operation))
+    for name, candidates in (("loops, counters and conditions", mentioned), ("not in use", c.nodes)):
+        drawn = {tag for part in found for tag in part.tags}
+        if left := [tag for tag in candidates if tag not in drawn]:
+            found.append(Part("Other coordinates", name, None, _below(c, left, cut), cut))
+    return found
+
+
+def _main_parts(graph: KernelGraph, cut: tuple[Tag, ...]) -> Iterator[Part]:
+    c, numbers = graph.coordinates, graph.mapper.all(graph.kernel, "tiles")
     flowing = (tag for tag in c.find(Tensor, Buffer, MacroTile) if graph.readers(tag) or graph.writers(tag))
     yield Part("Kernel", "data flow", None, tuple(flowing))
     if numbers:
