@@ -76,14 +76,43 @@ def across_lanes():
 
 
 @cache
+def attention(target):
+    q = Tensor((1, 2, 128, 32), tr.bf16)
+    return examine(tr.attention, q, q, q, causal=True, target=target)
+
+
+@cache
+def grouped(target):
+    a, b, ends = Tensor((100, 64), tr.f16), Tensor((3, 64, 64), tr.f16), Tensor((3,), tr.i32)
+    return examine(tr.grouped_matmul, a, b, ends, target=target)
+
+
+@cache
+def gradient(target):
+    """Of a softmax with a bias, whose own gradient takes a second launch."""
+
+    def backward(x, bias, dy):
+        return tr.vjp(lambda x, bias: tr.softmax(x + bias), x, bias)[1](dy)
+
+    x = Tensor((64, 64), tr.f32)
+    return examine(tr.kernel(backward), x, Tensor((64,), tr.f32), x, target=target)
+
+
+@cache
+def one_deep_tile():
+    """Which 40 workgroups share."""
+    return multiplied(m=32, n=32, k=40 * 64, tile=(32, 32, 32), stream_k="standard", workgroups=40, xcc=1)
+
+
+@cache
 def oddly_named():
-    """The function, its argument, its pass and what that adds are all called `MARKUP`."""
+    """The function, its argument, its pass and what that adds are all called `MARKUP`. No tag is %999."""
 
     def function(**arrays):
         return arrays[MARKUP] + 1
 
     def rename(graph):
-        graph.coordinates.update(graph.mapper.one(graph.kernel, "lane"), name=MARKUP)
+        graph.coordinates.update(graph.mapper.one(graph.kernel, "lane"), name=f"{MARKUP} %999")
 
     function.__name__ = rename.__name__ = rename.__doc__ = MARKUP
     return examine(tr.kernel(function), **{MARKUP: Tensor((4, 64), tr.f32)}, passes={"distribute": rename})

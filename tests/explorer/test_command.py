@@ -174,7 +174,7 @@ def test_names_are_escaped_in_the_page():
 def test_names_are_escaped_for_graphviz():
     labels = drawn(graphviz(subjects.oddly_named().main.graph))
     assert subjects.MARKUP in labels
-    assert any(f"lane {subjects.MARKUP} < 64" in label for label in labels)
+    assert any(f"lane {subjects.MARKUP} %999 < 64" in label for label in labels)
 
 
 @needs_dot

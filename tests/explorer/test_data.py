@@ -10,11 +10,12 @@ from formulas import FORMULAS
 
 import tileroller as tr
 from tileroller.emulator import Program
-from tileroller.explorer import banks, examine, history, listing
+from tileroller.explorer import banks, drawing, examine, history, listing
 from tileroller.explorer.lanes import holdings
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.page import launch_data, launch_values
 from tileroller.explorer.pressure import pressure
+from tileroller.graph.coordinates import Buffer
 from tileroller.graph.text import show
 from tileroller.passes.pipeline import PASSES
 from tileroller.targets import find_target
@@ -58,6 +59,16 @@ def test_renumbering_is_not_a_change():
     assert history.is_renumbered(before, after)
     changes = history.compare(*(history.sections(graph)["Operations"] for graph in (before, after)), renumbered=True)
     assert {change.status for change in changes} == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("make", "target"), [(subjects.attention, "sm_90a"), (subjects.grouped, "gfx950"), (subjects.gradient, "sm_90a")]
+)
+def test_every_coordinate_is_drawn_after_every_pass(make, target):
+    for launch in make(target).launches:
+        for name, _, graph in launch.stages:
+            drawn = {tag for part in drawing.parts(graph) for tag in part.tags if tag not in part.cut}
+            assert drawn == set(graph.coordinates.nodes), name
 
 
 def test_an_mfma_operand_has_runs_of_eight_along_k():
@@ -172,6 +183,34 @@ def test_conflicts_agree_with_the_emulators_count(target, monkeypatch):
     mapper = subject.graph.mapper
     copies = [len(mapper.operations(mapper.one(x.operation, "dest" if x.is_store else "source"))) for x in accesses]
     assert np.dot(copies, [x.instructions * x.extra_cycles for x in accesses]) == runs[0].lds_bank_conflicts > 0
+
+
+@pytest.mark.parametrize(
+    ("target", "way", "reaching_a"),
+    [
+        ("gfx950", "registers", set()),
+        ("gfx950", "direct", {("direct load", True)}),
+        ("gfx1250", "tdm", {("TDM", True)}),
+        ("sm_90a", "tma", {("TMA", True), ("wgmma", False)}),
+        ("sm_90a", "direct", {("direct load", True), ("wgmma", False)}),
+    ],
+)
+def test_each_access_to_lds_is_modelled_or_says_why_not(target, way, reaching_a):
+    a, schedule = tr.Tensor((64, 128), tr.f16), tr.Schedule(tile=(64, 64, 64), load_a=way, load_b=way)
+    launch = examine(subjects.product, a, a.T, target=target, schedule=schedule).main
+    graph, c = launch.graph, launch.graph.coordinates
+    unmodelled = banks.unmodelled_accesses(graph, launch.code.target)
+    assert {(x.means, x.is_store) for x in unmodelled if x.memory.startswith("$a")} == reaching_a
+    shown = {(x.buffer, x.is_store) for x in banks.accesses(graph, launch.code.target)}
+    shown |= {(x.memory, x.is_store) for x in unmodelled}
+    used = [tag for tag in c.find(Buffer) if graph.writers(tag)]
+    assert shown == {(c[tag].name, is_store) for tag in used for is_store in (False, True)}
+
+
+def test_a_load_that_passes_lds_by_says_so():
+    launch = subjects.hopper().main
+    [bias] = [x for x in banks.unmodelled_accesses(launch.graph, launch.code.target) if x.memory == "$bias"]
+    assert "straight into registers" in bias.reason
 
 
 def test_pressure_in_a_loop():

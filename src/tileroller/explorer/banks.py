@@ -11,13 +11,30 @@ from tileroller.codegen.lane import statements as lane
 from tileroller.explorer import elements
 from tileroller.explorer.elements import ABSENT, Extent
 from tileroller.explorer.tables import Table, tabulate
+from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.targets import Target
+from tileroller.targets import Capability, Target
 
 WORD = 4  # bytes in a bank
 _NARROW_BANKS = 32
+
+_BY_MATRIX_UNIT = (
+    "The matrix unit reads this operand from LDS by itself, through a descriptor. No lane gives an address, "
+    "and the model has no order for its reads."
+)
+_BY_COPY_ENGINE = (
+    "The copy engine moves whole boxes between global memory and LDS. No lane gives an address in LDS, "
+    "and the model has no order for the engine's accesses."
+)
+_BY_DIRECT_LOAD = (
+    "The data goes from global memory into LDS without passing through registers. It is written as it arrives, "
+    "and not in the groups of lanes that the model counts."
+)
+_FROM_GLOBAL_MEMORY = (
+    "Lanes read this tensor from global memory straight into registers, so the load meets no bank of LDS."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,17 @@ class Access:
     addresses: list[int | None]  # by lane; None where the guard fails
     groups: list[list[int]]  # the lanes that are served together
     extra_cycles: int
+
+
+@dataclass(frozen=True)
+class UnmodelledAccess:
+    """An access for which no conflicts are counted."""
+
+    operation: Tag
+    memory: str
+    is_store: bool
+    means: str
+    reason: str
 
 
 def placements(graph: KernelGraph) -> Iterator[Placement]:
@@ -79,6 +107,36 @@ def accesses(graph: KernelGraph, target: Target) -> list[Access]:
         worst = max(candidates, key=lambda candidate: candidate.extra_cycles)
         found.setdefault((view, is_store, worst.extra_cycles), worst)
     return list(found.values())
+
+
+def unmodelled_accesses(graph: KernelGraph, target: Target) -> list[UnmodelledAccess]:
+    """One for each way in which a buffer or a tensor is reached."""
+    c, found = graph.coordinates, dict[tuple[Tag, bool, str], UnmodelledAccess]()
+    for tag in graph.control.descendants(graph.kernel):
+        for view, means, reason in _unmodelled_views(graph, tag, target):
+            is_store = view in graph.mapper.all(tag, "dest")
+            access = UnmodelledAccess(tag, c.memory(view).name, is_store, means, reason)
+            found.setdefault((c.storage(view), is_store, means), access)
+    return list(found.values())
+
+
+def _unmodelled_views(graph: KernelGraph, tag: Tag, target: Target) -> Iterator[tuple[Tag, str, str]]:
+    """Each with the means by which the operation reaches it, and the reason."""
+    c, mapper = graph.coordinates, graph.mapper
+    match graph.control[tag]:
+        case ops.Multiply():
+            for view in (*mapper.all(tag, "lhs_view"), *mapper.all(tag, "rhs_view")):
+                yield view, "wgmma", _BY_MATRIX_UNIT
+        case ops.CopyTile(by_lanes=True):
+            yield mapper.one(tag, "dest"), "direct load", _BY_DIRECT_LOAD
+        case ops.CopyTile():
+            engine = "TDM" if target.has(Capability.QUEUED_TENSOR_COPY) else "TMA"
+            for view in filter(c.is_lds, (mapper.one(tag, "source"), mapper.one(tag, "dest"))):
+                yield view, engine, _BY_COPY_ENGINE
+        case ops.LoadTile(only_to_cache=False) if not c.is_lds(view := mapper.one(tag, "source")):
+            readers = graph.readers(mapper.one(tag, "dest"))
+            if not any(isinstance(c[written], Buffer) for reader in readers for written in graph.writes(reader)):
+                yield view, "no LDS", _FROM_GLOBAL_MEMORY
 
 
 def service(target: Target, size: int, *, is_store: bool) -> tuple[list[list[int]], int]:

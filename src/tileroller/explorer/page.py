@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Hashable, Iterator, Mapping
 from importlib.resources import files
-from string import Template
+from string import Template, digits
 from typing import cast
 
 from tileroller.api.calls import schedule_values
@@ -19,7 +19,16 @@ from tileroller.explorer.tables import Json, packed
 from tileroller.graph.coordinates import Tensor
 from tileroller.graph.hypergraph import Tag
 
-_SCRIPTS = ("core", "grid", "layered", "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
+_SHARED_SCRIPTS = ("core", "address", "controls", "grid", "layered", "levels")
+_SCRIPTS = (*_SHARED_SCRIPTS, "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
+_AXIS_ROLES = {
+    "batch": "a workgroup has one place along it",
+    "m": "the rows of a workgroup's tile",
+    "n": "the columns of a workgroup's tile",
+    "r": "reduced; it takes the place of n in the tile",
+    "k": "the depth of a product, which a loop runs along",
+    "d": "the depth of an inner product, which a workgroup has whole",
+}
 
 
 def page(subject: Subject) -> str:
@@ -56,6 +65,7 @@ def launch_data(subject: LaunchSubject) -> Json:
     return {
         "summary": subject.summary,
         "nest": subject.nest,
+        "axes": [(axis, size, role) for axis, size in subject.sizes.items() if (role := _role(axis))],
         "facts": facts,
         "schedule": {name: str(value) for name, value in subject.schedule.given().items()},
         "stages": stages,
@@ -65,6 +75,7 @@ def launch_data(subject: LaunchSubject) -> Json:
         "banks": target.bank_row_bytes // banks.WORD,
         "placements": [vars(x) | {"offsets": packed(x.offsets)} for x in banks.placements(graph)],
         "accesses": [vars(x) for x in banks.accesses(graph, target)],
+        "unmodelled": [vars(x) for x in banks.unmodelled_accesses(graph, target)],
         "assembly": _assembly(subject),
     }
 
@@ -72,6 +83,11 @@ def launch_data(subject: LaunchSubject) -> Json:
 def launch_values(subject: LaunchSubject, occupancy: int) -> dict[str, int]:
     """As on the target's usual part, for the example's sizes."""
     return {**subject.sizes, **schedule_values(subject.schedule, lambda: subject.code.target.compute_units * occupancy)}
+
+
+def _role(axis: str) -> str | None:
+    """None for a size that is no axis of the nest."""
+    return _AXIS_ROLES.get(axis.rstrip(digits))
 
 
 def _facts(subject: LaunchSubject) -> tuple[dict[str, str], int]:

@@ -1,5 +1,8 @@
 // LDS banks: the lanes of each access, and the elements of each buffer.
 
+const assemblyLink = (operation) => h("a", { href: linkTo("assembly", { operation }) }, `#${operation} in the assembly`);
+const accessName = (operation, isStore, memory) => `#${operation} ${isStore ? "writes" : "reads"} ${memory}`;
+
 // One row for each cycle. Words of one group that want the same bank go into further rows.
 function showAccess({ operation, size, banks, addresses, groups, instructions, extra_cycles: extra }) {
   const cycles = [];
@@ -30,7 +33,7 @@ function showAccess({ operation, size, banks, addresses, groups, instructions, e
   const verdict = extra ? `${plural(cycles.length, "cycle")}, ${extra} of them lost to conflicts` : `${plural(cycles.length, "cycle")}, no conflicts`;
   return [
     h("div", { class: "bar" }, h("b", { class: extra ? "removed" : "added" }, verdict), view.zoom,
-      h("a", { href: `#assembly/${operation}` }, `#${operation} in the assembly`)),
+      assemblyLink(operation)),
     note(`The worst of the operation's ${plural(instructions, "instruction")}, in the first ${addresses.length} lanes. Each lane moves `,
       `${plural(size, "byte")}, and ${groups[0].length} lanes are served together. A cell bears its lane's number`,
       extra ? ", and is red if it had to wait." : "."),
@@ -60,6 +63,10 @@ function showPlacement({ axes, offsets }) {
   ];
 }
 
+function showUnmodelled({ operation, means, reason }) {
+  return [h("div", { class: "bar" }, h("b", {}, `Conflicts are not counted: ${means}`), assemblyLink(operation)), purpose(reason)];
+}
+
 VIEWS.banks = ["LDS banks", (section) => {
   const items = [
     ...DATA.placements.map((placement) => ({
@@ -70,13 +77,19 @@ VIEWS.banks = ["LDS banks", (section) => {
     })),
     ...DATA.accesses.map((access) => ({
       group: "Accesses by lanes",
-      label: `#${access.operation} ${access.is_store ? "writes" : "reads"} ${access.buffer}`,
+      label: accessName(access.operation, access.is_store, access.buffer),
       extras: h("span", { class: access.extra_cycles ? "removed" : "added" }, access.extra_cycles ? `+${access.extra_cycles}` : "✓"),
       show: () => showAccess(access),
     })),
+    ...DATA.unmodelled.map((access) => ({
+      group: "Not modelled",
+      label: accessName(access.operation, access.is_store, access.memory),
+      extras: h("span", { class: "faint" }, access.means),
+      show: () => showUnmodelled(access),
+    })),
   ];
-  if (!items.length) return void section.append(note("This kernel keeps no tile in LDS."));
-  const pane = h("div", { class: "pane" }), list = menu(items, (i) => pane.replaceChildren(...items[i].show()));
+  if (!DATA.placements.length) return void section.append(note("This kernel keeps no tile in LDS."));
+  const pane = h("div", { class: "pane" }), list = menu("entry", items, (i) => pane.replaceChildren(...items[i].show()));
   section.append(list.node, pane);
-  list.pick(0);
+  list.start();
 }];

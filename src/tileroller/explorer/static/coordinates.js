@@ -5,20 +5,34 @@ const FAMILIES = {
   hardware: "hardware", register: "register", loop: "loop",
 };
 
-function drawPart(stageIndex, [, name, root, tags, cut], sought) {
+// By tag.
+function boxesOf(stageIndex) {
+  const stage = DATA.stages[stageIndex];
+  stage.boxesByTag ??= new Map(pooled(stage.boxes).map(([tag, name, kind, family, detail]) => [tag, { name, kind, family, detail }]));
+  return stage.boxesByTag;
+}
+
+const partsOf = (stageIndex) =>
+  pooled(DATA.stages[stageIndex].parts).map(([group, name, root, tags, cut]) => ({ group, name, root, tags, cut }));
+
+// The number of the part that says most about a coordinate.
+function partWith(parts, tag) {
+  const tests = [(part) => part.root === tag, (part) => part.tags.includes(tag) && !part.cut.includes(tag)];
+  return tests.map((test) => parts.findIndex(test)).find((i) => i >= 0);
+}
+
+function drawPart(stageIndex, { name, root, tags, cut }, select) {
   const stage = DATA.stages[stageIndex], earlier = stage.renumbered ? stage : DATA.stages[stageIndex - 1] ?? stage;
   const pen = h("canvas").getContext("2d");
   const measure = (text, font) => ((pen.font = `${font} system-ui, sans-serif`), pen.measureText(text).width);
-  const short = (text) => (text.length > 28 ? `${text.slice(0, 27)}…` : text);
-  const all = new Map(pooled(stage.boxes).map((box) => [box[0], box]));
   const known = new Set(pooled(earlier.boxes).map((box) => box[0]));
 
   const boxes = new Map(tags.map((tag) => {
-    const [, label, kind, family, detail] = all.get(tag), caption = `%${tag} ${kind}`, isCut = cut.includes(tag);
-    const width = Math.max(measure(short(label), "600 12px"), measure(caption, "10px")) + 14;
-    const classes = [family, isCut && "cut", !known.has(tag) && "fresh", tag === sought && "sought"];
-    const texts = [svg("text", { class: "name", y: -2 }, short(label)), svg("text", { class: "caption", y: 11 }, caption)];
-    return [tag, { width, height: 34, classes, texts, isCut, detail: detail + (isCut ? "\nClick for its definition." : "") }];
+    const { name: label, kind, family, detail } = boxesOf(stageIndex).get(tag), caption = `%${tag} ${kind}`, isCut = cut.includes(tag);
+    const width = Math.max(measure(label, "600 12px"), measure(caption, "10px")) + 14;
+    const classes = [family, isCut && "cut", !known.has(tag) && "fresh"];
+    const texts = [svg("text", { class: "name", y: -2 }, label), svg("text", { class: "caption", y: 11 }, caption)];
+    return [tag, { tag, width, height: 34, classes, texts, detail: detail + (isCut ? "\nClick for its definition." : "") }];
   }));
 
   const nodes = [...boxes.values()], links = [], isFlow = root === null && name === "data flow";
@@ -61,6 +75,7 @@ function drawPart(stageIndex, [, name, root, tags, cut], sought) {
     node.element = svg("g", {
       class: node.classes.filter(Boolean).join(" "),
       transform: `translate(${node.x} ${node.y})`,
+      ...("tag" in node && { "data-tag": node.tag, onclick: () => select(node.tag) }),
       onmouseenter: () => light(node),
       onmousemove: (event) => tip(event, node.detail),
       onmouseleave: (event) => (light(), tip(event)),
@@ -71,44 +86,72 @@ function drawPart(stageIndex, [, name, root, tags, cut], sought) {
 }
 
 VIEWS.coordinates = ["Coordinates", (section) => {
-  const body = h("div", { class: "scroll" }), side = h("div");
-  let current = null, scale = 1;
+  const stage = address.index("after", DATA.stages.length) ?? DATA.stages.length - 1, parts = partsOf(stage);
+  const body = h("div", { class: "scroll" }), detail = h("p", { class: "note detail" });
+  const selected = () => address.oneOf("coordinate", [...boxesOf(stage).keys()]);
+  let part, scale;
 
+  const fitting = (width, height) => Math.min(body.clientWidth / width, body.clientHeight / height, 1.2);
+  function resize(wanted) {
+    scale = Math.min(Math.max(wanted, 0.02), 8);
+    body.firstChild.style.width = `${Math.floor(body.firstChild.viewBox.baseVal.width * scale)}px`;
+  }
   function zoom(factor) {
     const { width, height } = body.firstChild.viewBox.baseVal;
-    scale = factor ? scale * factor : Math.min(body.clientWidth / width, body.clientHeight / height, 1.2);
-    body.firstChild.style.width = `${Math.floor(width * scale)}px`;
+    resize(factor ? scale * factor : fitting(width, height));
+    address.replace({ zoom: scale.toFixed(4) });
   }
 
-  function open(index, sought) {
-    const parts = pooled(DATA.stages[index].parts);
-    const items = parts.map(([group, label, root]) =>
-      ({ group, label, extras: root !== null && h("span", { class: "faint" }, `%${root}`) }));
-    const list = menu(items, (i) => {
-      body.replaceChildren(drawPart(index, (current = parts[i]), sought));
-      for (const node of body.querySelectorAll(".cut")) node.onclick = (event) => (tip(event), list.pick(1));
-      zoom(0);
-      if (scale < 0.85) zoom(Math.max(Math.min(body.clientWidth / body.firstChild.viewBox.baseVal.width, 1), 0.7) / scale);
-      body.scrollTo(0, 0);
-      body.querySelector(".sought")?.scrollIntoView({ block: "center", inline: "center" });
-    });
-    stages.value = index;
-    section.firstChild.replaceWith(list.node);
-    const preferences = [
-      (part) => part[2] === sought,
-      (part) => part[3].includes(sought),
-      (part) => part[1] === current?.[1] && part[2] === current[2],
-      (part) => part[1] === current?.[1] && part[0] === current[0],
-    ];
-    list.pick(preferences.map((test) => parts.findIndex(test)).find((i) => i >= 0) ?? 0);
+  function showSelection() {
+    const tag = selected();
+    for (const box of body.querySelectorAll("[data-tag]")) box.classList.toggle("sought", box.dataset.tag === String(tag));
+    if (tag === undefined) return detail.replaceChildren("Click a coordinate to select it.");
+    const others = parts.flatMap((other, i) => other !== part && other.tags.includes(tag)
+      ? [h("a", { href: linkTo("coordinates", { after: stage, part: i, coordinate: tag }) }, other.name), "  "] : []);
+    detail.replaceChildren(h("span", { class: "purpose" }, boxesOf(stage).get(tag).detail),
+      ...(others.length ? ["\nAlso in:  ", ...others] : []));
   }
 
-  const stages = h("select", { onchange: () => open(Number(stages.value)) },
-    DATA.stages.map((stage, i) => h("option", { value: i }, stage.name)));
+  function select(tag) {
+    if (part.cut.includes(tag)) return location.assign(linkTo("coordinates", { after: stage, coordinate: tag }));
+    address.push({ coordinate: tag === selected() ? undefined : tag });
+    showSelection();
+  }
+
+  function show(index) {
+    part = parts[index];
+    if (selected() !== undefined && !part.tags.includes(selected())) address.replace({ coordinate: undefined });
+    body.replaceChildren(drawPart(stage, part, select));
+    showSelection();
+    const { width, height } = body.firstChild.viewBox.baseVal, whole = fitting(width, height);
+    const legible = whole >= 0.85 ? whole : Math.max(Math.min(body.clientWidth / width, 1), 0.7);
+    resize(address.number("zoom") ?? legible);
+    restoreScrolling(body);
+    if (!address.fields.has("y")) body.querySelector(".sought")?.scrollIntoView({ block: "center", inline: "center" });
+  }
+
+  // The same part after another pass, and the same coordinate unless tags have been given out anew in between.
+  function changePass(after) {
+    const others = partsOf(after), between = DATA.stages.slice(Math.min(stage, after) + 1, Math.max(stage, after) + 1);
+    const isKept = boxesOf(after).has(selected()) && !between.some((other) => other.renumbered);
+    const tests = [(other) => other.root === part.root, (other) => other.group === part.group];
+    const same = tests.map((test) => others.findIndex((other) => other.name === part.name && test(other))).find((i) => i >= 0);
+    address.flush();
+    location.assign(linkTo("coordinates", { after, part: same ?? 0, ...(isKept && { coordinate: selected() }) }));
+  }
+
+  const items = parts.map(({ group, name, root }) =>
+    ({ group, label: name, extras: root !== null && h("span", { class: "faint" }, `%${root}`) }));
+  const list = menu("part", items, show);
+  const stages = h("select", { id: "after", onchange: () => changePass(Number(stages.value)) },
+    DATA.stages.map((other, i) => h("option", { value: i, selected: i === stage }, other.name)));
   const legend = Object.entries(FAMILIES).map(([family, name]) => h("span", { class: `swatch ${family}` }, name));
   const bar = h("div", { class: "bar" }, h("label", {}, "After", stages), zoomButtons(zoom), legend);
   const help = note("Data flows downward, and each index is computed from those below it. Thick green is new in this pass.");
-  section.append(side, h("div", { class: "pane" }, bar, help, body));
-  open(DATA.stages.length - 1);
-  return (stage, tag) => DATA.stages[stage] && open(stage, tag);
+  section.append(list.node, h("div", { class: "pane" }, bar, help, body, detail));
+  recordScrolling(body);
+  if (selected() !== undefined && !parts[address.index("part", parts.length)]?.tags.includes(selected())) {
+    address.replace({ part: partWith(parts, selected()) });
+  }
+  list.start();
 }];

@@ -2,7 +2,8 @@
 
 const KERNEL = JSON.parse(document.getElementById("data").textContent);
 let DATA; // of the launch that is shown
-const VIEWS = {}; // by name: a title, and a function that fills a section and may return a handler for links
+const ROW_HEIGHT = 19; // of a line of code, in pixels
+const VIEWS = {}; // by name: a title, and a function that fills a section with what the address names
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -22,6 +23,7 @@ const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const pooled = (numbers) => numbers.map((number) => DATA.pool[number]);
 const unpacked = ({ starts, uses, patterns }) => starts.map((start, i) => patterns[uses[i]].map((x) => x + start));
 const note = (...text) => h("p", { class: "note" }, text);
+const purpose = (text) => h("p", { class: "note purpose" }, text);
 
 // Far apart in hue for neighbours, also at the stride of 8 that chiplets make; or a smooth run from blue to red.
 const distinct = (number) => `oklch(${number % 2 ? 0.87 : 0.8} 0.1 ${(250 + number * 137.5 + (number >> 3) * 110) % 360})`;
@@ -38,38 +40,5 @@ function tip(event, text) {
   box.style.top = beside(event.clientY, box.offsetHeight, innerHeight);
 }
 
-function mark(nodes, chosen) {
-  nodes.forEach((node, i) => node.classList.toggle("chosen", i === chosen));
-}
-
-// A side list of {group, label, extras}. Arrow keys move through it.
-function menu(items, show) {
-  const pick = (i) => {
-    mark(buttons, i);
-    buttons[i].scrollIntoView({ block: "nearest" });
-    show(i);
-  };
-  const buttons = items.map(({ label, extras }, i) => {
-    const onkeydown = (event) => {
-      const next = i + { ArrowUp: -1, ArrowDown: 1 }[event.key];
-      if (!buttons[next]) return;
-      event.preventDefault();
-      buttons[next].focus();
-      pick(next);
-    };
-    return h("button", { onclick: () => pick(i), onkeydown }, h("span", {}, label), extras);
-  });
-  const heading = (i) => items[i].group !== items[i - 1]?.group && h("h2", {}, items[i].group);
-  return { pick, node: h("div", { class: "menu" }, buttons.map((button, i) => [heading(i), button])) };
-}
-
-function choice(label, names, first, show) {
-  const buttons = names.map((name, i) => h("button", { onclick: () => (mark(buttons, i), show(name)) }, name));
-  mark(buttons, names.indexOf(first));
-  return h("span", {}, label, buttons);
-}
-
-function zoomButtons(zoom) {
-  const button = (label, title, factor) => h("button", { title, onclick: () => zoom(factor) }, label);
-  return h("span", {}, button("−", "Zoom out", 1 / 1.5), button("+", "Zoom in", 1.5), button("Fit", "Show all", 0));
-}
+// A tooltip describes what was under the pointer, which a scroll takes away.
+addEventListener("scroll", () => tip(), true);

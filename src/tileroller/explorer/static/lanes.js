@@ -2,7 +2,6 @@
 
 VIEWS.lanes = ["Lanes and registers", (section) => {
   const pane = h("div", { class: "pane" });
-  let colour = "lane";
 
   function show(index) {
     const { axes, bits, digits, lanes, elements } = DATA.holdings[index], [[rowAxis, rows], [columnAxis, columns]] = axes;
@@ -19,10 +18,10 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
       register: range(registers).map((register) => graded(register, registers)),
     };
     const cell = (row, column) => {
-      const all = holders[row * columns + column], number = all[0]?.[colour];
+      const all = holders[row * columns + column], number = all[0]?.[colour.value];
       const own = all.find((holder) => holder.thread === pointed);
       if (own) return { fills: [["#ffd24d", 1]], label: `r${own.register}` };
-      return all[0] && { fills: [[fills[colour][number], 1]], label: number, faded: pointed !== undefined };
+      return all[0] && { fills: [[fills[colour.value][number], 1]], label: number, faded: pointed !== undefined };
     };
     const where = ({ wave, lane, register, place }) => {
       const first = (place * bits) % 32, part = bits < 32 ? `, bits ${first} to ${first + bits - 1}` : "";
@@ -42,9 +41,9 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
     };
 
     const view = grid({ axes, cell, point, labelWidth: 15, least: 20 });
-    const colours = choice("Show", Object.keys(fills), colour, (name) => ((colour = name), view.repaint()));
+    const colour = choice("show", "Show", Object.keys(fills), "lane", view.repaint);
     pane.replaceChildren(
-      h("div", { class: "bar" }, colours, view.zoom),
+      h("div", { class: "bar" }, colour.node, view.zoom),
       note(`${plural(table.length / lanes, "wave")} of ${lanes} lanes, each with ${plural(places, "element")} in ${plural(registers, "register")}. `,
         copies > 1 && `${copies} lanes hold each element, and a cell shows the first. `,
         holders.some((all) => !all.length) && "Grey cells pass through the same registers later. ",
@@ -53,12 +52,12 @@ VIEWS.lanes = ["Lanes and registers", (section) => {
     );
   }
 
-  const list = menu(DATA.holdings.map(({ tiles, axes }) => ({
+  const list = menu("layout", DATA.holdings.map(({ tiles, axes }) => ({
     group: "Tiles, by layout",
     label: tiles.map((name) => h("div", {}, name)),
     extras: h("span", { class: "faint" }, `${axes[0][1]}×${axes[1][1]}`),
   })), show);
   if (!DATA.holdings.length) return void section.append(note("This kernel keeps no tile in registers."));
   section.append(list.node, pane);
-  list.pick(0);
+  list.start();
 }];

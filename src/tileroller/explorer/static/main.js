@@ -1,35 +1,37 @@
-// The header, the launches and the tabs. An address such as #assembly/21 names a view, and numbers for it.
+// The header, the launches and the tabs, and the view that the address names.
 
-const tabs = Object.entries(VIEWS).map(([name, [title, build]]) =>
-  ({ name, build, link: h("a", { href: `#${name}` }, title), section: h("section", { id: `${name}-view` }) }));
-document.getElementById("tabs").append(...tabs.map((tab) => tab.link));
-document.getElementById("views").append(...tabs.map((tab) => tab.section));
+const lastSeen = new Map(); // the address of each view of each launch, which its tab returns to
+const placeOf = (view, launch) => `${view} ${launch}`;
 
 function route() {
-  const [name, ...numbers] = location.hash.slice(1).split("/");
-  const tab = tabs.find((other) => other.name === name) ?? tabs[0];
-  for (const other of tabs) other.section.hidden = other !== tab;
-  mark(tabs.map((other) => other.link), tabs.indexOf(tab));
+  const focused = document.activeElement.id;
+  if (DATA) lastSeen.set(placeOf(address.view, KERNEL.launches.indexOf(DATA) + 1), address.toString());
+  address.read();
+  if (!Object.hasOwn(VIEWS, address.view)) address.view = "passes";
+  const numbers = KERNEL.launches.map((_, i) => i + 1), launch = address.oneOf("launch", numbers) ?? KERNEL.main + 1;
+  DATA = KERNEL.launches[launch - 1];
   tip();
-  if (!tab.section.firstChild) tab.follow = tab.build(tab.section);
-  if (numbers.length) tab.follow?.(...numbers.map(Number));
-}
 
-function showLaunch(number) {
-  DATA = KERNEL.launches[number];
   for (const id of ["facts", "schedule"]) {
     const pairs = Object.entries(DATA[id]).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)));
     document.getElementById(id).replaceChildren(...pairs);
   }
-  for (const tab of tabs) tab.section.replaceChildren();
-  route();
+  const tab = (view, number, title, usual = {}) => {
+    const href = lastSeen.get(placeOf(view, number)) ?? linkTo(view, { launch: number, ...usual });
+    const isShown = view === address.view && number === launch;
+    return isShown ? h("a", { class: "chosen", "aria-current": "page" }, title) : h("a", { href }, title);
+  };
+  const ofLaunch = address.view === "passes" ? { step: "nest" } : {}; // the steps before it are the same for all
+  const launches = document.getElementById("launches");
+  launches.hidden = numbers.length === 1;
+  launches.replaceChildren("Launch", ...numbers.map((n) => tab(address.view, n, `${n}: ${KERNEL.launches[n - 1].summary}`, ofLaunch)));
+  document.getElementById("tabs").replaceChildren(...Object.entries(VIEWS).map(([view, [title]]) => tab(view, launch, title)));
+
+  const section = h("section", { id: `${address.view}-view` }), [, build] = VIEWS[address.view];
+  document.getElementById("views").replaceChildren(section);
+  build(section);
+  if (focused) document.getElementById(focused)?.focus();
 }
 
-const launchNames = KERNEL.launches.map((launch, i) => `${i + 1}: ${launch.summary}`);
-document.getElementById("launches").hidden = launchNames.length === 1;
-document.getElementById("launches").append(choice("Launch", launchNames, launchNames[KERNEL.main], (name) => {
-  history.replaceState(null, "", location.hash.split("/")[0] || "#"); // its numbers were the other launch's
-  showLaunch(launchNames.indexOf(name));
-}));
-onhashchange = route;
-showLaunch(KERNEL.main);
+onpopstate = route; // also when a link is followed
+route();

@@ -1,4 +1,4 @@
-// The program, the nest, the graph after each pass, and what changed.
+// The way from the program to the last graph, and what each pass changed.
 
 const SIGNS = { same: "", added: "+", removed: "−", changed: "Δ", moved: "↷" };
 
@@ -14,10 +14,10 @@ function withMeaning(text) {
 function withCoordinates(text, stage) {
   return text.split(/(%\d+)/).map((piece, i) => {
     if (i % 2 === 0) return i ? piece : withMeaning(piece);
-    const tag = Number(piece.slice(1));
-    const detail = () => pooled(DATA.stages[stage].boxes).find((box) => box[0] === tag)?.[4];
-    const events = { onmousemove: (event) => tip(event, detail()), onmouseleave: tip, onclick: (e) => e.stopPropagation() };
-    return h("a", { class: "tag", href: `#coordinates/${stage}/${tag}`, ...events }, piece);
+    const tag = Number(piece.slice(1)), box = boxesOf(stage).get(tag);
+    if (!box) return piece; // a user's name or message that only looks like one
+    const events = { onmousemove: (event) => tip(event, box.detail), onmouseleave: tip };
+    return h("a", { class: "tag", href: linkTo("coordinates", { after: stage, coordinate: tag }), ...events }, piece);
   });
 }
 
@@ -29,7 +29,8 @@ function tally(stage) {
 
 VIEWS.passes = ["Passes", (section) => {
   const bar = h("div", { class: "bar" }), body = h("div", { class: "scroll changes" });
-  let shown = 0, mode = "changes";
+  const mode = choice("show", "Show", ["changes", "everything"], "changes", () => showPass(shown));
+  let shown = 0;
 
   function line(status, text, depth, place, stage) {
     const content = h("span", { class: "text", style: `padding-left:${2 * depth}ch` }, withCoordinates(text, stage));
@@ -43,57 +44,59 @@ VIEWS.passes = ["Passes", (section) => {
   }
 
   // Long runs of rows that stayed the same fold away.
-  function folded(rows) {
+  function folded(rows, title) {
+    const unfolded = () => address.fields.get("unfolded")?.split("_") ?? [];
     const isQuiet = (i) => [i - 1, i, i + 1].every((j) => (rows[j]?.[0] ?? "same") === "same");
     const runs = [];
     rows.forEach((row, i) => (isQuiet(i) && i && isQuiet(i - 1) ? runs.at(-1).push(row) : runs.push([row])));
-    return runs.flatMap((run) => {
-      if (run.length < 3) return run.flatMap(lines);
+    return runs.flatMap((run, i) => {
+      if (run.length < 3 || unfolded().includes(title + i)) return run.flatMap(lines);
       const gap = h("div", { class: "row gap link" }, `⋯ ${run.length} unchanged`);
-      gap.onclick = () => gap.replaceWith(...run.flatMap(lines));
+      gap.onclick = () => {
+        address.replace({ unfolded: [...unfolded(), title + i].join("_") });
+        gap.replaceWith(...run.flatMap(lines));
+      };
       return gap;
     });
   }
 
-  function show(index) {
+  function showPass(index) {
     const stage = DATA.stages[(shown = index)], counts = tally(stage);
     bar.replaceChildren(
       h("b", {}, stage.name),
-      index ? choice("Show", ["changes", "everything"], mode, (name) => ((mode = name), show(index))) : "",
+      index ? mode.node : "",
       ...counts.map(([status, count]) => h("span", { class: status }, `${SIGNS[status]} ${count} ${status}`)),
-      h("a", { href: `#coordinates/${index}` }, "Draw this graph"),
+      h("a", { href: linkTo("coordinates", { after: index }) }, "Draw this graph"),
     );
-    const isWhole = !index || mode === "everything";
+    const isWhole = !index || mode.value === "everything";
     body.replaceChildren(h("div", {},
       !index && note("The nest as a graph. #n is an operation, %n a coordinate and $x an argument. Pick a pass to see what it does."),
-      stage.purpose && h("p", { class: "note purpose" }, stage.purpose),
+      stage.purpose && purpose(stage.purpose),
       index > 0 && !counts.length && !stage.renumbered && note("This pass leaves this kernel as it is."),
       stage.renumbered && note("This pass gives everything new tags, so rows are compared without theirs."),
       Object.entries(stage.sections).map(([title, rows]) =>
-        [h("h2", {}, title), h("div", {}, isWhole ? pooled(rows).flatMap(lines) : folded(pooled(rows)))]),
+        [h("h2", {}, title), h("div", {}, isWhole ? pooled(rows).flatMap(lines) : folded(pooled(rows), title))]),
     ));
-    body.scrollTop = 0;
   }
 
-  function showText([name, purpose, text, remarks]) {
-    const rows = (lines) => h("div", {}, lines.split("\n").map((one) => h("div", { class: "row" }, h("span", { class: "text" }, one))));
+  function showLevel(name) {
     bar.replaceChildren(h("b", {}, name));
-    body.replaceChildren(h("div", {}, h("p", { class: "note purpose" }, purpose), rows(text),
-      remarks.length > 0 && [h("h2", {}, "Where it was cut, and why"), remarks.map(rows)]));
-    body.scrollTop = 0;
+    body.replaceChildren(h("div", {}, ...LEVELS[name]()));
   }
 
-  const texts = [
-    ["program", "What the whole function computes. i1 is the position along the last dimension, and i2 along the one before.", KERNEL.program, KERNEL.cuts],
-    ["nest", "What this launch computes. A workgroup has a tile along m and n; r0 is reduced, and k0 is the depth of a product.", DATA.nest, []],
-  ];
-  const list = menu([
-    ...texts.map(([name]) => ({ group: "Before the graph", label: name })),
+  const items = [
+    ...Object.keys(LEVELS).map((name) => ({ group: "Before the graph", label: name, key: name, show: showLevel })),
     ...DATA.stages.map((stage, i) => {
       const extras = tally(stage).map(([status, count]) => h("span", { class: status }, SIGNS[status] + count));
-      return { group: "In order", label: h("span", { class: i && !extras.length ? "faint" : "" }, stage.name), extras };
+      const label = h("span", { class: i && !extras.length ? "faint" : "" }, stage.name);
+      return { group: "In order", label, extras, key: i, show: showPass };
     }),
-  ], (index) => (index < texts.length ? showText(texts[index]) : show(index - texts.length)));
+  ];
+  const list = menu("step", items, (i) => {
+    items[i].show(items[i].key);
+    restoreScrolling(body);
+  });
   section.append(list.node, h("div", { class: "pane" }, bar, body));
-  list.pick(0);
+  recordScrolling(body);
+  list.start();
 }];
