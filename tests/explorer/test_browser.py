@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from explorer import subjects
 
-from tileroller.explorer import page
+from tileroller.explorer import listing, page
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
@@ -338,15 +338,20 @@ def test_an_access_that_is_not_modelled_says_why(show):
 
 
 def test_long_operands_are_shown_whole(show):
-    window = show(subjects.hopper(), "assembly")
-    window.locator(".listing .row", has_text="wgmma.mma").first.click()
+    lines = listing.split(subjects.hopper().main.code.assembly)
+    number, line = next((i, x.strip()) for i, x in enumerate(lines, 1) if x.strip().startswith("wgmma.mma"))
+    window = show(subjects.hopper(), f"assembly?line={number - 1}&top={number - 1}")
+    settle(window)
+    assert "wgmma" in (folded := window.locator(".listing .row").nth(number - 1).inner_text()) and line not in folded
+    window.keyboard.press("ArrowDown")
+    assert line in window.inner_text(".listing .current")
     texts = window.locator(".listing .current .text, .tree .chosen .text")
     sizes = texts.evaluate_all("(all) => all.map((x) => [x.scrollWidth - x.clientWidth, x.clientHeight > 19])")
     assert sizes == [[0, True], [0, True]]
 
 
 def test_keys_walk_the_assembly(show):
-    window, lines = show(subjects.f16(), "assembly?line=20"), subjects.f16().main.code.assembly.splitlines()
+    window, lines = show(subjects.f16(), "assembly?line=20"), listing.split(subjects.f16().main.code.assembly)
 
     def after(*keys):
         for key in keys:

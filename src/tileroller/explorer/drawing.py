@@ -89,7 +89,10 @@ def parts(graph: KernelGraph) -> list[Part]:
     cut = tuple(tag for tag in graph.mapper.all(graph.kernel, "tiles") if c.definition(tag))
     found = list(_main_parts(graph, cut))
     mentioned = dict.fromkeys(tag for operation in graph.control.nodes for tag in graph.mentions(operation))
-    for name, candidates in (("loops, counters and conditions", mentioned), ("not in use", c.nodes)):
+    for name, candidates in (
+        ("loops, counters and conditions", mentioned),
+        ("unused, with their definitions", c.nodes),
+    ):
         drawn = {tag for part in found for tag in part.tags}
         if left := [tag for tag in candidates if tag not in drawn]:
             found.append(Part("Other coordinates", name, None, _below(c, left, cut), cut))

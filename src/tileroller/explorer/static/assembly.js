@@ -28,6 +28,16 @@ function pressureChart(jump) {
   };
 }
 
+// PTX lists every register of an accumulator. The middle of a consecutive run shows only in the chosen line.
+function withFoldedRuns(text) {
+  return text.split(/((?:%[a-z]+\d+, ){7,}%[a-z]+\d+)/).map((piece, i) => {
+    if (i % 2 === 0) return piece;
+    const names = piece.split(", "), [, file, first] = names[0].match(/(\D+)(\d+)/);
+    if (names.some((name, j) => name !== file + (Number(first) + j))) return piece;
+    return h("span", {}, `${names[0]}, `, h("span", { class: "run" }, h("span", {}, names.slice(1, -1).join(", "))), `, ${names.at(-1)}`);
+  });
+}
+
 VIEWS.assembly = ["Assembly", (section) => {
   const { lines, origins, live, language, is_instruction: isInstruction } = DATA.assembly, files = Object.entries(live);
   const SHORT = { vector: "vec", accumulator: "acc", scalar: "scal", predicate: "pred" };
@@ -82,7 +92,7 @@ VIEWS.assembly = ["Assembly", (section) => {
   const rows = lines.map((text, i) => h("div", { class: "row link", onclick: () => chooseLine(i, "push", "nearest") },
     h("span", { class: "number" }, i + 1),
     files.map(([file, counts]) => h("span", { class: `number ${file}` }, (isInstruction[i] && counts[i]) || "")),
-    h("span", { class: isInstruction[i] ? "text" : "text faint", style: `margin-left:${text.search(/\S|$/)}ch` }, text.trimStart()),
+    h("span", { class: isInstruction[i] ? "text" : "text faint", style: `margin-left:${text.search(/\S|$/)}ch` }, withFoldedRuns(text.trimStart())),
     h("span", { class: "origin" }, operations.get(origins[i])?.name)));
   const chunks = range(Math.ceil(rows.length / CHUNK)).map((i) => {
     const own = rows.slice(i * CHUNK, (i + 1) * CHUNK);
