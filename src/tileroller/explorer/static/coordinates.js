@@ -93,13 +93,13 @@ VIEWS.coordinates = ["Coordinates", (section) => {
 
   const fitting = (width, height) => Math.min(body.clientWidth / width, body.clientHeight / height, 1.2);
   function resize(wanted) {
-    scale = Math.min(Math.max(wanted, 0.02), 8);
+    scale = Number(Math.min(Math.max(wanted, 0.02), 8).toFixed(4)); // as the address has it
     body.firstChild.style.width = `${Math.floor(body.firstChild.viewBox.baseVal.width * scale)}px`;
   }
   function zoom(factor) {
     const { width, height } = body.firstChild.viewBox.baseVal;
     resize(factor ? scale * factor : fitting(width, height));
-    address.replace({ zoom: scale.toFixed(4) });
+    address.replace({ zoom: scale });
   }
 
   function showSelection() {
