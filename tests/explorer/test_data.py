@@ -12,6 +12,7 @@ import tileroller as tr
 from tileroller.emulator import Program
 from tileroller.explorer import banks, drawing, examine, history, listing
 from tileroller.explorer.lanes import holdings
+from tileroller.explorer.layout import layered
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.page import launch_data, launch_values
 from tileroller.explorer.pressure import pressure
@@ -69,6 +70,14 @@ def test_every_coordinate_is_drawn_after_every_pass(make, target):
         for name, _, graph in launch.stages:
             drawn = {tag for part in drawing.parts(graph) for tag in part.tags if tag not in part.cut}
             assert drawn == set(graph.coordinates.nodes), name
+
+
+def test_a_layout_runs_downward_and_keeps_the_order_of_links():
+    (width, height), centres, curves = layered(((40, 20),) * 4, ((0, 3), (0, 1), (0, 2)))
+    x, y = centres[::2], centres[1::2]
+    assert 0 < x[3] < x[1] < x[2] < width and 0 < y[0] < y[1] == y[2] == y[3] < height
+    for curve, dest in zip(curves, (3, 1, 2), strict=True):
+        assert len(curve) % 6 == 2 and abs(curve[-2] - x[dest]) <= 21 and abs(curve[-1] - y[dest]) <= 11
 
 
 def test_an_mfma_operand_has_runs_of_eight_along_k():

@@ -1,9 +1,10 @@
 """The coordinate graph as boxes and arrows, cut into parts that are small enough to read."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tileroller.explorer.history import describe
+from tileroller.explorer.layout import Link, Size
 from tileroller.expr import evaluate
 from tileroller.graph import edges
 from tileroller.graph.coordinates import Buffer, CoordinateGraph, Dimension, Kind, MacroTile, Tensor
@@ -26,6 +27,8 @@ _FAMILIES = {
     Kind.LOOP: "loop",
     Kind.COUNTER: "loop",
 }
+_NAME_PITCH, _CAPTION_PITCH = 7, 6  # pixels for each character. The page fits texts to their boxes
+_PADDING, _BOX_HEIGHT, _ARROW_HEIGHT = 12, 34, 16
 
 
 class Box(NamedTuple):
@@ -50,6 +53,15 @@ class Part(NamedTuple):
     root: Tag | None
     tags: tuple[Tag, ...]
     cut: tuple[Tag, ...] = ()  # whose definitions are in the tile order's part
+    is_flow: bool = False  # its arrows are operations, and not definitions
+
+
+class Drawing(NamedTuple):
+    """Of a part. Its nodes are its boxes and then its arrows, since an arrow may join many boxes."""
+
+    arrows: tuple[tuple[Arrow, str], ...]  # each with its label
+    sizes: tuple[Size, ...]
+    links: tuple[Link, ...]
 
 
 def boxes(graph: KernelGraph, launch: Mapping[str, int]) -> Iterator[Box]:
@@ -102,7 +114,7 @@ def parts(graph: KernelGraph) -> list[Part]:
 def _main_parts(graph: KernelGraph, cut: tuple[Tag, ...]) -> Iterator[Part]:
     c, numbers = graph.coordinates, graph.mapper.all(graph.kernel, "tiles")
     flowing = (tag for tag in c.find(Tensor, Buffer, MacroTile) if graph.readers(tag) or graph.writers(tag))
-    yield Part("Kernel", "data flow", None, tuple(flowing))
+    yield Part("Kernel", "data flow", None, tuple(flowing), is_flow=True)
     if numbers:
         yield Part("Kernel", "tile order", None, _below(c, numbers, ()))
     for tile in c.find(MacroTile):
@@ -112,6 +124,26 @@ def _main_parts(graph: KernelGraph, cut: tuple[Tag, ...]) -> Iterator[Part]:
             for view in filter(graph.mapper.operations, c.views(storage)):
                 user = type(graph.control[graph.mapper.operations(view)[0]]).__name__
                 yield Part(group, f"{c[storage].name}, {user}", view, (storage, *_below(c, (view,), cut)), cut)
+
+
+def drawing_of(part: Part, all_boxes: Mapping[Tag, Box], all_arrows: Iterable[Arrow]) -> Drawing:
+    numbers = {tag: number for number, tag in enumerate(part.tags)}
+    defined = numbers.keys() - part.cut
+    sizes = [_size(all_boxes[tag]) for tag in part.tags]
+    labelled, links = [], list[Link]()
+    for arrow in all_arrows:
+        if arrow.is_flow != part.is_flow or defined.isdisjoint(arrow.inputs) or not numbers.keys() >= {*arrow.outputs}:
+            continue
+        sources = [tag for tag in arrow.inputs if tag in defined]
+        label = arrow.name if len(sources) == len(arrow.inputs) else f"{arrow.name} …"  # the others are elsewhere
+        links += [(numbers[tag], len(sizes)) for tag in sources] + [(len(sizes), numbers[tag]) for tag in arrow.outputs]
+        labelled.append((arrow, label))
+        sizes.append((_CAPTION_PITCH * len(label) + _PADDING, _ARROW_HEIGHT))
+    return Drawing(tuple(labelled), tuple(sizes), tuple(links))
+
+
+def _size(box: Box) -> Size:
+    return max(_NAME_PITCH * len(box.name), _CAPTION_PITCH * len(f"%000 {box.caption}")) + _PADDING, _BOX_HEIGHT
 
 
 def _below(c: CoordinateGraph, roots: Collection[Tag], cut: Collection[Tag]) -> tuple[Tag, ...]:

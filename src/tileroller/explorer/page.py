@@ -12,6 +12,7 @@ from tileroller.api.calls import schedule_values
 from tileroller.errors import Error
 from tileroller.explorer import banks, drawing, history, listing
 from tileroller.explorer.lanes import Holding, holdings
+from tileroller.explorer.layout import layered
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.pressure import pressure
 from tileroller.explorer.subject import LaunchSubject, Subject
@@ -19,7 +20,7 @@ from tileroller.explorer.tables import Json, packed
 from tileroller.graph.coordinates import Tensor
 from tileroller.graph.hypergraph import Tag
 
-_SHARED_SCRIPTS = ("core", "address", "controls", "grid", "layered", "levels")
+_SHARED_SCRIPTS = ("core", "address", "controls", "grid", "levels")
 _SCRIPTS = (*_SHARED_SCRIPTS, "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
 _AXIS_ROLES = {
     "batch": "a workgroup has one place along it",
@@ -110,10 +111,16 @@ def _stages(subject: LaunchSubject, launch: Mapping[str, int], pool: dict[Hashab
     def shared(item: Hashable) -> int:
         return pool.setdefault(item, len(pool))
 
+    def shared_part(part: drawing.Part, drawn: drawing.Drawing) -> int:
+        layout = shared((drawn.sizes, drawn.links, *layered(drawn.sizes, drawn.links)))
+        labelled = tuple((shared(arrow), label) for arrow, label in drawn.arrows)
+        return shared((part.group, part.name, part.root, part.tags, part.cut, labelled, layout))
+
     old_graph, old = subject.stages[0].graph, history.sections(subject.stages[0].graph)
     for name, purpose, graph in subject.stages:
         new, renumbered = history.sections(graph), history.is_renumbered(old_graph, graph)
         changes = {title: history.compare(old[title], new[title], renumbered=renumbered) for title in new}
+        boxes, arrows = {box.tag: box for box in drawing.boxes(graph, launch)}, drawing.arrows(graph)
         yield {
             "name": name,
             "purpose": purpose,
@@ -122,9 +129,9 @@ def _stages(subject: LaunchSubject, launch: Mapping[str, int], pool: dict[Hashab
                 title: [shared((status, row.text, row.depth, row.place, before)) for status, row, before in rows]
                 for title, rows in changes.items()
             },
-            "boxes": list(map(shared, drawing.boxes(graph, launch))),
-            "arrows": list(map(shared, drawing.arrows(graph))),
-            "parts": list(map(shared, drawing.parts(graph))),
+            "boxes": list(map(shared, boxes.values())),
+            "arrows": list(map(shared, arrows)),
+            "parts": [shared_part(part, drawing.drawing_of(part, boxes, arrows)) for part in drawing.parts(graph)],
         }
         old_graph, old = graph, new
 

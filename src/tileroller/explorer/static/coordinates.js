@@ -13,7 +13,7 @@ function boxesOf(stageIndex) {
 }
 
 const partsOf = (stageIndex) =>
-  pooled(DATA.stages[stageIndex].parts).map(([group, name, root, tags, cut]) => ({ group, name, root, tags, cut }));
+  pooled(DATA.stages[stageIndex].parts).map(([group, name, root, tags, cut, arrows, layout]) => ({ group, name, root, tags, cut, arrows, layout }));
 
 // The number of the part that says most about a coordinate.
 function partWith(parts, tag) {
@@ -21,42 +21,28 @@ function partWith(parts, tag) {
   return tests.map((test) => parts.findIndex(test)).find((i) => i >= 0);
 }
 
-function drawPart(stageIndex, { name, root, tags, cut }, select) {
-  const stage = DATA.stages[stageIndex], earlier = stage.renumbered ? stage : DATA.stages[stageIndex - 1] ?? stage;
-  const pen = h("canvas").getContext("2d");
-  const measure = (text, font) => ((pen.font = `${font} system-ui, sans-serif`), pen.measureText(text).width);
-  const known = new Set(pooled(earlier.boxes).map((box) => box[0]));
+function drawPart(stageIndex, { tags, cut, arrows, layout }, select) {
+  const stage = DATA.stages[stageIndex], earlier = stage.renumbered ? stageIndex : Math.max(stageIndex - 1, 0);
+  const MARGIN = 16, [sizes, ends, [width, height], centres, curves] = DATA.pool[layout];
 
-  const boxes = new Map(tags.map((tag) => {
-    const { name: label, kind, family, detail } = boxesOf(stageIndex).get(tag), caption = `%${tag} ${kind}`, isCut = cut.includes(tag);
-    const width = Math.max(measure(label, "600 12px"), measure(caption, "10px")) + 14;
-    const classes = [family, isCut && "cut", !known.has(tag) && "fresh"];
-    const texts = [svg("text", { class: "name", y: -2 }, label), svg("text", { class: "caption", y: 11 }, caption)];
-    return [tag, { tag, width, height: 34, classes, texts, detail: detail + (isCut ? "\nClick for its definition." : "") }];
-  }));
-
-  const nodes = [...boxes.values()], links = [], isFlow = root === null && name === "data flow";
-  for (const number of stage.arrows) {
-    const [kind, inputs, outputs, detail, flows] = DATA.pool[number];
-    const sources = inputs.filter((tag) => boxes.has(tag) && !cut.includes(tag));
-    if (flows !== isFlow || !sources.length || !outputs.every((tag) => boxes.has(tag))) continue;
-    const label = sources.length < inputs.length ? `${kind} …` : kind; // the other inputs are in other parts
-    const classes = ["arrow", !earlier.arrows.includes(number) && "fresh"];
-    const order = (side) => side.map((tag) => `%${tag}`).join(", ");
-    const arrow = { width: measure(label, "10px") + 14, height: 16, classes, texts: [svg("text", { y: 3.5 }, label)] };
-    nodes.push(Object.assign(arrow, { detail: `${order(inputs)} → ${detail} → ${order(outputs)}` }));
-    links.push(...sources.map((tag) => ({ from: boxes.get(tag), to: arrow })));
-    links.push(...outputs.map((tag) => ({ from: arrow, to: boxes.get(tag) })));
-  }
-  const { width, height } = layered(nodes, links);
-
-  for (const link of links) {
-    const d = link.points.slice(1).map((b, i) => {
-      const a = link.points[i], [from, to] = [a.y + a.height / 2, b.y - b.height / 2], middle = (from + to) / 2;
-      return `${i ? "L" : "M"}${a.x} ${from}C${a.x} ${middle} ${b.x} ${middle} ${b.x} ${to}`;
-    });
-    link.element = svg("path", { d: d.join(""), "stroke-dasharray": link.points[0] === link.from ? false : "3 3" });
-  }
+  const boxNodes = tags.map((tag) => {
+    const { name, kind, family, detail } = boxesOf(stageIndex).get(tag), isCut = cut.includes(tag);
+    const classes = [family, isCut && "cut", !boxesOf(earlier).has(tag) && "fresh"];
+    const texts = [svg("text", { class: "name", y: -2 }, name), svg("text", { class: "caption", y: 11 }, `%${tag} ${kind}`)];
+    return { tag, classes, texts, detail: detail + (isCut ? "\nClick for its definition." : "") };
+  });
+  const arrowNodes = arrows.map(([number, label]) => {
+    const [, inputs, outputs, detail] = DATA.pool[number], listed = (side) => side.map((tag) => `%${tag}`).join(", ");
+    const classes = ["arrow", !DATA.stages[earlier].arrows.includes(number) && "fresh"];
+    return { classes, texts: [svg("text", { y: 3.5 }, label)], detail: `${listed(inputs)} → ${detail} → ${listed(outputs)}` };
+  });
+  const nodes = [...boxNodes, ...arrowNodes].map((node, i) =>
+    ({ ...node, width: sizes[i][0], height: sizes[i][1], x: centres[2 * i], y: centres[2 * i + 1] }));
+  const links = ends.map(([from, to], i) => {
+    const [x, y, ...controls] = curves[i], isUpward = nodes[to].y < nodes[from].y;
+    const element = svg("path", { d: `M${x} ${y}C${controls.join(" ")}`, "stroke-dasharray": isUpward && "3 3" });
+    return { from: nodes[from], to: nodes[to], element };
+  });
 
   // Pointing at a node leaves only what it follows from, and what follows from it.
   function light(start) {
@@ -82,7 +68,15 @@ function drawPart(stageIndex, { name, root, tags, cut }, select) {
     }, svg("rect", frame), node.texts);
   }
   const elements = [...links, ...nodes].map((item) => item.element);
-  return svg("svg", { class: "drawing", viewBox: `0 0 ${width} ${height}` }, elements);
+  const viewBox = [-MARGIN, -MARGIN, width + 2 * MARGIN, height + 2 * MARGIN].join(" ");
+  return svg("svg", { class: "drawing", viewBox }, elements);
+}
+
+// Boxes were sized without knowing the browser's font.
+function fitTexts(drawing) {
+  const room = (text) => text.parentNode.firstChild.width.baseVal.value - 8;
+  const tooLong = [...drawing.querySelectorAll("text")].filter((text) => text.getComputedTextLength() > room(text));
+  for (const text of tooLong) fill(text, { textLength: room(text), lengthAdjust: "spacingAndGlyphs" }, []);
 }
 
 VIEWS.coordinates = ["Coordinates", (section) => {
@@ -126,6 +120,7 @@ VIEWS.coordinates = ["Coordinates", (section) => {
     const { width, height } = body.firstChild.viewBox.baseVal, whole = fitting(width, height);
     const legible = whole >= 0.85 ? whole : Math.max(Math.min(body.clientWidth / width, 1), 0.7);
     resize(address.number("zoom") ?? legible);
+    fitTexts(body.firstChild);
     restoreScrolling(body);
     if (!address.fields.has("y")) body.querySelector(".sought")?.scrollIntoView({ block: "center", inline: "center" });
   }
