@@ -69,7 +69,7 @@ def test_flags_describe_the_product():
 def test_a_kernel_from_a_file():
     data = written("source.py:k")
     assert (data["facts"]["m"], data["facts"]["n"]) == ("3", "500")
-    assert "gfx942" in data["assembly"]["lines"][0]
+    assert '.amdgcn_target "amdgcn-amd-amdhsa--gfx942"' in data["assembly"]["lines"]
 
 
 def test_a_pass_of_ones_own_is_a_stage_and_changes_the_order():
@@ -174,7 +174,7 @@ def test_names_are_escaped_in_the_page():
 def test_names_are_escaped_for_graphviz():
     labels = drawn(graphviz(subjects.oddly_named().main.graph))
     assert subjects.MARKUP in labels
-    assert any(f"lane {subjects.MARKUP} < 64" in label for label in labels)
+    assert any(f"lane {subjects.MARKUP} %999 < 64" in label for label in labels)
 
 
 @needs_dot

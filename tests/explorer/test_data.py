@@ -10,11 +10,13 @@ from formulas import FORMULAS
 
 import tileroller as tr
 from tileroller.emulator import Program
-from tileroller.explorer import banks, examine, history, listing
+from tileroller.explorer import banks, drawing, examine, history, listing
 from tileroller.explorer.lanes import holdings
+from tileroller.explorer.layout import layered
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.page import launch_data, launch_values
 from tileroller.explorer.pressure import pressure
+from tileroller.graph.coordinates import Buffer
 from tileroller.graph.text import show
 from tileroller.passes.pipeline import PASSES
 from tileroller.targets import find_target
@@ -58,6 +60,24 @@ def test_renumbering_is_not_a_change():
     assert history.is_renumbered(before, after)
     changes = history.compare(*(history.sections(graph)["Operations"] for graph in (before, after)), renumbered=True)
     assert {change.status for change in changes} == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("make", "target"), [(subjects.attention, "sm_90a"), (subjects.grouped, "gfx950"), (subjects.gradient, "sm_90a")]
+)
+def test_every_coordinate_is_drawn_after_every_pass(make, target):
+    for launch in make(target).launches:
+        for name, _, graph in launch.stages:
+            drawn = {tag for part in drawing.parts(graph) for tag in part.tags if tag not in part.cut}
+            assert drawn == set(graph.coordinates.nodes), name
+
+
+def test_a_layout_runs_downward_and_keeps_the_order_of_links():
+    (width, height), centres, curves = layered(((40, 20),) * 4, ((0, 3), (0, 1), (0, 2)))
+    x, y = centres[::2], centres[1::2]
+    assert 0 < x[3] < x[1] < x[2] < width and 0 < y[0] < y[1] == y[2] == y[3] < height
+    for curve, dest in zip(curves, (3, 1, 2), strict=True):
+        assert len(curve) % 6 == 2 and abs(curve[-2] - x[dest]) <= 21 and abs(curve[-1] - y[dest]) <= 11
 
 
 def test_an_mfma_operand_has_runs_of_eight_along_k():
@@ -174,6 +194,34 @@ def test_conflicts_agree_with_the_emulators_count(target, monkeypatch):
     assert np.dot(copies, [x.instructions * x.extra_cycles for x in accesses]) == runs[0].lds_bank_conflicts > 0
 
 
+@pytest.mark.parametrize(
+    ("target", "way", "reaching_a"),
+    [
+        ("gfx950", "registers", set()),
+        ("gfx950", "direct", {("direct load", True)}),
+        ("gfx1250", "tdm", {("TDM", True)}),
+        ("sm_90a", "tma", {("TMA", True), ("wgmma", False)}),
+        ("sm_90a", "direct", {("direct load", True), ("wgmma", False)}),
+    ],
+)
+def test_each_access_to_lds_is_modelled_or_says_why_not(target, way, reaching_a):
+    a, schedule = tr.Tensor((64, 128), tr.f16), tr.Schedule(tile=(64, 64, 64), load_a=way, load_b=way)
+    launch = examine(subjects.product, a, a.T, target=target, schedule=schedule).main
+    graph, c = launch.graph, launch.graph.coordinates
+    unmodelled = banks.unmodelled_accesses(graph, launch.code.target)
+    assert {(x.means, x.is_store) for x in unmodelled if x.memory.startswith("$a")} == reaching_a
+    shown = {(x.buffer, x.is_store) for x in banks.accesses(graph, launch.code.target)}
+    shown |= {(x.memory, x.is_store) for x in unmodelled}
+    used = [tag for tag in c.find(Buffer) if graph.writers(tag)]
+    assert shown == {(c[tag].name, is_store) for tag in used for is_store in (False, True)}
+
+
+def test_a_load_that_passes_lds_by_says_so():
+    launch = subjects.hopper().main
+    [bias] = [x for x in banks.unmodelled_accesses(launch.graph, launch.code.target) if x.memory == "$bias"]
+    assert "straight into registers" in bias.reason
+
+
 def test_pressure_in_a_loop():
     text = """kernel:
       v_mov_b32 v1, 0
@@ -187,6 +235,27 @@ def test_pressure_in_a_loop():
     found = pressure(listing.read(text, "amdgpu"))
     assert found.live["vector"] == [1, 2, 3, 3, 4, 4, 3, 2, 0]
     assert found.loops == [(3, 6)]
+
+
+@pytest.mark.parametrize(("make", "comment"), [(subjects.f16, ";"), (subjects.f16, "//"), (subjects.hopper, "//")])
+def test_comments_directives_and_the_names_of_labels_change_nothing(make, comment):
+    code = make().main.code
+    plain, text = listing.read(code.assembly, code.target.language), code.assembly
+    for number, label in enumerate([line.label for line in plain if line.label][1:]):
+        text = re.sub(rf"{re.escape(label)}\b", f"v{number}" if number % 2 else f"$k_loop{number}.lds", text)
+    remark = f'{comment} v9 = s[0:90] + %r1 lds\f; "exec, /* bra x:'
+    around = [f'.file 1 "a//b;/*:" {remark}', f"  .loc 1 2 3 {remark}", "/* v_mov_b32 v200, v0", "ret; */"]
+    lines = [x for line in listing.split(text) for x in (*around, f"{line}\t{remark}")]
+    annotated = listing.read("\n".join(lines), code.target.language)
+    assert [(x.opcode, x.reads, x.writes) for x in annotated[4::5]] == [(x.opcode, x.reads, x.writes) for x in plain]
+    before, after = pressure(plain), pressure(annotated)
+    assert {file: counts[4::5] for file, counts in after.live.items()} == before.live
+    assert [(first // 5, last // 5) for first, last in after.loops] == before.loops != []
+
+
+def test_code_may_follow_another_section():
+    text = ".section .debug_str\nname:\n.text\nkernel:\nv_mov_b32 v1, v0\n.amdgpu_metadata\n- v2: 1"
+    assert [x.label or x.opcode for x in listing.read(text, "amdgpu")] == ["", "", "", "kernel", "v_mov_b32", "", ""]
 
 
 def test_a_wide_ptx_register_counts_twice():

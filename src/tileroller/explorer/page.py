@@ -5,13 +5,14 @@ import inspect
 import json
 from collections.abc import Hashable, Iterator, Mapping
 from importlib.resources import files
-from string import Template
+from string import Template, digits
 from typing import cast
 
 from tileroller.api.calls import schedule_values
 from tileroller.errors import Error
 from tileroller.explorer import banks, drawing, history, listing
 from tileroller.explorer.lanes import Holding, holdings
+from tileroller.explorer.layout import layered
 from tileroller.explorer.order import tile_order
 from tileroller.explorer.pressure import pressure
 from tileroller.explorer.subject import LaunchSubject, Subject
@@ -19,7 +20,16 @@ from tileroller.explorer.tables import Json, packed
 from tileroller.graph.coordinates import Tensor
 from tileroller.graph.hypergraph import Tag
 
-_SCRIPTS = ("core", "grid", "layered", "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
+_SHARED_SCRIPTS = ("core", "address", "controls", "grid", "levels")
+_SCRIPTS = (*_SHARED_SCRIPTS, "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
+_AXIS_ROLES = {
+    "batch": "a workgroup has one place along it",
+    "m": "the rows of a workgroup's tile",
+    "n": "the columns of a workgroup's tile",
+    "r": "reduced; it takes the place of n in the tile",
+    "k": "the depth of a product, which a loop runs along",
+    "d": "the depth of an inner product, which a workgroup has whole",
+}
 
 
 def page(subject: Subject) -> str:
@@ -56,6 +66,7 @@ def launch_data(subject: LaunchSubject) -> Json:
     return {
         "summary": subject.summary,
         "nest": subject.nest,
+        "axes": [(axis, size, role) for axis, size in subject.sizes.items() if (role := _role(axis))],
         "facts": facts,
         "schedule": {name: str(value) for name, value in subject.schedule.given().items()},
         "stages": stages,
@@ -65,6 +76,7 @@ def launch_data(subject: LaunchSubject) -> Json:
         "banks": target.bank_row_bytes // banks.WORD,
         "placements": [vars(x) | {"offsets": packed(x.offsets)} for x in banks.placements(graph)],
         "accesses": [vars(x) for x in banks.accesses(graph, target)],
+        "unmodelled": [vars(x) for x in banks.unmodelled_accesses(graph, target)],
         "assembly": _assembly(subject),
     }
 
@@ -72,6 +84,11 @@ def launch_data(subject: LaunchSubject) -> Json:
 def launch_values(subject: LaunchSubject, occupancy: int) -> dict[str, int]:
     """As on the target's usual part, for the example's sizes."""
     return {**subject.sizes, **schedule_values(subject.schedule, lambda: subject.code.target.compute_units * occupancy)}
+
+
+def _role(axis: str) -> str | None:
+    """None for a size that is no axis of the nest."""
+    return _AXIS_ROLES.get(axis.rstrip(digits))
 
 
 def _facts(subject: LaunchSubject) -> tuple[dict[str, str], int]:
@@ -94,10 +111,16 @@ def _stages(subject: LaunchSubject, launch: Mapping[str, int], pool: dict[Hashab
     def shared(item: Hashable) -> int:
         return pool.setdefault(item, len(pool))
 
+    def shared_part(part: drawing.Part, drawn: drawing.Drawing) -> int:
+        layout = shared((drawn.sizes, drawn.links, *layered(drawn.sizes, drawn.links)))
+        labelled = tuple((shared(arrow), label) for arrow, label in drawn.arrows)
+        return shared((part.group, part.name, part.root, part.tags, part.cut, labelled, layout))
+
     old_graph, old = subject.stages[0].graph, history.sections(subject.stages[0].graph)
     for name, purpose, graph in subject.stages:
         new, renumbered = history.sections(graph), history.is_renumbered(old_graph, graph)
         changes = {title: history.compare(old[title], new[title], renumbered=renumbered) for title in new}
+        boxes, arrows = {box.tag: box for box in drawing.boxes(graph, launch)}, drawing.arrows(graph)
         yield {
             "name": name,
             "purpose": purpose,
@@ -106,9 +129,9 @@ def _stages(subject: LaunchSubject, launch: Mapping[str, int], pool: dict[Hashab
                 title: [shared((status, row.text, row.depth, row.place, before)) for status, row, before in rows]
                 for title, rows in changes.items()
             },
-            "boxes": list(map(shared, drawing.boxes(graph, launch))),
-            "arrows": list(map(shared, drawing.arrows(graph))),
-            "parts": list(map(shared, drawing.parts(graph))),
+            "boxes": list(map(shared, boxes.values())),
+            "arrows": list(map(shared, arrows)),
+            "parts": [shared_part(part, drawing.drawing_of(part, boxes, arrows)) for part in drawing.parts(graph)],
         }
         old_graph, old = graph, new
 
@@ -123,7 +146,8 @@ def _assembly(subject: LaunchSubject) -> Json:
     lines, rows = listing.read(code.assembly, code.target.language), history.operation_rows(graph, graph.kernel)
     return {
         "language": code.target.language,
-        "lines": code.assembly.splitlines(),
+        "lines": listing.split(code.assembly),
+        "is_instruction": [int(bool(line.opcode)) for line in lines],
         "origins": listing.owners(lines, code.origins, graph.kernel),
         "operations": [(row.key, row.text, row.depth, history.movement(graph, cast(Tag, row.key))) for row in rows],
         **vars(pressure(lines)),

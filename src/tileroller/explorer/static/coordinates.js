@@ -5,44 +5,44 @@ const FAMILIES = {
   hardware: "hardware", register: "register", loop: "loop",
 };
 
-function drawPart(stageIndex, [, name, root, tags, cut], sought) {
-  const stage = DATA.stages[stageIndex], earlier = stage.renumbered ? stage : DATA.stages[stageIndex - 1] ?? stage;
-  const pen = h("canvas").getContext("2d");
-  const measure = (text, font) => ((pen.font = `${font} system-ui, sans-serif`), pen.measureText(text).width);
-  const short = (text) => (text.length > 28 ? `${text.slice(0, 27)}…` : text);
-  const all = new Map(pooled(stage.boxes).map((box) => [box[0], box]));
-  const known = new Set(pooled(earlier.boxes).map((box) => box[0]));
+// By tag.
+function boxesOf(stageIndex) {
+  const stage = DATA.stages[stageIndex];
+  stage.boxesByTag ??= new Map(pooled(stage.boxes).map(([tag, name, kind, family, detail]) => [tag, { name, kind, family, detail }]));
+  return stage.boxesByTag;
+}
 
-  const boxes = new Map(tags.map((tag) => {
-    const [, label, kind, family, detail] = all.get(tag), caption = `%${tag} ${kind}`, isCut = cut.includes(tag);
-    const width = Math.max(measure(short(label), "600 12px"), measure(caption, "10px")) + 14;
-    const classes = [family, isCut && "cut", !known.has(tag) && "fresh", tag === sought && "sought"];
-    const texts = [svg("text", { class: "name", y: -2 }, short(label)), svg("text", { class: "caption", y: 11 }, caption)];
-    return [tag, { width, height: 34, classes, texts, isCut, detail: detail + (isCut ? "\nClick for its definition." : "") }];
-  }));
+const partsOf = (stageIndex) =>
+  pooled(DATA.stages[stageIndex].parts).map(([group, name, root, tags, cut, arrows, layout]) => ({ group, name, root, tags, cut, arrows, layout }));
 
-  const nodes = [...boxes.values()], links = [], isFlow = root === null && name === "data flow";
-  for (const number of stage.arrows) {
-    const [kind, inputs, outputs, detail, flows] = DATA.pool[number];
-    const sources = inputs.filter((tag) => boxes.has(tag) && !cut.includes(tag));
-    if (flows !== isFlow || !sources.length || !outputs.every((tag) => boxes.has(tag))) continue;
-    const label = sources.length < inputs.length ? `${kind} …` : kind; // the other inputs are in other parts
-    const classes = ["arrow", !earlier.arrows.includes(number) && "fresh"];
-    const order = (side) => side.map((tag) => `%${tag}`).join(", ");
-    const arrow = { width: measure(label, "10px") + 14, height: 16, classes, texts: [svg("text", { y: 3.5 }, label)] };
-    nodes.push(Object.assign(arrow, { detail: `${order(inputs)} → ${detail} → ${order(outputs)}` }));
-    links.push(...sources.map((tag) => ({ from: boxes.get(tag), to: arrow })));
-    links.push(...outputs.map((tag) => ({ from: arrow, to: boxes.get(tag) })));
-  }
-  const { width, height } = layered(nodes, links);
+// The number of the part that says most about a coordinate.
+function partWith(parts, tag) {
+  const tests = [(part) => part.root === tag, (part) => part.tags.includes(tag) && !part.cut.includes(tag)];
+  return tests.map((test) => parts.findIndex(test)).find((i) => i >= 0);
+}
 
-  for (const link of links) {
-    const d = link.points.slice(1).map((b, i) => {
-      const a = link.points[i], [from, to] = [a.y + a.height / 2, b.y - b.height / 2], middle = (from + to) / 2;
-      return `${i ? "L" : "M"}${a.x} ${from}C${a.x} ${middle} ${b.x} ${middle} ${b.x} ${to}`;
-    });
-    link.element = svg("path", { d: d.join(""), "stroke-dasharray": link.points[0] === link.from ? false : "3 3" });
-  }
+function drawPart(stageIndex, { tags, cut, arrows, layout }, select) {
+  const stage = DATA.stages[stageIndex], earlier = stage.renumbered ? stageIndex : Math.max(stageIndex - 1, 0);
+  const MARGIN = 16, [sizes, ends, [width, height], centres, curves] = DATA.pool[layout];
+
+  const boxNodes = tags.map((tag) => {
+    const { name, kind, family, detail } = boxesOf(stageIndex).get(tag), isCut = cut.includes(tag);
+    const classes = [family, isCut && "cut", !boxesOf(earlier).has(tag) && "fresh"];
+    const texts = [svg("text", { class: "name", y: -2 }, name), svg("text", { class: "caption", y: 11 }, `%${tag} ${kind}`)];
+    return { tag, classes, texts, detail: detail + (isCut ? "\nClick for its definition." : "") };
+  });
+  const arrowNodes = arrows.map(([number, label]) => {
+    const [, inputs, outputs, detail] = DATA.pool[number], listed = (side) => side.map((tag) => `%${tag}`).join(", ");
+    const classes = ["arrow", !DATA.stages[earlier].arrows.includes(number) && "fresh"];
+    return { classes, texts: [svg("text", { y: 3.5 }, label)], detail: `${listed(inputs)} → ${detail} → ${listed(outputs)}` };
+  });
+  const nodes = [...boxNodes, ...arrowNodes].map((node, i) =>
+    ({ ...node, width: sizes[i][0], height: sizes[i][1], x: centres[2 * i], y: centres[2 * i + 1] }));
+  const links = ends.map(([from, to], i) => {
+    const [x, y, ...controls] = curves[i], isUpward = nodes[to].y < nodes[from].y;
+    const element = svg("path", { d: `M${x} ${y}C${controls.join(" ")}`, "stroke-dasharray": isUpward && "3 3" });
+    return { from: nodes[from], to: nodes[to], element };
+  });
 
   // Pointing at a node leaves only what it follows from, and what follows from it.
   function light(start) {
@@ -61,54 +61,92 @@ function drawPart(stageIndex, [, name, root, tags, cut], sought) {
     node.element = svg("g", {
       class: node.classes.filter(Boolean).join(" "),
       transform: `translate(${node.x} ${node.y})`,
+      ...("tag" in node && { "data-tag": node.tag, onclick: () => select(node.tag) }),
       onmouseenter: () => light(node),
       onmousemove: (event) => tip(event, node.detail),
       onmouseleave: (event) => (light(), tip(event)),
     }, svg("rect", frame), node.texts);
   }
   const elements = [...links, ...nodes].map((item) => item.element);
-  return svg("svg", { class: "drawing", viewBox: `0 0 ${width} ${height}` }, elements);
+  const viewBox = [-MARGIN, -MARGIN, width + 2 * MARGIN, height + 2 * MARGIN].join(" ");
+  return svg("svg", { class: "drawing", viewBox }, elements);
+}
+
+// Boxes were sized without knowing the browser's font.
+function fitTexts(drawing) {
+  const room = (text) => text.parentNode.firstChild.width.baseVal.value - 8;
+  const tooLong = [...drawing.querySelectorAll("text")].filter((text) => text.getComputedTextLength() > room(text));
+  for (const text of tooLong) fill(text, { textLength: room(text), lengthAdjust: "spacingAndGlyphs" }, []);
 }
 
 VIEWS.coordinates = ["Coordinates", (section) => {
-  const body = h("div", { class: "scroll" }), side = h("div");
-  let current = null, scale = 1;
+  const stage = address.index("after", DATA.stages.length) ?? DATA.stages.length - 1, parts = partsOf(stage);
+  const body = h("div", { class: "scroll" }), detail = h("p", { class: "note detail" });
+  const selected = () => address.oneOf("coordinate", [...boxesOf(stage).keys()]);
+  let part, scale;
 
+  const fitting = (width, height) => Math.min(body.clientWidth / width, body.clientHeight / height, 1.2);
+  function resize(wanted) {
+    scale = Number(Math.min(Math.max(wanted, 0.02), 8).toFixed(4)); // as the address has it
+    body.firstChild.style.width = `${Math.floor(body.firstChild.viewBox.baseVal.width * scale)}px`;
+  }
   function zoom(factor) {
     const { width, height } = body.firstChild.viewBox.baseVal;
-    scale = factor ? scale * factor : Math.min(body.clientWidth / width, body.clientHeight / height, 1.2);
-    body.firstChild.style.width = `${Math.floor(width * scale)}px`;
+    resize(factor ? scale * factor : fitting(width, height));
+    address.replace({ zoom: scale });
   }
 
-  function open(index, sought) {
-    const parts = pooled(DATA.stages[index].parts);
-    const items = parts.map(([group, label, root]) =>
-      ({ group, label, extras: root !== null && h("span", { class: "faint" }, `%${root}`) }));
-    const list = menu(items, (i) => {
-      body.replaceChildren(drawPart(index, (current = parts[i]), sought));
-      for (const node of body.querySelectorAll(".cut")) node.onclick = (event) => (tip(event), list.pick(1));
-      zoom(0);
-      if (scale < 0.85) zoom(Math.max(Math.min(body.clientWidth / body.firstChild.viewBox.baseVal.width, 1), 0.7) / scale);
-      body.scrollTo(0, 0);
-      body.querySelector(".sought")?.scrollIntoView({ block: "center", inline: "center" });
-    });
-    stages.value = index;
-    section.firstChild.replaceWith(list.node);
-    const preferences = [
-      (part) => part[2] === sought,
-      (part) => part[3].includes(sought),
-      (part) => part[1] === current?.[1] && part[2] === current[2],
-      (part) => part[1] === current?.[1] && part[0] === current[0],
-    ];
-    list.pick(preferences.map((test) => parts.findIndex(test)).find((i) => i >= 0) ?? 0);
+  function showSelection() {
+    const tag = selected();
+    for (const box of body.querySelectorAll("[data-tag]")) box.classList.toggle("sought", box.dataset.tag === String(tag));
+    if (tag === undefined) return detail.replaceChildren("Click a coordinate to select it.");
+    const others = parts.flatMap((other, i) => other !== part && other.tags.includes(tag)
+      ? [h("a", { href: linkTo("coordinates", { after: stage, part: i, coordinate: tag }) }, other.name), "  "] : []);
+    detail.replaceChildren(h("span", { class: "purpose" }, boxesOf(stage).get(tag).detail),
+      ...(others.length ? ["\nAlso in:  ", ...others] : []));
   }
 
-  const stages = h("select", { onchange: () => open(Number(stages.value)) },
-    DATA.stages.map((stage, i) => h("option", { value: i }, stage.name)));
+  function select(tag) {
+    if (part.cut.includes(tag)) return location.assign(linkTo("coordinates", { after: stage, coordinate: tag }));
+    address.push({ coordinate: tag === selected() ? undefined : tag });
+    showSelection();
+  }
+
+  function show(index) {
+    part = parts[index];
+    if (selected() !== undefined && !part.tags.includes(selected())) address.replace({ coordinate: undefined });
+    body.replaceChildren(drawPart(stage, part, select));
+    showSelection();
+    const { width, height } = body.firstChild.viewBox.baseVal, whole = fitting(width, height);
+    const legible = whole >= 0.85 ? whole : Math.max(Math.min(body.clientWidth / width, 1), 0.7);
+    resize(address.number("zoom") ?? legible);
+    fitTexts(body.firstChild);
+    restoreScrolling(body);
+    if (!address.fields.has("y")) body.querySelector(".sought")?.scrollIntoView({ block: "center", inline: "center" });
+  }
+
+  // The same part after another pass, and the same coordinate unless tags have been given out anew in between.
+  function changePass(after) {
+    const others = partsOf(after), between = DATA.stages.slice(Math.min(stage, after) + 1, Math.max(stage, after) + 1);
+    const isKept = boxesOf(after).has(selected()) && !between.some((other) => other.renumbered);
+    const tests = [(other) => other.root === part.root, (other) => other.group === part.group];
+    const same = tests.map((test) => others.findIndex((other) => other.name === part.name && test(other))).find((i) => i >= 0);
+    address.flush();
+    location.assign(linkTo("coordinates", { after, part: same ?? 0, ...(isKept && { coordinate: selected() }) }));
+  }
+
+  const items = parts.map(({ group, name, root }) =>
+    ({ group, label: name, extras: root !== null && h("span", { class: "faint" }, `%${root}`) }));
+  const list = menu("part", items, show);
+  const stages = h("select", { id: "after", onchange: () => changePass(Number(stages.value)) },
+    DATA.stages.map((other, i) => h("option", { value: i, selected: i === stage }, other.name)));
   const legend = Object.entries(FAMILIES).map(([family, name]) => h("span", { class: `swatch ${family}` }, name));
   const bar = h("div", { class: "bar" }, h("label", {}, "After", stages), zoomButtons(zoom), legend);
   const help = note("Data flows downward, and each index is computed from those below it. Thick green is new in this pass.");
-  section.append(side, h("div", { class: "pane" }, bar, help, body));
-  open(DATA.stages.length - 1);
-  return (stage, tag) => DATA.stages[stage] && open(stage, tag);
+  section.append(list.node, h("div", { class: "pane" }, bar, help, body, detail));
+  recordScrolling(body);
+  if (selected() !== undefined && !parts[address.index("part", parts.length)]?.tags.includes(selected())) {
+    address.replace({ part: partWith(parts, selected()) });
+  }
+  list.start();
 }];
