@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tileroller.expr import indices
+from tileroller.expr import bits, indices
 from tileroller.expr.node import FALSE, ONE, TRUE, Expr, Operand, Stage, as_expr, const, node
 from tileroller.expr.semantics import OPERATORS, compute, typed
 from tileroller.numerics.types import DType, boolean, f32, index
@@ -40,6 +40,18 @@ def _on_indices(op: str, a: Expr, b: Expr = ONE) -> Expr:
             return indices.modulo(a, b)
         case "xor":
             return indices.exclusive_or(a, b)
+        case "and":
+            return bits.common(a, b)
+        case "or":
+            return bits.either(a, b)
+        case "not":
+            return -1 - a
+        case "shl":
+            return indices.multiply(a, bits.power_of_two(b))
+        case "shr":
+            return indices.floor_divide(a, bits.power_of_two(b))
+        case "abs":
+            return indices.extreme("max", a, -a)
         case "lt" | "le":
             return indices.is_negative(indices.total([(a, 1), (b, -1)], -(op == "le")))
         case "eq":

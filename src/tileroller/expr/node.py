@@ -73,23 +73,44 @@ class Expr:
     def __floordiv__(self, other: Operand) -> Expr:
         return _apply("floordiv", self, other)
 
+    def __rfloordiv__(self, other: Operand) -> Expr:
+        return _apply("floordiv", other, self)
+
     def __mod__(self, other: Operand) -> Expr:
         return _apply("mod", self, other)
+
+    def __rmod__(self, other: Operand) -> Expr:
+        return _apply("mod", other, self)
 
     def __and__(self, other: Operand) -> Expr:
         return _apply("and", self, other)
 
+    def __rand__(self, other: Operand) -> Expr:
+        return _apply("and", other, self)
+
     def __or__(self, other: Operand) -> Expr:
         return _apply("or", self, other)
+
+    def __ror__(self, other: Operand) -> Expr:
+        return _apply("or", other, self)
 
     def __xor__(self, other: Operand) -> Expr:
         return _apply("xor", self, other)
 
+    def __rxor__(self, other: Operand) -> Expr:
+        return _apply("xor", other, self)
+
     def __lshift__(self, other: Operand) -> Expr:
         return _apply("shl", self, other)
 
+    def __rlshift__(self, other: Operand) -> Expr:
+        return _apply("shl", other, self)
+
     def __rshift__(self, other: Operand) -> Expr:
         return _apply("shr", self, other)
+
+    def __rrshift__(self, other: Operand) -> Expr:
+        return _apply("shr", other, self)
 
     def __lt__(self, other: Operand) -> Expr:
         return _apply("lt", self, other)
@@ -105,6 +126,12 @@ class Expr:
 
     def __neg__(self) -> Expr:
         return _apply("neg", self)
+
+    def __abs__(self) -> Expr:
+        return _apply("abs", self)
+
+    def __divmod__(self, other: Operand) -> tuple[Expr, Expr]:
+        return self // other, self % other
 
     def __invert__(self) -> Expr:
         return _apply("not", self)

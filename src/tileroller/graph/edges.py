@@ -1,7 +1,7 @@
 """The edges of the coordinate graph, and the arithmetic of those that relate indices.
 
-Index edges point from memory toward the hardware. Their *reverse* direction, which computes the inputs from
-the outputs, therefore turns lane and loop numbers into an address. The last operand always varies fastest.
+Index edges point from memory toward the hardware. Computing their inputs from their outputs therefore
+turns lane and loop numbers into an address. The last operand always varies fastest.
 """
 
 from collections.abc import Sequence
@@ -24,15 +24,7 @@ class Flatten:
 
 @dataclass(frozen=True)
 class Split:
-    """One to many, reverse only: input = offset + Σ stride·output."""
-
-    strides: tuple[Expr, ...]
-    offset: Expr = ZERO
-
-
-@dataclass(frozen=True)
-class Join:
-    """Many to one, forward only: output = offset + Σ stride·input."""
+    """One to many: input = offset + Σ stride·output."""
 
     strides: tuple[Expr, ...]
     offset: Expr = ZERO
@@ -44,17 +36,17 @@ class Sunder:
 
 
 @dataclass(frozen=True)
-class PiecewiseAffineJoin:
-    """The single side is `if_true` or `if_false` applied to the many side. It has no inverse."""
+class Piecewise:
+    """One to many: the input is `if_true` or `if_false` of the outputs."""
 
     condition: Expr
-    if_true: Join
-    if_false: Join
+    if_true: Split
+    if_false: Split
 
 
 @dataclass(frozen=True)
 class Formula:
-    """One to many, reverse only: the input is any expression of the outputs."""
+    """One to many: the input is any expression of the outputs."""
 
     value: Expr
 
@@ -70,11 +62,6 @@ class MakeOutput(PassThrough):
 
 
 @dataclass(frozen=True)
-class Inherit(PassThrough):
-    """The same index, taken over from another tile."""
-
-
-@dataclass(frozen=True)
 class Xor:
     """(row, column) on both sides: the columns differ by xor with `row // period % count`.
 
@@ -84,25 +71,6 @@ class Xor:
     period: int
     count: int
     turn: int = 0
-
-
-@dataclass(frozen=True)
-class PairSwap:
-    """(row, column) on both sides: neighbouring columns trade places in every even group of `period` rows."""
-
-    period: int
-
-
-@dataclass(frozen=True)
-class Rotate:
-    """(row, column) on both sides: forward, columns move back by two for every two groups of `period` rows."""
-
-    period: int
-
-
-@dataclass(frozen=True)
-class Forget:
-    """The inputs cannot be recovered from the outputs, nor the other way round."""
 
 
 @dataclass(frozen=True)
@@ -132,40 +100,13 @@ class DataFlow:
     operation: Tag
 
 
-IndexEdge = (
-    Tile
-    | Flatten
-    | Split
-    | Join
-    | Sunder
-    | PiecewiseAffineJoin
-    | Formula
-    | PassThrough
-    | Xor
-    | PairSwap
-    | Rotate
-    | Forget
-)
+IndexEdge = Tile | Flatten | Split | Sunder | Piecewise | Formula | PassThrough | Xor
 CoordinateEdge = IndexEdge | ConstructMacroTile | DestructMacroTile | View | Alias | DataFlow
 Indices = Sequence[Expr]
 
 
-def forward(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output_sizes: Indices) -> list[Expr]:
-    """The outputs' indices, from the inputs'."""
-    match edge:
-        case Tile():
-            return _separate(indices[0], output_sizes)
-        case Flatten():
-            return [_combine(indices, input_sizes)]
-        case Join():
-            return [_affine(edge, indices)]
-        case Rotate(period):
-            return [indices[0], (indices[1] - indices[0] // (2 * period) * 2) % input_sizes[1]]
-    return _either_way(edge, indices, input_sizes, len(output_sizes), "forward")
-
-
-def reverse(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output_sizes: Indices) -> list[Expr]:
-    """The inputs' indices, from the outputs'."""
+def input_indices(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output_sizes: Indices) -> list[Expr]:
+    """From the outputs' `indices`."""
     match edge:
         case Tile():
             return [_combine(indices, output_sizes)]
@@ -175,32 +116,23 @@ def reverse(edge: CoordinateEdge, indices: Indices, input_sizes: Indices, output
             return [_affine(edge, indices)]
         case Formula(value):
             return [value]
-        case Rotate(period):
-            return [indices[0], (indices[1] + indices[0] // (2 * period) * 2) % input_sizes[1]]
-    return _either_way(edge, indices, output_sizes, len(input_sizes), "in reverse")
-
-
-def _either_way(edge: CoordinateEdge, indices: Indices, sizes: Indices, results: int, direction: str) -> list[Expr]:
-    match edge:
         case PassThrough():
             return list(indices)
         case Xor(period, count, turn):
             key, low = indices[0] // period % count, count >> turn
             return [indices[0], indices[1] ^ key % low * 2**turn + key // low]
-        case PairSwap(period):
-            return [indices[0], indices[1] ^ (indices[0] // period + 1) % 2]
-        case PiecewiseAffineJoin(condition, if_true, if_false) if results == 1:
+        case Piecewise(condition, if_true, if_false):
             return [select(condition, _affine(if_true, indices), _affine(if_false, indices))]
-        case Sunder() if results == 1:
+        case Sunder():
             result, start = indices[0], ZERO
             for part in range(1, len(indices) - 1):
-                start += sizes[part - 1]
+                start += output_sizes[part - 1]
                 result = select(equal(indices[-1], part), start + indices[part], result)
             return [result]
-    raise GraphError(f"a {type(edge).__name__} edge cannot be walked {direction}")
+    raise GraphError(f"a {type(edge).__name__} edge relates no indices")
 
 
-def _affine(edge: Split | Join, indices: Indices) -> Expr:
+def _affine(edge: Split, indices: Indices) -> Expr:
     return sum((index * stride for index, stride in zip(indices, edge.strides, strict=True)), edge.offset)
 
 

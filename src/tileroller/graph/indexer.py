@@ -1,8 +1,7 @@
 """Walking the coordinate graph, which gives every address and bounds test as an expression."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from tileroller.errors import GraphError
 from tileroller.expr import TRUE, ZERO, Expr, assume, substitute
 from tileroller.graph import edges
 from tileroller.graph.coordinates import CoordinateGraph, Dimension, Kind
@@ -17,7 +16,7 @@ class Indexer:
         self._known: dict[Tag, Expr] = {}
 
     def index(self, tag: Tag) -> Expr:
-        """A dimension's index, by walking its definition in reverse."""
+        """A dimension's index, by following its definition."""
         if tag in self._known:
             return self._known[tag]
         c = self.coordinates
@@ -27,7 +26,7 @@ class Indexer:
             return self._known[tag]
         sides = ((), ()) if isinstance(edge.kind, edges.Formula) else (edge.inputs, edge.outputs)  # it may have tiles
         sizes = ([self.resolve(c.size(other)) for other in side] for side in sides)
-        indices = edges.reverse(edge.kind, [c.value(other) for other in edge.outputs], *sizes)
+        indices = edges.input_indices(edge.kind, [c.value(other) for other in edge.outputs], *sizes)
         for defined, index in zip(edge.inputs, map(self.resolve, indices), strict=True):
             within = c.kind(defined) not in (Kind.OFFSET, Kind.SUBDIMENSION, Kind.INDEX)
             self._known[defined] = assume(index, 0, max(c.size(defined).hi - 1, 0)) if within else index
@@ -45,21 +44,3 @@ class Indexer:
             if isinstance(node, Dimension) and node.kind is Kind.SUBDIMENSION and tag not in inside:
                 condition &= self.index(tag) < self.coordinates.size(tag)
         return condition
-
-
-def walk_forward(coordinates: CoordinateGraph, known: Mapping[Tag, Expr], wanted: Tag) -> Expr:
-    """The index of `wanted`, given some on the memory side: which lane holds an element, for instance."""
-    values = dict(known)
-    for tag in coordinates.topological(ignored=(edges.DataFlow,)):
-        edge = coordinates.definition(tag)
-        if edge is None or wanted in values or not all(other in values for other in edge.inputs):
-            continue
-        if wanted in coordinates.reachable(edge.outputs):
-            sizes = ([coordinates.size(other) for other in side] for side in (edge.inputs, edge.outputs))
-            results = edges.forward(edge.kind, [values[other] for other in edge.inputs], *sizes)
-            for output, result in zip(edge.outputs, results, strict=True):
-                given = {var: values[var.value] for var in result.variables if var.value in edge.inputs}
-                values[output] = substitute(result, given)
-    if wanted not in values:
-        raise GraphError(f"%{wanted} does not follow from {sorted(known)}")
-    return values[wanted]

@@ -15,7 +15,7 @@ from math import prod
 from tileroller.expr import ONE, ZERO, Expr, Stage, assume, ceil_div, maximum, variable
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import CoordinateGraph, Kind
-from tileroller.graph.edges import Flatten, Join, PiecewiseAffineJoin, Split
+from tileroller.graph.edges import Flatten, Piecewise, Split
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.tiling.balance import balance
@@ -66,9 +66,9 @@ def _group(c: CoordinateGraph, along: Tag, across: Tag, number: Tag) -> None:
     c.define(in_tail, Split((ONE,), -start_of_tail), number)
     c.define((tail_side, tail_within), Flatten(), in_tail)
 
-    choice = PiecewiseAffineJoin(in_groups, Join((GROUP, ONE, ZERO)), Join((ZERO, ZERO, ONE), grouped))
+    choice = Piecewise(in_groups, Split((GROUP, ONE, ZERO)), Split((ZERO, ZERO, ONE), grouped))
     c.define(along, choice, (group, within, tail_within))
-    c.define(across, PiecewiseAffineJoin(in_groups, Join((ONE, ZERO)), Join((ZERO, ONE))), (side, tail_side))
+    c.define(across, Piecewise(in_groups, Split((ONE, ZERO)), Split((ZERO, ONE))), (side, tail_side))
 
 
 def _few(tiles: Expr) -> Expr:
