@@ -47,7 +47,7 @@ def compiled(name, seed):
     workload, fitting = Workload(*name), []
     for way in _worth_timing(workload, seed) if workload.traits else ():
         with suppress(Unfit):
-            build_choice(_choice(workload, way), {})
+            build_choice(_choice(workload, way))
             fitting.append(tuple(way))
     return name, fitting
 
@@ -76,7 +76,7 @@ def _units():
     signature = signature_of(product, (a, a), {})
     launch = signature.launches().main
     schedules = (tr.Schedule(tile=(128, 128, 64), cluster=size) for size in (1, 2, 4, 8))
-    kernels = (build_choice(next(choices(launch.problem, launch.sizes, TARGET, x)), {}) for x in schedules)
+    kernels = (build_choice(next(choices(launch.problem, launch.sizes, TARGET, x))) for x in schedules)
     return tuple(signature.device.capacity(built.code) for built in kernels)
 
 
@@ -91,7 +91,7 @@ def _times(workload, ways, codes):
         layout = layout._replace(launches=[signature.launches().main])
     for way in ways:
         if (choice := _choice(workload, way)).kernels not in codes:
-            codes[choice.kernels] = build_choice(choice, {}).code
+            codes[choice.kernels] = build_choice(choice).code
         call = Call(layout, [Built(choice, codes[choice.kernels])], signature.device, allocates=True)
         sides.append(partial(lambda call, _, parts, values: call.run(list(parts), list(values)), call))
     if is_plain := kernel is product and isinstance(first[1], torch.Tensor):

@@ -13,5 +13,9 @@ class GraphError(Error):
     """A kernel graph breaks one of its constraints, usually because a pass rewrote it wrongly."""
 
 
+class PathError(GraphError):
+    """A way into LDS or out of it cannot follow the graph's addresses. Through registers, lanes can follow any."""
+
+
 class Unfit(Error):
     """A schedule does not suit the problem or the target. Another one may."""

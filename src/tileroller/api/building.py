@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import inf, prod
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from tileroller.codegen import Code, assembler, generate
-from tileroller.errors import Error, Unfit
+from tileroller.errors import Error, PathError, Unfit
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.pipeline import UserPass, check_user_passes, lower
+from tileroller.passes.own import UserPass, blaming
+from tileroller.passes.pipeline import check_user_passes, lower
+from tileroller.passes.tiling.remap_output_tiles import GROUP
 from tileroller.plan.choosing.defaults import Choice, choices
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
@@ -62,21 +64,50 @@ class Built:
     def graph(self) -> KernelGraph:
         """Code from the cache comes without one, so it is lowered when it is asked for."""
         with COMPILING:
-            return self.own_graph or _lowered(self.choice.problem, self.choice.plan, {})
+            return self.own_graph or _lowered(self.choice.problem, self.choice.plan)
 
     @property
     def graphs(self) -> list[KernelGraph]:
         with COMPILING:
-            return [*(_lowered(copy.problem, copy.plan, {}) for copy in self.choice.copies), self.graph]
+            return [*(_lowered(copy.problem, copy.plan) for copy in self.choice.copies), self.graph]
 
 
 def build(
     problem: Problem, sizes: Mapping[str, int], target: Target, options: Options, tuned: Schedule | None = None
 ) -> Built:
-    given, passes = options.schedule, dict(options.passes)
-    if passes:  # one that moves tiles about would part those of a cluster
-        given = replace(given, cluster=given.cluster or 1)
-    return first_that_fits(ranked(problem, sizes, target, given, tuned), partial(build_choice, passes=passes))[1]
+    if options.passes:
+        return _build_with_passes(problem, sizes, target, options.schedule, dict(options.passes))
+    return first_that_fits(ranked(problem, sizes, target, options.schedule, tuned), build_choice)[1]
+
+
+def _build_with_passes(
+    problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule, passes: Mapping[str, UserPass]
+) -> Built:
+    """Only after a user's passes have run is it known whether the faster ways into LDS can follow their addresses."""
+
+    def built(choice: Choice) -> Built:
+        """They may read anything at all, so they run every time, and the key is what comes of them."""
+        *_, graph = lower(choice.problem, choice.plan, passes, {**sizes, **_group_of(choice.schedule)})
+        with blaming(list(passes.values()), "code generation"):
+            code = _shared(generate(graph, target, choice.plan.scheduler))
+        return Built(choice, _with_copies(code, choice), graph)
+
+    given = replace(given, cluster=given.cluster or 1)  # one that moves tiles about would part those of a cluster
+    try:
+        return first_that_fits(choices(problem, sizes, target, given), built)[1]
+    except (PathError, Unfit) as fault:
+        load_a, load_b, store = (path or "registers" for path in (given.load_a, given.load_b, given.store))
+        by_lanes = replace(given, load_a=load_a, load_b=load_b, store=store)
+        if not problem.nest.products or by_lanes == given:
+            raise
+        try:
+            return first_that_fits(choices(problem, sizes, target, by_lanes), built)[1]
+        except Unfit:
+            raise fault from None
+
+
+def _group_of(schedule: Schedule) -> dict[str, int]:
+    return {GROUP.value: schedule.tile_order[1]} if schedule.tile_order else {}
 
 
 def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
@@ -102,13 +133,8 @@ def ranked(
     yield from choices(problem, sizes, target, given)
 
 
-def build_choice(choice: Choice, passes: Mapping[str, UserPass]) -> Built:
-    if not passes:
-        return Built(choice, _with_copies(_code(choice.problem, choice.plan), choice))
-    # A user's pass may read anything at all, so it runs every time, and the key is what comes of it.
-    graph = _lowered(choice.problem, choice.plan, passes)
-    fresh = generate(graph, choice.plan.target, choice.plan.scheduler)
-    return Built(choice, _with_copies(_shared(fresh), choice), graph)
+def build_choice(choice: Choice) -> Built:
+    return Built(choice, _with_copies(_code(choice.problem, choice.plan), choice))
 
 
 def generate_all(choice: Choice) -> list[Code]:
@@ -143,13 +169,13 @@ def _with_copies(code: Code, choice: Choice) -> Code:
     return code.after(tuple(_code(copy.problem, copy.plan) for copy in choice.copies)) if choice.copies else code
 
 
-def _lowered(problem: Problem, plan: Plan, passes: Mapping[str, UserPass]) -> KernelGraph:
-    *_, graph = lower(problem, plan, passes)
+def _lowered(problem: Problem, plan: Plan) -> KernelGraph:
+    *_, graph = lower(problem, plan, {})
     return graph
 
 
 def _generated(problem: Problem, plan: Plan) -> Code:
-    return generate(_lowered(problem, plan, {}), plan.target, plan.scheduler)
+    return generate(_lowered(problem, plan), plan.target, plan.scheduler)
 
 
 @lru_cache(maxsize=512)

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial, update_wrapper
 from itertools import count
 from typing import Any
@@ -19,9 +19,10 @@ from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
 from tileroller.api.tuned import look_again, tuned_schedule
+from tileroller.emulator import Statistics
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.pipeline import UserPass
+from tileroller.passes.own import UserPass
 from tileroller.plan.problem import Problem
 from tileroller.program.program import Program, value_name
 from tileroller.runtime.device import Device, Key, NeedsGradient
@@ -266,6 +267,17 @@ class CompiledKernel(CompiledLaunch):
         cuts = self._launches.partition.cuts if len(made) > 1 else ()
         return report(made, self._built, cuts, sum(self._launches.temporaries.values()))
 
+    def statistics(self, /, *args: Any, **kwargs: Any) -> Statistics:
+        """What the emulator counts in a call on these NumPy arrays, summed over its launches."""
+        target, each = self._built.code.target, list[Statistics]()
+        if target.language != "amdgpu":
+            raise Error(f"only AMD's code is emulated, and this kernel is for {target}")
+        signature = signature_of(self, args, kwargs)
+        if signature.has_stand_ins or signature.device != Emulator():
+            raise Error("statistics takes NumPy arrays")
+        run_on(Emulator(log=each.append), self, args, None, kwargs)
+        return Statistics(*map(sum, zip(*map(astuple, each), strict=True))) if each else Statistics(0, 0, 0, 0)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """For `load`, or for a program in another language. Variants compiled since are left out."""
         save(contents_of(self), path)
@@ -370,10 +382,12 @@ def making_of(compiled: CompiledKernel) -> tuple[Launches, list[Built], Options]
     return compiled._launches, compiled._all_built, compiled._dispatcher.options
 
 
-def run_on(device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any) -> Any:
+def run_on(
+    device: Device, compiled: CompiledKernel, args: Sequence[Any], out: Any, kwargs: Mapping[str, Any] | None = None
+) -> Any:
     """Run on a device that is set up in a special way, such as an emulator that takes a sample."""
-    dispatcher, arguments = compiled._dispatcher, [*args, *as_list(out)]
+    dispatcher, arguments = compiled._dispatcher, [*args, *(kwargs or {}).values(), *as_list(out)]
     with COMPILING:
-        signature = dispatcher.function.signature(args, {}, as_list(out))
+        signature = dispatcher.function.signature(args, kwargs or {}, as_list(out))
         call = dispatcher.call_for(signature, device, allocates=out is None)
     return call.run(*glance(arguments)[1:])

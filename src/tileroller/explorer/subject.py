@@ -13,7 +13,8 @@ from tileroller.codegen import Code
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.text import show
-from tileroller.passes.pipeline import PASSES, UserPass, lower
+from tileroller.passes.own import UserPass, name_of
+from tileroller.passes.pipeline import PASSES, lower
 from tileroller.plan.choosing.defaults import Choice
 from tileroller.schedule import Schedule
 
@@ -114,7 +115,7 @@ def _headings(own: Mapping[str, UserPass]) -> Iterator[tuple[str, str]]:
     for step in PASSES:
         yield step.__name__, _purpose(step) or _purpose(inspect.getmodule(step))
         if after := own.get(step.__name__):
-            yield getattr(after, "__name__", "your own"), _purpose(after) if inspect.isroutine(after) else ""
+            yield name_of(after), _purpose(after) if inspect.isroutine(after) else ""
 
 
 def _purpose(documented: object) -> str:

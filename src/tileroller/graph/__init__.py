@@ -2,7 +2,7 @@
 
 from tileroller.expr import equal, maximum, minimum, select
 from tileroller.graph import operations
-from tileroller.graph.coordinates import Kind
+from tileroller.graph.coordinates import Buffer, Kind
 from tileroller.graph.kernel_graph import KernelGraph
 
-__all__ = ["KernelGraph", "Kind", "equal", "maximum", "minimum", "operations", "select"]
+__all__ = ["Buffer", "KernelGraph", "Kind", "equal", "maximum", "minimum", "operations", "select"]

@@ -47,6 +47,7 @@ class Dimension:
     size: Expr
     name: str
     axis: str | None = None
+    is_edited: bool = False  # a user's pass has defined it, so nothing may be assumed of its order
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,11 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
         """Make what `root` follows from depend on other dimensions in place of some."""
         for edge in dict.fromkeys(map(self.definition, self.reachable([root]))):
             if edge and isinstance(edge.kind, IndexEdge) and not replacements.keys().isdisjoint(edge.outputs):
-                self.define(edge.inputs, edge.kind, [replacements.get(tag, tag) for tag in edge.outputs])
+                kind = edge.kind
+                if isinstance(kind, edges.Formula):
+                    moved = {self.value(old): self.value(new) for old, new in replacements.items()}
+                    kind = edges.Formula(substitute(kind.value, moved))
+                self.define(edge.inputs, kind, [replacements.get(tag, tag) for tag in edge.outputs])
 
     def at_most(self, size: Expr) -> Expr:
         """A size that grows with counters, as the host can know it."""
@@ -171,6 +176,10 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
                 pending += [tag for tag in edge.outputs if tag not in found]
                 found.update(dict.fromkeys(edge.outputs))
         return list(found)
+
+    def edited(self, roots: Iterable[Tag]) -> list[Tag]:
+        """Those that a user's pass has defined, of `roots` and all that they follow from."""
+        return [tag for tag in self.reachable(roots) if isinstance(node := self[tag], Dimension) and node.is_edited]
 
     # Tiles
 
@@ -213,8 +222,11 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
         """A new offset into `storage`: `dimensions` times their `strides` in bits."""
         tag = self.dimension(Kind.OFFSET, 2**62, f"in {self[storage].name}")
         self.link(edges.View(), (storage,), (tag,))
-        self.define(tag, edges.Split(tuple(map(as_expr, strides))), dimensions)
+        self.set_strides(tag, dict(zip(dimensions, strides, strict=True)))
         return tag
+
+    def set_strides(self, view: Tag, strides: Mapping[Tag, Operand]) -> None:
+        self.define(view, edges.Split(tuple(map(as_expr, strides.values()))), strides)
 
     def views(self, storage: Tag) -> list[Tag]:
         return [edge.outputs[0] for edge in self.outgoing[storage] if isinstance(edge.kind, edges.View)]

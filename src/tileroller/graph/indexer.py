@@ -43,4 +43,7 @@ class Indexer:
             node = self.coordinates[tag]  # an index may come from a tile
             if isinstance(node, Dimension) and node.kind is Kind.SUBDIMENSION and tag not in inside:
                 condition &= self.index(tag) < self.coordinates.size(tag)
+                edge = self.coordinates.definition(tag)
+                if edge and isinstance(edge.kind, edges.Formula) and edge.kind.value.lo < 0:
+                    condition &= self.index(tag) >= 0
         return condition

@@ -12,7 +12,7 @@ from tileroller.graph.coordinates import CoordinateGraph, Dimension, Kind, refer
 from tileroller.graph.edges import DataFlow
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.mapper import Mapper
-from tileroller.graph.operations import Kernel, Operation, Role
+from tileroller.graph.operations import ForLoop, Kernel, Operation, Role
 from tileroller.graph.text import show
 
 Connection = Tag | Iterable[Tag]
@@ -83,6 +83,15 @@ class KernelGraph:
             for edge in self.control.incoming[old]:
                 self.control.link(edge.kind, (twins[edge.inputs[0]],), (twins[old],))
         return twins[tag]
+
+    def recount(self, loop: Tag) -> tuple[Tag, Tag]:
+        """Give a loop a new counter. Returns the old one, which is then to be defined from it, and the new one."""
+        old = self.mapper.one(loop, "counter")
+        new = self.coordinates.add(self.coordinates[old])
+        for tag in self.control.find(ForLoop):
+            if self.mapper.one(tag, "counter") == old:
+                self.connect(tag, counter=new)
+        return old, new
 
     def _unlink_data_flow(self, tag: Tag) -> None:
         for written in self.writes(tag):

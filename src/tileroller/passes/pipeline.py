@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import MappingProxyType
 
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
@@ -22,6 +23,7 @@ from tileroller.passes.memory.pad_fp6 import pad_fp6
 from tileroller.passes.memory.reuse_cached_rows import reuse_cached_rows
 from tileroller.passes.memory.stage_stores import stage_stores
 from tileroller.passes.memory.swizzle_lds import swizzle_lds
+from tileroller.passes.own import UserPass, blaming, run_own
 from tileroller.passes.pipelining.keep_neighbours import keep_neighbours
 from tileroller.passes.pipelining.load_tables_early import load_tables_early
 from tileroller.passes.pipelining.order_epilogue import order_epilogue
@@ -49,8 +51,6 @@ from tileroller.passes.tiling.tile_outputs import tile_outputs
 from tileroller.passes.tiling.unroll_epilogue import unroll_epilogue
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
-
-UserPass = Callable[[KernelGraph], KernelGraph | None]
 
 PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
     # Which workgroup computes what
@@ -111,15 +111,21 @@ def check_user_passes(passes: object) -> dict[str, UserPass]:
     return dict(passes)
 
 
-def lower(problem: Problem, plan: Plan, after: Mapping[str, UserPass]) -> Iterator[KernelGraph]:
-    """The first graph, and the graph after each pass."""
+def lower(
+    problem: Problem, plan: Plan, after: Mapping[str, UserPass], values: Mapping[str, int] = MappingProxyType({})
+) -> Iterator[KernelGraph]:
+    """The first graph, and the graph after each pass. A user's are checked with any launch-time `values`."""
+    earlier: list[UserPass] = []
     yield (graph := build(problem))
     for step in PASSES:
-        yield (graph := apply_pass(graph, step.__name__, partial(_run, step, plan)))
+        with blaming(earlier, step.__name__):
+            graph = apply_pass(graph, step.__name__, partial(_run, step, plan))
+            if earlier and step is PASSES[-1]:
+                verify(graph)
+        yield graph
         if own := after.get(step.__name__):
-            graph = apply_pass(graph, getattr(own, "__name__", "your own"), own)
-            verify(graph)
-            yield graph
+            yield (graph := run_own(graph, own, values))
+            earlier.append(own)
 
 
 def _run(step: Callable[[KernelGraph, Plan], KernelGraph | None], plan: Plan, graph: KernelGraph) -> KernelGraph | None:

@@ -5,7 +5,7 @@ from math import gcd
 
 from tileroller.expr import TRUE, ZERO, subexpressions
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import MacroTile, Tensor
+from tileroller.graph.coordinates import Dimension, MacroTile, Tensor
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.numerics.types import DType
@@ -118,3 +118,10 @@ def sharers_of(plan: Plan, side: str | None) -> ops.Ranks:
     """The workgroups that have the same tile of an operand which runs along `side`."""
     along_m, along_n = plan.cluster_shape
     return ops.Ranks(along_m, along_n) if side == "n" and along_m > 1 else ops.Ranks(along_n if side == "m" else 1)
+
+
+def moves_elements(graph: KernelGraph) -> bool:
+    """Whether a user's pass has changed more than the order of tiles, so that what overhangs may reach the result."""
+    c = graph.coordinates
+    order = c.reachable(graph.mapper.all(graph.kernel, "tiles"))
+    return any(c.axis(tag) in ("m", "n") and tag not in order for tag in c.edited(c.find(Dimension)))

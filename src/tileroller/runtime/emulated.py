@@ -1,6 +1,6 @@
 """NumPy arrays: AMD's code runs on the emulator, and any other target's graph on the interpreter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
@@ -56,6 +56,7 @@ class Emulator:
     sample: Sample | None = None
     seed: int = 0
     resident: int | None = None
+    log: Callable[[Statistics], object] | None = None  # of each launch
 
     def __str__(self) -> str:
         return "emulator"
@@ -111,8 +112,11 @@ class Emulator:
                 block.update({**changing, **scratch})
                 arguments = bytes(block.data)
             chosen = self.sample(block.grid) if self.sample else None
-            return program.run(
+            statistics = program.run(
                 (block.grid, 1, 1), arguments, memory, workgroups=chosen, seed=self.seed, resident=self.resident
             )
+            if self.log:
+                self.log(statistics)
+            return statistics
 
         return launch

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.codegen.lane.statements import SwizzledMatrix, TensorMap
-from tileroller.errors import GraphError
+from tileroller.errors import PathError
 from tileroller.expr import ZERO, Expr, const, evaluate, maximum, substitute, terms
 from tileroller.graph.coordinates import CoordinateGraph, Tensor
 from tileroller.graph.hypergraph import Tag
@@ -30,7 +30,7 @@ def tensor_map(
     walked = [indices[tag] - start for tag, start in zip(order, starts, strict=True)]
     expected = [*reversed(inside), *[ZERO] * (len(order) - len(inside))]
     if walked != expected or terms(strides[order[0]]) != ([], tensor.dtype.bits):
-        raise GraphError(f"the copy engine cannot walk {tensor.name} in this order; load and store through registers")
+        raise PathError(f"the copy engine cannot walk {tensor.name} in this order; load and store through registers")
     sizes, box, bits = list(map(c.size, order)), [x.hi + 1 for x in walked], tensor.dtype.bits
     if bits < 8:  # the engine moves the bytes
         sizes[0], starts[0], box[0] = sizes[0] * bits // 8, starts[0] * bits // 8, box[0] * bits // 8
@@ -67,7 +67,7 @@ def box_padding(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:
     """For an engine that puts plain rows a fixed distance apart."""
     steps = dict(terms(offset)[0])
     if steps.get(columns) != bits or rows not in steps:
-        raise GraphError("the copy engine needs plain rows in LDS")
+        raise PathError("the copy engine needs plain rows in LDS")
     return (steps[rows] - (columns.hi + 1) * bits) // 8
 
 
@@ -97,4 +97,4 @@ def _check(addresses: NDArray[np.int64], bits: int, width: int, panel_pitch: int
     plain = addresses[0, 0] + panel * panel_pitch + rows * width + byte
     chunks = width // 16 if width in _WIDTHS else 1
     if width % 16 or not np.array_equal(addresses, plain ^ (plain // 128 % chunks * 16)):
-        raise GraphError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")
+        raise PathError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")

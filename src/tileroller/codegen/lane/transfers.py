@@ -12,7 +12,7 @@ from tileroller.codegen.lane.statements import Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.codegen.lane.vectors import WIDEST_BITS, Transfer, Vector, vectors
 from tileroller.codegen.lane.words import pack, shifted, unpack
-from tileroller.errors import GraphError, Unfit
+from tileroller.errors import PathError, Unfit
 from tileroller.expr import FALSE, TRUE, ZERO, Expr, Stage, conjuncts, node, rewrite, substitute
 from tileroller.expr.algebra import READ
 from tileroller.graph import operations as ops
@@ -84,7 +84,8 @@ def copy_by_lanes(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Statemen
         return lane.ArrivingCopy(tuple(loads), tiles.offset(barriers[0], place) // 8)
     loads = [(where - access.size * tiles.lane, access) for where, access in loads]
     if any(where.stage > Stage.UNIFORM or access.size != tiles.target.direct_bytes for where, access in loads):
-        raise GraphError(f"each lane must put {tiles.target.direct_bytes} bytes after those of the lane before")
+        size = tiles.target.direct_bytes
+        raise PathError(f"in a direct load each lane puts {size} bytes after its neighbour's; load through registers")
     return lane.LoadToLds(tuple(loads))
 
 
@@ -113,8 +114,6 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     own = map(c.value, tiles.mapper.all(tiles.graph.kernel, "rank") if copy.receivers.size > 1 else ())
     receivers = tuple(receiver for rank in own for receiver in copy.receivers.around(rank))
     spared = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.spared), None)
-    if spared is not None and starts[spared] % tensor.box[spared] is not ZERO:  # a user's pass has shifted the boxes
-        spared = None
     tensor = replace(tensor, to_tf32=copy.to_tf32)
     return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, spared)
 

@@ -98,7 +98,7 @@ class _Walk:
                 try:
                     yield tuple(self.statements(tag, place))
                 except GraphError as error:
-                    raise GraphError(f"{show_operation(self.graph, tag)}: {error}") from None
+                    raise type(error)(f"{show_operation(self.graph, tag)}: {error}") from None
 
     def scalar(self, value: Expr, place: Place) -> Expr:
         first, *others = self.tiles.elements(value, place)

@@ -8,13 +8,13 @@ Of an operand that workgroups of a cluster have in common, each fetches some row
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tileroller.errors import Unfit
+from tileroller.errors import GraphError, PathError, Unfit
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import CoordinateGraph, Kind, Space
 from tileroller.graph.edges import Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.queries import frame_tiles, sharers_of, staging_stores
+from tileroller.passes.queries import frame_tiles, moves_elements, sharers_of, staging_stores
 from tileroller.plan.plan import Plan
 
 MAX_BOX = 256
@@ -26,9 +26,13 @@ def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
             c, tile = graph.coordinates, graph.mapper.one(store, "source")
             side = next((axis for axis in "mn" if axis in c.along(tile)), None)
             sharers = [tag for tag in graph.mapper.all(graph.kernel, "places") if c.axis(tag) != side]
+            if not set(sharers).isdisjoint(c.reachable(graph.mapper.all(graph.writers(tile)[0], "source"))):
+                raise GraphError("the workgroups of a cluster no longer have an operand in common; leave cluster out")
             # Spared rows only give results that are not stored.
             copy = ops.CopyTile(
-                receivers=sharers_of(plan, side), spared=None if plan.chain else side, to_tf32=plan.uses_tf32
+                receivers=sharers_of(plan, side),
+                spared=None if plan.chain or moves_elements(graph) else side,
+                to_tf32=plan.uses_tf32,
             )
             most_rows = plan.chain.box_rows if plan.chain and side != "m" else None
             cut_into_boxes(c, *as_copy(graph, store, copy), sharers, most_rows or MAX_BOX)
@@ -52,12 +56,14 @@ def add_queued_copies(graph: KernelGraph, plan: Plan) -> None:
 
 def as_copy(graph: KernelGraph, store: Tag, copy: ops.CopyTile) -> tuple[Tag, Tag]:
     """Put one copy in the place of a store and its load. Returns the tile, and its view in LDS."""
-    tile, view = graph.mapper.one(store, "source"), graph.mapper.one(store, "dest")
+    c, tile, view = graph.coordinates, graph.mapper.one(store, "source"), graph.mapper.one(store, "dest")
     (load,) = graph.writers(tile)
+    if not isinstance(graph.control[load], ops.LoadTile) or c.edited(c.views(c.storage(view))):
+        raise PathError("a copy straight into LDS takes only a tile as it is stored, to the built-in layout")
     copy = replace(copy, guard=graph.control.get(load, ops.LoadTile).guard)
     graph.replace(store, copy, source=graph.mapper.one(load, "source"), tile=tile)
     graph.remove(load)
-    graph.coordinates.update(tile, space=Space.MEMORY)
+    c.update(tile, space=Space.MEMORY)
     return tile, view
 
 

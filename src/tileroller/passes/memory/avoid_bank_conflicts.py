@@ -38,7 +38,7 @@ def avoid_bank_conflicts(graph: KernelGraph, plan: Plan) -> None:
     transposed: dict[Tag, tuple[Tag, Tag]] = {}  # on the way in: a read of each such buffer
     for load in graph.control.find(ops.LoadTile):
         view, tile = graph.mapper.one(load, "source"), graph.mapper.one(load, "dest")
-        if not c.is_lds(view) or not (swizzles := _swizzles(graph, view)):
+        if not c.is_lds(view) or c.edited(c.views(c.storage(view))) or not (swizzles := _swizzles(graph, view)):
             continue
         if is_transposing(graph, view, tile) and not plan.reads_transposed(c.memory(view).dtype.bits):
             continue

@@ -23,7 +23,8 @@ CHUNK_BITS = 128
 def swizzle_lds(graph: KernelGraph, plan: Plan) -> None:
     c = graph.coordinates
     for buffer in c.find(Buffer):
-        for view in c.views(buffer) if not c.get(buffer, Buffer).has_scales else ():  # scales are too few to matter
+        node = c.get(buffer, Buffer)
+        for view in () if node.has_scales or c.edited(c.views(buffer)) else c.views(buffer):  # scales are too few
             row, column = c.strides(view)
             axis, width = str(c.axis(column)), c.count([column])
             if plan.loads["m" not in (c.axis(row), axis)] == "tdm":

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from tileroller.expr import Expr
+from tileroller.errors import Unfit
+from tileroller.expr import ZERO, Expr, Stage
 from tileroller.graph import operations as ops
 from tileroller.graph.control import Link
 from tileroller.graph.coordinates import Kind
@@ -30,6 +31,8 @@ def ping_pong(graph: KernelGraph, plan: Plan) -> None:
     if plan.teams == 1:
         return
     c, control, loops = graph.coordinates, graph.control, product_loops(graph)
+    if any(x.start is not ZERO or x.stop.stage > Stage.LAUNCH for x in (control.get(y, ops.ForLoop) for y in loops)):
+        raise Unfit("a team can skip the other's turns only if all tiles have the same; leave ping_pong out")
     tiles, consumers, *_ = control.ancestors(loops[0])
     team, other = c.dimension(Kind.WAVE, 2, "team"), c.dimension(Kind.LINEAR, 2, "other team")
     c.define_as(other, 1 - c.value(team))

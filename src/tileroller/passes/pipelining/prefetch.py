@@ -3,8 +3,9 @@
     for k: { load k; store; multiply }     becomes     load the last tile; store; Barrier
                                                        for k: { load k, unless the last; multiply; store; Barrier }
 
-Only the last tile can overhang K. Taking it first leaves no test of K in the loop. Copies straight into LDS run as
-many turns ahead as there are spare stages. A chain's turns are in a good order already, and keep it.
+Only the last tile can overhang K, unless a user's pass has moved it. Taking it first leaves no test of K in the loop.
+Copies straight into LDS run as many turns ahead as there are spare stages. A chain's turns are in a good order
+already, and keep it.
 
 A small tile is multiplied in less time than a load takes. So its loads start as soon as their registers are free:
 
@@ -163,9 +164,8 @@ def _rotate(graph: KernelGraph, plan: Plan, loop: Tag, fetching: list[Tag], *, c
     first = {counter: bounds.start if plan.chain else bounds.stop - 1, filled: bounds.start % stages}
     opening = [_at(graph, list(map(graph.clone, copies + loads + stores)), bounds.start < bounds.stop, first)]
     for tag in () if plan.chain else loads + copies:
-        graph.connect(
-            tag, inside=[d for d in c.strides(graph.mapper.one(tag, "source")) if c.axis(d) == c.axis(counter)]
-        )
+        along = (d for d in c.strides(graph.mapper.one(tag, "source")) if c.axis(d) == c.axis(counter))
+        graph.connect(tag, inside=[d for d in along if not c.edited([d])])
     opening += [later(list(map(graph.clone, copies)), bounds.start + turn) for turn in range(1, stages - 1) if copies]
     carries = carries and all(_goes_only_to(graph, tag, stores) for tag in loads)
     handovers = [x for tag in loads if carries for x in _carry_to_stores(graph, tag, stores)]

@@ -13,14 +13,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from tileroller.errors import Unfit
 from tileroller.expr import ZERO, equal, select
 from tileroller.graph import operations as ops
 from tileroller.graph.control import Link
-from tileroller.graph.coordinates import Kind, MacroTile
+from tileroller.graph.coordinates import Kind, MacroTile, referenced
 from tileroller.graph.dominance import uses
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.indexer import Indexer
-from tileroller.graph.kernel_graph import KernelGraph
+from tileroller.graph.kernel_graph import KernelGraph, expressions
 from tileroller.passes.pipelining.barriers import barrier, initialise
 from tileroller.passes.pipelining.buffer_rings import Ring, add_ring, advance, consume_buffer
 from tileroller.passes.queries import frame_tiles, product_loops, sharers_of
@@ -35,6 +36,7 @@ def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
     if not plan.uses_engine:
         return
     control, loops = graph.control, product_loops(graph)
+    _check_cluster(graph, loops)
     rings = list(_rings(graph, plan, loops))
     registers = consumer_registers(plan)
     consumers = graph.add(ops.Waves(0, plan.wave_count, registers=registers))
@@ -72,6 +74,14 @@ def specialise_waves(graph: KernelGraph, plan: Plan) -> None:
     if plan.chain and plan.chain.box_rows:
         _share_out_rings(graph, plan, producer, rings)
     graph.replace(graph.kernel, ops.Kernel(plan.wave_count + 1, plan.lanes, plan.cluster))
+
+
+def _check_cluster(graph: KernelGraph, loops: list[Tag]) -> None:
+    """Its workgroups wait for each other's copies."""
+    around = (tag for loop in loops for tag in (loop, *graph.control.ancestors(loop)[:-1]))
+    deciding = graph.coordinates.reachable(referenced(*(x for tag in around for x in expressions(graph.control[tag]))))
+    if not set(graph.mapper.all(graph.kernel, "places")).isdisjoint(deciding):
+        raise Unfit("all workgroups of a cluster must take the same turns; leave cluster out")
 
 
 def _peers(plan: Plan) -> tuple[ops.Ranks, ...]:

@@ -47,4 +47,4 @@ def _split(graph: KernelGraph, loop: Tag) -> None:
 def _is_bound(graph: KernelGraph, dimension: Tag) -> bool:
     """Whether it is the position itself, and no index that comes of it."""
     edge = graph.coordinates.definition(dimension)
-    return edge is not None and isinstance(edge.kind, Tile)
+    return edge is not None and isinstance(edge.kind, Tile) and not graph.coordinates.edited([dimension])

@@ -20,8 +20,17 @@ from tileroller.plan.plan import Plan
 
 def bound_loops(graph: KernelGraph, plan: Plan) -> None:
     for tag in graph.control.find(ops.Mask):
-        _bound(graph, plan, graph.control.ancestors(tag)[0], tag)
+        if _is_as_built(graph, loop := graph.control.ancestors(tag)[0], tag):
+            _bound(graph, plan, loop, tag)
         graph.remove(tag)
+
+
+def _is_as_built(graph: KernelGraph, loop: Tag, mask: Tag) -> bool:
+    """If a user's pass has changed which elements a turn has, all turns run, with their masks."""
+    c, bounds = graph.coordinates, graph.control.get(loop, ops.ForLoop)
+    edited = c.edited(graph.mapper.one(mask, role) for role in ("row", "column"))
+    is_whole = bounds.start is ZERO and bounds.stop is c.size(graph.mapper.one(loop, "counter"))
+    return is_whole and set(edited) <= set(c.reachable(graph.mapper.all(graph.kernel, "tiles")))
 
 
 def _bound(graph: KernelGraph, plan: Plan, loop: Tag, tag: Tag) -> None:

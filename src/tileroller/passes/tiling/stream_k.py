@@ -13,7 +13,7 @@ A cluster counts as one workgroup here.
 from tileroller.errors import Unfit
 from tileroller.expr import ZERO, Expr, assume, ceil_div, maximum, minimum, select
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind
+from tileroller.graph.coordinates import Kind, referenced
 from tileroller.graph.edges import Sunder
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
@@ -38,7 +38,9 @@ def _share_out(graph: KernelGraph, plan: Plan) -> None:
     loop, *others = product_loops(graph)
     if others:
         raise Unfit("Stream-K needs all products to have the same K; leave stream_k out")
-    outer = control.ancestors(loop)[0]
+    outer, bounds = control.ancestors(loop)[0], control.get(loop, ops.ForLoop)
+    if referenced(c.size(graph.mapper.one(loop, "counter"))):
+        raise Unfit("Stream-K needs one size of K's counter for all tiles; give the loop its own stop, or no stream_k")
 
     def named(value: Expr, name: str, most: int = _MOST) -> Expr:
         c.define_as(tag := c.dimension(Kind.TILE_NUMBER, most + 1, name), value)
@@ -72,7 +74,7 @@ def _share_out(graph: KernelGraph, plan: Plan) -> None:
     last = assume(origin + steps - 1, 0, _MOST) // share
     pieces = select(is_streamed, last - leader + 1, 1)
     if plan.chain:  # how many turns a tile has is known only now
-        turns, rank = control.get(loop, ops.ForLoop).stop, select(is_streamed, place - leader, 0)
+        turns, rank = bounds.stop, select(is_streamed, place - leader, 0)
         each = ceil_div(turns, assume(pieces, 1, workgroups.hi))
         first_turn = assume(rank * each, 0, _MOST)
         start = counter_before(graph, loop, _MOST, "first k", minimum(first_turn, turns))
@@ -80,7 +82,8 @@ def _share_out(graph: KernelGraph, plan: Plan) -> None:
     else:
         start = named(select(is_streamed, maximum(begin - origin, 0), 0), "first k")
         stop = named(select(is_streamed, minimum(end - origin, depth), depth), "end of k")
-    graph.replace(loop, ops.ForLoop(start, stop))
+        stop = stop if bounds.stop is depth else minimum(stop, bounds.stop)
+    graph.replace(loop, ops.ForLoop(start if bounds.start is ZERO else maximum(start, bounds.start), stop))
     add_fix_up(graph, loop, workgroups, leader, place - leader, pieces)
 
 
