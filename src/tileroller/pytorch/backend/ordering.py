@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from tileroller.pytorch.backend.nodes import Node, is_random, mutates
 from tileroller.pytorch.backend.steps import Step
+from tileroller.pytorch.backend.walking import postorder
 
 
 def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Sequence[Node]) -> list[Step]:
@@ -22,12 +23,4 @@ def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Seq
     wanted = [step for step in steps if step not in on_demand]
     wanted.sort(key=lambda step: (any(map(mutates, step.writes)), place[step.writes[0]]))
     wanted += [makers[x] for x in graph_nodes[-1].all_input_nodes if x in makers]
-    done: dict[Step, None] = {}
-    pending = [(step, False) for step in reversed(wanted)]
-    while pending:
-        step, is_ready = pending.pop()
-        if is_ready:
-            done[step] = None
-        elif step not in done:
-            pending += [(step, True), *((other, False) for other in reversed(needs[step]))]
-    return list(done)
+    return postorder(wanted, needs.__getitem__)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import torch
 
@@ -10,6 +11,7 @@ from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_it
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.rules import Kind
 from tileroller.pytorch.backend.stages import has_few_rows
+from tileroller.pytorch.backend.walking import postorder
 
 aten = torch.ops.aten
 _MOST_RESULTS = 16
@@ -51,18 +53,11 @@ def _is_beside(earlier: Node, node: Node, placement: Placement) -> bool:
 
 
 def _region(results: Sequence[Node], placement: Placement) -> Region:
-    body: dict[Node, None] = {}
-    inputs: dict[Node, None] = {}
-    pending = [(node, False) for node in reversed(results)]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            body[node] = None
-        elif node not in results and _is_given(node, results, placement):
-            inputs[node] = None
-        elif node not in body:
-            pending += [(node, True), *((x, False) for x in reversed(operands(node)))]
-    return Region(tuple(results), tuple(body), tuple(inputs))
+    def is_input(node: Node) -> bool:
+        return node not in results and _is_given(node, results, placement)
+
+    reached = postorder(results, lambda node: () if is_input(node) else operands(node))
+    return Region(tuple(results), tuple(filterfalse(is_input, reached)), tuple(filter(is_input, reached)))
 
 
 def _is_given(node: Node, results: Sequence[Node], placement: Placement) -> bool:
