@@ -54,6 +54,26 @@ def test_one_graph_serves_all_sizes(place):
     assert [report.name for report in compiled.reports] == ["forward", "backward"]
 
 
+@places("sm_90a")
+def test_a_later_size_that_is_refused_runs_in_pytorch_and_is_reported_once(place):
+    def function(x, rows, length, total):
+        total += 1
+        return x.expand(length, 4)[rows] * (length % 7), total
+
+    compiled = Compiled(function, place, dynamic=True)
+    arguments = normal(place, 1, 4), integers(place, 0, 5, 3)
+    for length, left in ((5, ()), (2**31, ["aten.index", "aten.mul"]), (2**31 + 1, ["aten.index", "aten.mul"])):
+        check(function, place, *arguments, length, normal(place, 2), compiled=compiled, in_pytorch=left)
+    assert compiled.launches == [2, 0]
+
+
+def test_an_index_outside_its_axis_is_no_refusal():
+    compiled = Compiled(lambda x, rows: x[rows], "sm_90a")
+    with pytest.raises(tr.Error, match="outside its axis"):
+        compiled(torch.ones(3), torch.tensor([3]))
+    assert not compiled.in_pytorch
+
+
 @places("gfx942")
 def test_sizes_that_depend_on_data(place):
     def function(x):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tileroller.pytorch.backend.nodes import Node, is_item, name_of, tensors_of,
 from tileroller.pytorch.backend.ordering import ordered
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.progress import with_progress
+from tileroller.pytorch.backend.refusals import Refusals, reason_of
 from tileroller.pytorch.backend.regions import find_regions
 from tileroller.pytorch.backend.report import GraphReport, KernelUse, LeftOut
 from tileroller.pytorch.backend.rules import Kind
@@ -33,25 +35,25 @@ class Options(NamedTuple):
 
 
 def compile_aten_graph(module: Any, example_inputs: Sequence[Any], *, name: str, options: Options) -> CompiledGraph:
-    compiler = _Compiler(tidied(module), options.target)
-    while not compiler.generate_kernels(f"compiling the {name} graph"):
+    compiler = _Compiler(tidied(module), name, options)
+    while not compiler.generate_kernels():
         pass
     if options.report:
-        options.report(compiler.report(name))
+        options.report(compiler.report())
     constants = {node: attrgetter(node.target)(module) for node in compiler.graph.find_nodes(op="get_attr")}
     return CompiledGraph(compiler.graph, constants, compiler.symbols.sources, compiler.steps())
 
 
 class _Compiler:
-    def __init__(self, graph: Any, target: str | None) -> None:
+    def __init__(self, graph: Any, name: str, options: Options) -> None:
         self.graph, self.symbols = graph, Symbols(graph.find_nodes(op="placeholder"))
         device = _device(graph)
-        self._named_target, self._target = target, target or _default_target(graph, device)
+        self._name, self._options, self._target = name, options, options.target or _default_target(graph, device)
         self._support = Support(graph, self.symbols, device, self._target)
         self._isolated: set[Node] = set()  # of regions that were refused
         self._kernels: dict[Formula, tuple[Kernel, CompiledKernel]] = {}
 
-    def generate_kernels(self, description: str) -> bool:
+    def generate_kernels(self) -> bool:
         """False if one was refused. The next attempt goes round it."""
         lowerings = self._support.lowerings
         self._was_isolated = frozenset(self._isolated)
@@ -66,6 +68,7 @@ class _Compiler:
         calls = {formula: ExampleCall(own[0], destinations, self.symbols) for formula, own in alike.items()}
         if self._target is None:
             return True
+        description = f"compiling the {self._name} graph"
         fill_cache(list(calls.values()), self._target, description)
         for formula, call in with_progress(calls.items(), len(calls), description):
             try:
@@ -77,7 +80,7 @@ class _Compiler:
 
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
         """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
-        reason, placement = str(error).partition("\n")[0].rstrip(":"), self._placement
+        reason, placement = reason_of(error), self._placement
         work = [node for node in body if placement.kinds.get(node) is not Kind.VIEW and not is_item(node)]
         heavy = [node for node in work if node not in placement.positional]
         if isinstance(error, Refused):
@@ -89,8 +92,13 @@ class _Compiler:
 
     def steps(self) -> list[Step]:
         placement, destinations = self._placement, self._placement.mutation.destinations
+        regions: dict[Formula, list[Node]] = {}  # the operators of all that share a kernel
+        for x in self._translations:
+            regions.setdefault(x.formula, []).extend(x.region.body)
+        refusals = {x: Refusals(partial(_report_refusal, self._name, self._options, regions[x])) for x in regions}
+        target = self._options.target
         steps: list[Step] = [
-            KernelStep(x, self._kernels[x.formula][0], destinations, self.symbols, self._named_target)
+            KernelStep(x, self._kernels[x.formula][0], refusals[x.formula], destinations, self.symbols, target)
             for x in self._translations
         ]
         on_demand: list[Step] = []
@@ -103,13 +111,19 @@ class _Compiler:
                 steps.append(OperatorStep(node))
         return ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
 
-    def report(self, name: str) -> GraphReport:
+    def report(self) -> GraphReport:
         calls, examples = Counter(x.formula for x in self._translations), {x.formula: x for x in self._translations}
         kernels = (KernelUse(examples[x].operators, calls[x], self._kernels[x][1]) for x in calls)
         reasons = {node: reason for node, reason in self._support.reasons.items() if _does_work(node)}
         in_pytorch = _counted((node, reason) for node, reason in reasons.items() if not is_kernel_call(node))
         not_inlined = _counted((node, reason) for node, reason in reasons.items() if is_kernel_call(node))
-        return GraphReport(name, tuple(kernels), in_pytorch, not_inlined)
+        return GraphReport(self._name, tuple(kernels), in_pytorch, not_inlined)
+
+
+def _report_refusal(name: str, options: Options, nodes: Sequence[Node], reason: str) -> None:
+    if options.report:
+        work = (node for node in nodes if _does_work(node) and not is_item(node))
+        options.report(GraphReport(name, (), _counted((node, reason) for node in work), ()))
 
 
 def _counted(reasons: Iterable[tuple[Node, str]]) -> tuple[LeftOut, ...]:

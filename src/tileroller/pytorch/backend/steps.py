@@ -9,8 +9,11 @@ import torch
 from torch.fx.node import map_arg
 
 from tileroller.api.kernel import Kernel
+from tileroller.errors import EmulatorError, Error, GraphError
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.refusals import Refusals
+from tileroller.pytorch.backend.regions import Region
 from tileroller.pytorch.backend.sizes import Size, Source, Symbolic, Symbols, evaluated
 from tileroller.pytorch.backend.translation import Translation
 
@@ -53,12 +56,37 @@ class SizeStep:
         values[self.writes[0]] = evaluated(self._size, symbols)
 
 
+class RegionInPytorch:
+    """What a kernel computes, operator by operator."""
+
+    def __init__(self, region: Region, symbols: Symbols) -> None:
+        given = dict.fromkeys(x for node in region.body for x in node.all_input_nodes)
+        sizes = (SizeStep(x, size) for x in given if (size := symbols.find(value(x))) is not None)
+        self._steps: list[Step] = [*sizes, *map(OperatorStep, region.body)]
+        self._results = region.results
+
+    def run(self, values: Values, symbols: Mapping[str, int]) -> None:
+        """`values` has the memory for its results."""
+        own = dict(values)
+        for step in self._steps:
+            step.run(own, symbols)
+        for node in self._results:
+            values[node].copy_(own[node])
+
+
 class KernelStep:
     """Its results have the strides that PyTorch traced. `destinations` has the inputs that some are written into."""
 
     def __init__(
-        self, translation: Translation, kernel: Kernel, destinations: Values, symbols: Symbols, target: str | None
+        self,
+        translation: Translation,
+        kernel: Kernel,
+        refusals: Refusals,
+        destinations: Values,
+        symbols: Symbols,
+        target: str | None,
     ) -> None:
+        self._refusals, self._in_pytorch = refusals, RegionInPytorch(translation.region, symbols)
         self.writes, self._arguments = translation.region.results, tuple(translation.parameters)
         self._parameters, self._device = translation.formula.parameters, value(self.writes[0]).device
         self._place = self._device.type
@@ -77,6 +105,16 @@ class KernelStep:
         values.update(zip(self.writes, results, strict=True))
         if self._place == "meta":
             return
+        if not self._refusals.include(symbols):
+            try:  # asking first would trace the kernel at each new size
+                return self._launch(results, values, symbols)
+            except (EmulatorError, GraphError):  # it has run, as far as an index outside its axis
+                raise
+            except Error as error:
+                self._refusals.add(symbols, error)
+        self._in_pytorch.run(values, symbols)
+
+    def _launch(self, results: list[Any], values: Values, symbols: Mapping[str, int]) -> None:
         for number, shape in self._shapes:
             results[number] = results[number].view([evaluated(size, symbols) for size in shape])
         arguments = []
