@@ -6,6 +6,7 @@ import pytest
 import torch
 from backend.support import GPU, check, integers, normal, places
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 def arithmetic(x, y, i, j):
@@ -190,6 +191,28 @@ def test_types_are_promoted_and_rounded_as_in_pytorch(place):
 
     arguments = [normal(place, 5, dtype=dtype) for dtype in (torch.float16, torch.bfloat16, torch.float64)]
     check(mixed, place, *arguments, integers(place, -9, 9, 5), tolerance=2e-3)
+
+
+@places("sm_90a")
+def test_16_bit_values_are_rounded_before_they_are_compared(place):
+    def function(x):
+        return x * 3.3 == (x * 3.3).amax(), (x * 1e6).isinf()
+
+    check(function, place, normal(place, 9, dtype=torch.float16))
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+@places("sm_90a")
+def test_the_gradient_of_a_maximum_in_bf16_finds_its_element(is_checkpointed, place):
+    def gated(x, y):
+        return functional.silu(x) * y
+
+    def function(x, y):
+        z = checkpoint(gated, x, y, use_reentrant=False) if is_checkpointed else gated(x, y)
+        return z.amax(1), (z / z.abs().amax(1, keepdim=True)) @ y.T
+
+    x, y = (normal(place, 8, 16, dtype=torch.bfloat16, grad=True) for _ in range(2))
+    check(function, place, x, y, tolerance=0.1)
 
 
 @places("gfx942")

@@ -2,7 +2,7 @@
 
 TorchDynamo's graph
    |  entry, operators, decompositions   AOTAutograd traces it, forward and backward, to ATen's operators
-   |  recomputation                      chooses what the forward pass keeps for the backward pass
+   |  recomputation, equality            chooses what the forward pass keeps for the backward pass
 ATen graph
    |  tidying, support, kernel_calls     finds a rule for each node, or a reason to leave it to PyTorch
    |  stages, placement, regions         chooses which values are stored, and which of those share a kernel

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tileroller.numerics.types import boolean, f32, f64, i64
+from tileroller.numerics.types import bf16, boolean, f16, f32, f64, i64
 from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule, typed
 from tileroller.tracing import functions as tr
+from tileroller.tracing.array import Array
 from tileroller.tracing.random import random
 from tileroller.tracing.recording import current, refuse
 
@@ -18,6 +19,19 @@ def _promoted(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*(typed(x, result.operand_dtype) for x in operands), **options)
 
     return lower
+
+
+def _of_rounded(comparison: Callable[..., Any]) -> Callable[..., Any]:
+    """A 16-bit value must equal its stored copy, as where the gradient of `amax` looks for the largest element."""
+
+    def lower(result: Result, *operands: Any) -> Any:
+        return comparison(*(_rounded(typed(_rounded(x), result.operand_dtype)) for x in operands))
+
+    return lower
+
+
+def _rounded(x: Any) -> Any:
+    return x.astype(x.dtype) if isinstance(x, Array) and not x.is_number and x.dtype in (f16, bf16) else x
 
 
 def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
@@ -81,16 +95,6 @@ _CHEAP: dict[str, Callable[..., Any]] = {
     "ceil": tr.ceil,
     "round.default": tr.round,
     "trunc": _truncated,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "isnan": tr.isnan,
-    "isinf": lambda x: tr.abs(x) == math.inf,
-    "isposinf": lambda x: x == math.inf,
-    "isneginf": lambda x: x == -math.inf,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
@@ -104,6 +108,18 @@ _CHEAP: dict[str, Callable[..., Any]] = {
     "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
     "logical_not": lambda x: ~x if x.dtype is boolean else x == 0,
 }
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "isnan": tr.isnan,
+    "isinf": lambda x: tr.abs(x) == math.inf,
+    "isposinf": lambda x: x == math.inf,
+    "isneginf": lambda x: x == -math.inf,
+}
 _FUNCTIONS = tr.exp, tr.exp2, tr.log, tr.log2, tr.log1p, tr.sqrt, tr.rsqrt, tr.sin, tr.cos, tr.tanh, tr.erf
 _COSTLY: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (*_FUNCTIONS, tr.sigmoid, tr.silu, tr.gelu)},
@@ -113,6 +129,8 @@ _COSTLY: dict[str, Callable[..., Any]] = {
 for _kind, _table in ((Kind.MAP, _CHEAP), (Kind.FUNCTION, _COSTLY)):
     for _name, _function in _table.items():
         rule(_kind, _name)(_promoted(_function))
+for _name, _function in _COMPARISONS.items():
+    rule(Kind.MAP, _name)(_of_rounded(_function))
 
 
 @rule(Kind.MAP, "where")
