@@ -176,6 +176,20 @@ def test_gradients(function, place):
     check(function, place, *operands(place, grad=True))
 
 
+@places("sm_90a")
+def test_less_common_forms(place):
+    def function(x, y, i, j):
+        pixels, flags = x.view(2, 3, 2, 2), (i > 0).view(2, 2, 6)
+        return (
+            (functional.elu(x), functional.prelu(x, y), (y * 1e-6).expm1() * 1e6, x.abs().xlogy(y.exp())),
+            (functional.cross_entropy(pixels, i[:2, :4].view(2, 2, 2) % 3, ignore_index=1), x.true_divide(y)),
+            (flags.any((0, 1)), flags.all(()), (j - 3) ** i, x[0, 0].gather(0, j[:1] * 0)),
+            torch.ops.prims.fma(i.float(), i.float(), i.float()),
+        )
+
+    check(function, place, *operands(place, grad=True), in_pytorch=["aten.scatter_add"])
+
+
 @pytest.mark.parametrize("place", ["gfx942", GPU])
 def test_types_are_promoted_and_rounded_as_in_pytorch(place):
     def mixed(half, brain, double, i):

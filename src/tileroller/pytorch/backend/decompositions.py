@@ -14,14 +14,15 @@ aten = torch.ops.aten
 
 _PYTORCHS = """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _native_batch_norm_legit
-    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax_backward_data addcdiv addcmul
-    binary_cross_entropy_with_logits gelu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish
-    hardswish_backward hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward lerp
-    linalg_vector_norm log_sigmoid_backward log_sigmoid_forward mish mish_backward mse_loss mse_loss_backward nan_to_num
-    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
-    native_layer_norm_backward nll_loss_forward roll select_backward sgn sigmoid_backward silu_backward slice_backward
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward
+    _softmax_backward_data addcdiv addcmul binary_cross_entropy_with_logits celu elu elu_backward eye gelu_backward glu
+    glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward huber_loss
+    huber_loss_backward leaky_relu leaky_relu_backward lerp linalg_vector_norm log_sigmoid_backward log_sigmoid_forward
+    logaddexp mish mish_backward mse_loss mse_loss_backward nan_to_num native_batch_norm_backward
+    native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm native_layer_norm_backward
+    nll_loss2d_forward nll_loss_forward roll select_backward sgn sigmoid_backward silu_backward slice_backward
     smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward split split_with_sizes stack tanh_backward
-    threshold threshold_backward unbind unsafe_split
+    threshold threshold_backward unbind unsafe_split xlogy
 """
 _MEAN = 1  # among the reductions of a loss
 
@@ -40,11 +41,14 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.index_fill.int_Scalar: _index_fill,
         aten.index_put.default: _masked_put,
         aten.native_dropout.default: _dropout,
+        aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
     }
 
 
 def _product_and_sum(c: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    if not a.is_floating_point():  # its factors are truncated
+        alpha, beta = int(alpha), int(beta)
     product = torch.mm(a, b) if a.ndim == 2 else torch.bmm(a, b)
     product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + (c if beta == 1 else c * beta)
@@ -104,5 +108,6 @@ def _nll_loss_backward(
     gradient = gradient / total_weight if reduction == _MEAN else gradient
     if weights is not None:
         gradient = gradient * weights[torch.where(is_counted, targets, 0)]
-    is_target = torch.arange(x.shape[-1], device=x.device) == targets.unsqueeze(-1)
-    return torch.where(is_target, torch.where(is_counted, -gradient, 0).unsqueeze(-1), 0)
+    dim = min(1, x.ndim - 1) - x.ndim  # of the classes, from the end
+    classes = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (-1 - dim))
+    return torch.where(classes == targets.unsqueeze(dim), torch.where(is_counted, -gradient, 0).unsqueeze(dim), 0)

@@ -64,6 +64,10 @@ def _fmod(a: Any, b: Any) -> Any:
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, float) and exponent == -0.5:
         return tr.rsqrt(base)
+    if isinstance(exponent, Array) and exponent.dtype.is_integer:
+        # A negative power of an integer is truncated to 0, unless that integer is 1 or -1.
+        is_negative = exponent < 0
+        return tr.where(is_negative & (abs(base) != 1), 0, base ** tr.where(is_negative, exponent & 1, exponent))
     return base**exponent
 
 
@@ -77,6 +81,8 @@ _CHEAP: dict[str, Callable[..., Any]] = {
     "rsub": lambda a, b, alpha=1: _subtract(b, a, alpha),
     "mul": operator.mul,
     "div": _divide,
+    "true_divide": operator.truediv,
+    "prims::fma": lambda a, b, c: a * b + c,
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "fmod": _fmod,
@@ -124,6 +130,7 @@ _FUNCTIONS = tr.exp, tr.exp2, tr.log, tr.log2, tr.log1p, tr.sqrt, tr.rsqrt, tr.s
 _COSTLY: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (*_FUNCTIONS, tr.sigmoid, tr.silu, tr.gelu)},
     "log10": lambda x: tr.log2(x) * math.log10(2),
+    "expm1": lambda x: tr.tanh(x * 0.5) * (tr.exp(x) + 1),  # in which nothing cancels
     "pow": _power,
 }
 for _kind, _table in ((Kind.MAP, _CHEAP), (Kind.FUNCTION, _COSTLY)):

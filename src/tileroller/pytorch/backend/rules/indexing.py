@@ -35,7 +35,8 @@ def _index_select(result: Result, x: Any, dim: int, indices: Any) -> Any:
 
 @rule(Kind.MAP, "gather")
 def _gather(result: Result, x: Any, dim: int, indices: Any, sparse_grad: bool = False) -> Any:
-    return tr.take_along_axis(_cropped(x, indices, dim), indices, dim)
+    x, indices = (each if each.ndim else each[None] for each in (x, indices))
+    return tr.take_along_axis(_cropped(x, indices, dim), indices, dim).reshape(result.shape)
 
 
 def _cropped(x: Any, indices: Any, dim: int) -> Any:

@@ -26,6 +26,15 @@ def _reduction(function: Callable[..., Any], *, promotes: bool = False) -> Calla
     return lower
 
 
+def _truth(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For these an empty list is no dimensions."""
+
+    def lower(result: Result, x: Any, dims: Any = None, keepdim: bool = False) -> Any:
+        return x != 0 if dims == () else function(x, _axes(x, dims), keepdims=keepdim)
+
+    return lower
+
+
 @rule(Kind.REDUCTION, "sum")
 def _sum(result: Result, x: Any, dims: Any = None, keepdim: bool = False) -> Any:
     """A few terms, such as the heads that share a key, are added one by one, which any launch can do on its way."""
@@ -41,8 +50,8 @@ rule(Kind.REDUCTION, "amax", "max.default")(_reduction(tr.max))
 rule(Kind.REDUCTION, "amin", "min.default")(_reduction(tr.min))
 rule(Kind.REDUCTION, "argmax")(_reduction(tr.argmax))
 rule(Kind.REDUCTION, "argmin")(_reduction(tr.argmin))
-rule(Kind.REDUCTION, "any.default", "any.dim")(_reduction(tr.any))
-rule(Kind.REDUCTION, "all.default", "all.dim")(_reduction(tr.all))
+rule(Kind.REDUCTION, "any")(_truth(tr.any))
+rule(Kind.REDUCTION, "all")(_truth(tr.all))
 rule(Kind.REDUCTION, "logsumexp")(_reduction(tr.logsumexp))
 
 
