@@ -170,6 +170,13 @@ FORMULAS = {
         (2, 10, 4),
         (2, 10, 4),
     ),
+    "learned scores": (
+        lambda xp, q, k, factor, bias: xp.softmax(q @ k.mT * factor + bias, -1) @ k,
+        (2, 9, 4),
+        (2, 10, 4),
+        (),
+        (10,),
+    ),
     "two softmaxes": (
         lambda xp, q, k, v: (xp.softmax(q @ k.mT, -1) - 0.5 * xp.softmax(q @ v.mT, -1)) @ v,
         *[(9, 4)] * 3,

@@ -50,6 +50,16 @@ def test_attention_keeps_no_array_of_all_scores(function):
     assert [len(x.problem.nest.inner_products) for x in backward.each] == [0, 2, 2]
 
 
+@pytest.mark.parametrize("shape", [(), (2, 1, 1), (2**15,)], ids=["all", "each head", "each key"])
+def test_a_learned_factor_of_the_scores_needs_no_array_of_them(shape):
+    def attend(q, k, v, factor):
+        return tr.softmax(q @ k.T * factor).astype(v.dtype) @ v
+
+    q = tr.Tensor((1, 2, 2**15, 64), tr.bf16)
+    _, _, backward = passes(tr.kernel(attend), q, q, q, tr.Tensor(shape, tr.f32))
+    assert sum(backward.temporaries.values()) <= 8 * math.prod(q.shape)
+
+
 @on_both_vendors
 def test_dropout_keeps_no_mask_and_draws_the_same_again(target):
     dropout, x = tr.kernel(lambda x, seed: tr.dropout(x, 0.5, seed)), np.ones((9, 40), F32)

@@ -143,14 +143,18 @@ class Summer:
     def _reduced(self, shape: Shape, free: Mapping[Expr, Expr], element: Expr) -> Expr:
         unused = [n for x, n in free.items() if x not in element.variables]
         used = {x: n for x, n in free.items() if x in element.variables}
-        if used and (len(used) == 1 or self._sizes.holds(count(used.values()) <= LONGEST_FLATTENED)):
+        if len(used) == 1 or (used and self._can_flatten(element, count(used.values()))):
             term = substitute(element, dict(zip(used, unflattened(DEPTH, list(used.values())), strict=True)))
             element = read_whole(Reduce(used_shape(shape, term), term, "add", count(used.values())))
         elif used:
-            (first, length), *rest = used.items()
+            (first, length), *rest = sorted(used.items(), key=lambda each: self._sizes.of(each[1]))
             parts = self._reduced((length, *shape), dict(rest), substitute(element, {first: position(-len(shape) - 1)}))
             element = read_whole(Reduce(shape, at(parts, [DEPTH, *positions(shape)]), "add", length))
         return element * convert(count(unused), element.dtype) if unused else element
+
+    def _can_flatten(self, element: Expr, terms: Expr) -> bool:
+        """A wide product joins a sum along one of its axes. For a sum along several, it would be stored."""
+        return not comes_of_a_wide_product([element], self._sizes) and self._sizes.holds(terms <= LONGEST_FLATTENED)
 
 
 def _changed(term: Term, change: Callable[[Expr], Expr]) -> Term:
