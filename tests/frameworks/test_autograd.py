@@ -93,6 +93,13 @@ def test_what_the_backward_pass_does_not_read_is_not_held(tensor):
     assert torch.equal(*torch.autograd.grad(result.sum(), x), 2 * x)
 
 
+def test_a_sparse_gradient(tensor):
+    x = tensor(4, 8, grad=True)
+    rows = torch.tensor([1], device=x.device)
+    picked = torch.nn.functional.embedding(rows, tr.kernel(lambda x: x * x)(x), sparse=True)
+    assert torch.equal(*torch.autograd.grad(picked.sum(), x), torch.zeros_like(x).index_copy(0, rows, 2 * x[rows]))
+
+
 def test_the_backward_pass_is_that_of_its_own_forward_pass(tensor, monkeypatch):
     scaled, x = tr.kernel(lambda x: x * SETTINGS["factor"]), tensor(4, 8, grad=True)
     first = scaled(x).sum()

@@ -1,5 +1,7 @@
 """Gradients against PyTorch's, in f64."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -43,6 +45,18 @@ def test_the_kernels(case, target):
     formula, arrays = FORMULAS[case][0], arguments(case, rng := np.random.default_rng(1))
     given, wanted = by_pytorch(formula, arrays, rng)
     assert_agree(run(pulled_back, target, lambda *own: formula(OURS, *own), given, *arrays), wanted)
+
+
+def test_a_function_that_cannot_be_hashed():
+    @dataclass
+    class Scaling:
+        factor: float
+
+        def __call__(self, x):
+            return x * self.factor
+
+    for factor in (2.0, 3.0):
+        assert tr.vjp(Scaling(factor), np.ones(1))[1](1.0) == (factor,)
 
 
 def random_step(rng, shape):

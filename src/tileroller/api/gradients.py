@@ -1,7 +1,7 @@
 """A kernel's forward and backward passes, which are kernels like any other."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from tileroller.tracing.gradients import Record, as_cotangents, forward_pass, vj
 from tileroller.tracing.recording import is_tracing, refuse
 
 _MOST_FUNCTIONS = 64  # that are no kernels, and whose passes are remembered
-_of_functions: dict[Callable[..., Any], Kernel] = {}
+_of_functions: dict[Hashable, Kernel] = {}
 
 
 def forward_kernel(kernel: Kernel | CompiledKernel, wanted: tuple[int, ...]) -> Kernel:
@@ -104,11 +104,12 @@ def _has_floats(x: Any) -> bool:
 def _as_kernel(function: Callable[..., Any]) -> Kernel | CompiledKernel:
     if isinstance(function, Kernel | CompiledKernel):
         return function
-    if function not in _of_functions:
+    key = function if isinstance(function, Hashable) else id(function)  # its kernel keeps it alive
+    if key not in _of_functions:
         if len(_of_functions) >= _MOST_FUNCTIONS:
             _of_functions.clear()
         takes_options = callable(function) and "target" in inspect.signature(function).parameters  # as matmul does
-        _of_functions[function] = Kernel(
+        _of_functions[key] = Kernel(
             (lambda *args, **kwargs: function(*args, **kwargs)) if takes_options else function
         )
-    return _of_functions[function]
+    return _of_functions[key]

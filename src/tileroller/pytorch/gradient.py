@@ -106,5 +106,9 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _dense(gradient: Any) -> Any:
-    """That of a sum has strides of 0, which no fast copy reads."""
-    return gradient.contiguous() if gradient is not None and 0 in gradient.stride() else gradient
+    """That of a sum has strides of 0, which no fast copy reads. That of an embedding may be sparse."""
+    if gradient is None:
+        return None
+    if gradient.layout != torch.strided:
+        return gradient.to_dense()
+    return gradient.contiguous() if 0 in gradient.stride() else gradient
