@@ -109,7 +109,5 @@ def _as_kernel(function: Callable[..., Any]) -> Kernel | CompiledKernel:
         if len(_of_functions) >= _MOST_FUNCTIONS:
             _of_functions.clear()
         takes_options = callable(function) and "target" in inspect.signature(function).parameters  # as matmul does
-        _of_functions[key] = Kernel(
-            (lambda *args, **kwargs: function(*args, **kwargs)) if takes_options else function
-        )
+        _of_functions[key] = Kernel((lambda *args, **kwargs: function(*args, **kwargs)) if takes_options else function)
     return _of_functions[key]

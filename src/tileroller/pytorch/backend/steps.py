@@ -107,8 +107,9 @@ class KernelStep:
             return
         if not self._refusals.include(symbols):
             try:  # asking first would trace the kernel at each new size
-                return self._launch(results, values, symbols)
-            except (EmulatorError, GraphError):  # it has run, as far as an index outside its axis
+                self._launch(results, values, symbols)
+                return
+            except (EmulatorError, GraphError):  # it ran and stopped, as at an index outside its axis
                 raise
             except Error as error:
                 self._refusals.add(symbols, error)

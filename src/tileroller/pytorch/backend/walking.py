@@ -1,9 +1,9 @@
 """Walking a directed graph that has no cycles."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-ItemT = TypeVar("ItemT", bound=Hashable)
+ItemT = TypeVar("ItemT")
 
 
 def postorder(roots: Sequence[ItemT], sources_of: Callable[[ItemT], Sequence[ItemT]]) -> list[ItemT]:
