@@ -22,6 +22,7 @@ from tileroller.program.stages import (
     positions,
     reads,
 )
+from tileroller.program.walking import postorder
 
 StageT = TypeVar("StageT", bound=Computed)
 
@@ -101,16 +102,8 @@ def stages_in(formulas: Iterable[Expr], kind: type[StageT]) -> list[StageT]:
 def stages_of(
     formulas: Iterable[Expr], sources_of: Callable[[Computed], list[Computed]] = sources_of
 ) -> list[Computed]:
-    """All that they need, each after those that it reads. It does not recurse, since programs can be long."""
-    done: dict[Computed, None] = {}
-    pending = [(stage, False) for stage in reversed(sources(formulas))]
-    while pending:
-        stage, is_ready = pending.pop()
-        if is_ready:
-            done[stage] = None
-        elif stage not in done:
-            pending += [(stage, True), *((source, False) for source in reversed(sources_of(stage)))]
-    return list(done)
+    """All that they need, each after those that it reads."""
+    return postorder(sources(formulas), sources_of)
 
 
 def through_maps(stages: Iterable[Computed]) -> dict[Computed, None]:

@@ -10,7 +10,6 @@ from torch._dynamo.backends.common import aot_autograd
 from tileroller.errors import Error
 from tileroller.pytorch.backend.compiler import Options, compile_aten_graph
 from tileroller.pytorch.backend.decompositions import decompositions
-from tileroller.pytorch.backend.equality import keep_compared_floats
 from tileroller.pytorch.backend.operators import keep_attention_whole
 from tileroller.pytorch.backend.recomputation import split_joint_graph
 from tileroller.targets import find_target
@@ -29,15 +28,10 @@ def compile_dynamo_graph(
         fw_compiler=partial(compiler, name="forward"),
         bw_compiler=partial(compiler, name="backward"),
         decompositions=decompositions(),
-        partition_fn=_split,
+        partition_fn=split_joint_graph,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return compiled
-
-
-def _split(joint: Any, inputs: Any, **options: Any) -> Any:
-    keep_compared_floats(joint)
-    return split_joint_graph(joint, inputs, **options)
 
 
 def _guard_signs(module: Any) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.nodes import Node, is_random, mutates
 from tileroller.pytorch.backend.steps import Step
-from tileroller.pytorch.backend.walking import postorder
 
 
 def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Sequence[Node]) -> list[Step]:

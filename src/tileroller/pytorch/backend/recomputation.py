@@ -5,6 +5,7 @@ from typing import Any
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tileroller.pytorch.backend.equality import keep_compared_floats
 from tileroller.pytorch.backend.nodes import is_mutated, operands, rule_of
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import Kind
@@ -13,6 +14,7 @@ from tileroller.pytorch.backend.tidying import simplify
 
 def split_joint_graph(joint: Any, inputs: Any, **options: Any) -> Any:
     """By PyTorch's minimum cut, which takes every operand of a product to be in memory. Positional ones are not."""
+    keep_compared_floats(joint)
     simplify(joint.graph, joint)
     nodes = list(joint.graph.nodes)
     kinds = {node: rule.kind for node in nodes if (rule := rule_of(node))}

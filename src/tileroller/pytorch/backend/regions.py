@@ -6,12 +6,12 @@ from itertools import filterfalse
 
 import torch
 
+from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.components import connected
 from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
 from tileroller.pytorch.backend.placement import Placement
 from tileroller.pytorch.backend.rules import Kind
 from tileroller.pytorch.backend.stages import has_few_rows
-from tileroller.pytorch.backend.walking import postorder
 
 aten = torch.ops.aten
 _MOST_RESULTS = 16
