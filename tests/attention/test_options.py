@@ -173,3 +173,13 @@ def test_memory_grows_with_the_length(is_packed):
     x, ends = tr.Tensor((1, 2, 2**17, 64), tr.bf16), tr.Tensor((4,), tr.i32) if is_packed else None
     report = tr.attention.compile(x, x, x, causal=True, query_ends=ends, key_ends=ends, target="sm_90a").report
     assert report.temporary_bytes <= is_packed * 3 * (2 * 2**17 * 64 * 2)
+
+
+@on_hopper
+@pytest.mark.parametrize("dim", [8, 16])
+def test_shallow_heads_of_few_rows_with_a_loaded_mask(target, dim):
+    """ptxas would serialise every schedule that overlaps their products."""
+    generator = np.random.default_rng(dim)
+    q, mask = generator.normal(size=(2, 7, 2, dim)).astype(BF16).swapaxes(1, 2), generator.random((2, 1, 7, 7)) < 0.7
+    found, wanted = (run(tr.attention, x, q, q, q, mask=mask, scale=1.0) for x in (target, "gfx942"))
+    np.testing.assert_allclose(exact(found), exact(wanted), atol=0.05)

@@ -82,11 +82,16 @@ def vjp(
             refuse("vjp is called inside a kernel, and so becomes a part of it; leave its options out")
         return vjp_in_trace(function, args, kwargs)
     wanted = tuple(i for i, x in enumerate(args) if _has_floats(x))
+    args, kwargs = tuple(map(_snapshot, args)), {name: _snapshot(x) for name, x in kwargs.items()}
     forward = forward_kernel(_as_kernel(function), wanted)
     *results, (saver, kept) = forward(*args, **kwargs, target=target, schedule=schedule)
     returned = tuple(results) if saver.returns_tuple else results[0]
 
+    versions = _versions([*args, *kwargs.values()])
+
     def pullback(given: Any) -> tuple[Any, ...]:
+        if _versions([*args, *kwargs.values()]) != versions:
+            raise Error("an argument of vjp has been overwritten, and the pullback reads it again; pass a clone")
         cotangents = as_cotangents(given, returned)
         is_followed = any(getattr(x, "requires_grad", False) for x in (*args, *kwargs.values()))
         kernel, own, named = Backward.of(forward, saver.record, args, kwargs, None if is_followed else kept, cotangents)
@@ -94,6 +99,16 @@ def vjp(
         return tuple(map(found.get, range(len(args))))
 
     return returned, pullback
+
+
+def _snapshot(x: Any) -> Any:
+    """A pullback reads the arguments again. NumPy's and CuPy's arrays cannot tell whether they have changed since."""
+    return x.copy(order="K") if type(x).__module__.partition(".")[0] in ("numpy", "cupy") and x.ndim else x
+
+
+def _versions(arguments: Sequence[Any]) -> list[int]:
+    """PyTorch counts the writes to each tensor, outside inference mode."""
+    return [x._version for x in arguments if hasattr(x, "is_inference") and not x.is_inference()]
 
 
 def _has_floats(x: Any) -> bool:
