@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from attention.support import assert_close, check, expected, in_pages, in_turns, ints, qkv, with_rubbish
-from machines import BF16, F16, F32, Padded, assert_same, on_both_vendors, on_hopper, run
+from machines import BF16, F16, F32, Padded, assert_same, exact, on_both_vendors, on_hopper, run
 
 import tileroller as tr
 

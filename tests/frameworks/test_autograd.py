@@ -106,3 +106,11 @@ def test_the_backward_pass_is_that_of_its_own_forward_pass(tensor, monkeypatch):
     monkeypatch.setitem(SETTINGS, "factor", 3.0)
     second = scaled(x).sum()
     assert [torch.autograd.grad(y, x)[0].unique().item() for y in (first, second)] == [1, 3]
+
+
+def test_a_pullback_refuses_an_overwritten_tensor():
+    x = torch.ones(4)
+    _, pullback = tr.vjp(lambda x: x * x, x, target="gfx942")
+    x.add_(1)
+    with pytest.raises(tr.Error, match="overwritten"):
+        pullback(torch.ones(4))

@@ -151,3 +151,10 @@ def test_a_few_keys_under_a_loaded_mask():
     x = tr.Tensor((2, 7, 16), tr.bf16)
     k = tr.kernel(of_values).compile(x, x, tr.Tensor((7, 7), bool), tr.Tensor((2, 1, 7), tr.f32), x, target="sm_90a")
     assert k.report.launches == 1
+
+
+def test_a_pullback_is_of_the_arguments_as_they_were():
+    x = np.arange(4, dtype=np.float32)
+    _, pullback = tr.vjp(lambda x: x * x, x)
+    x[...] = 7
+    assert pullback(np.ones_like(x))[0].tolist() == [0, 2, 4, 6]

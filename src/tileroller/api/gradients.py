@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 from tileroller.api.kernel import CompiledKernel, Kernel, function_of
+from tileroller.errors import Error
 from tileroller.runtime.arrays import array_kind
 from tileroller.schedule import Schedule
 from tileroller.tracing.gradients import Record, as_cotangents, forward_pass, vjp_in_trace

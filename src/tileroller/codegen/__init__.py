@@ -8,6 +8,7 @@ from pathlib import Path
 from tileroller.codegen import amdgpu, ptx
 from tileroller.codegen.amdgpu.assemble import find_llvm
 from tileroller.codegen.code import Code, Launch, Registers
+from tileroller.codegen.comments import with_comments
 from tileroller.codegen.lane import lane_program
 from tileroller.codegen.ptx.ptxas import find_ptxas
 from tileroller.graph.kernel_graph import KernelGraph
@@ -31,7 +32,8 @@ def _without_collecting() -> Iterator[None]:
 @_without_collecting()
 def generate(graph: KernelGraph, target: Target, scheduler: str) -> Code:
     program = lane_program(graph, target)
-    return amdgpu.generate(program, target, scheduler) if target.language == "amdgpu" else ptx.generate(program, target)
+    code = amdgpu.generate(program, target, scheduler) if target.language == "amdgpu" else ptx.generate(program, target)
+    return with_comments(code, graph)
 
 
 def assembler(target: Target) -> tuple[str, int] | None:

@@ -1,11 +1,11 @@
 """What both back ends need to turn expressions into instructions: computing each value once, and in the right place."""
 
+import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from typing import Generic, TypeVar
 
 from tileroller.codegen.lane import statements as lane
@@ -39,7 +39,7 @@ class Selector(ABC, Generic[ValueT, LineT]):
         self._conditions: list[Expr] = []
         self._users: defaultdict[Expr, list[Expr]] = defaultdict(list)  # of each variable, since it was last written
         self._loop: tuple[int, frozenset[Expr]] | None = None  # the depth outside it, and what it writes
-        self._scope, self.labels = 0, count()
+        self._scope, self._labels = 0, Counter[str]()
 
     @abstractmethod
     def compute(self, x: Expr) -> ValueT:
@@ -50,14 +50,19 @@ class Selector(ABC, Generic[ValueT, LineT]):
         """Emit a statement that has no body."""
 
     @abstractmethod
-    def jump(self, label: int, condition: Expr, *, when: bool) -> None: ...
+    def jump(self, label: str, condition: Expr, *, when: bool) -> None: ...
 
     @abstractmethod
-    def label(self, label: int) -> None: ...
+    def label(self, label: str) -> None: ...
 
     @abstractmethod
     def fence(self) -> None:
         """No instruction may be moved past this point."""
+
+    def new_label(self, name: str) -> str:
+        """The second of a name gets a number."""
+        self._labels[name := re.sub(r"\W+", "_", name, flags=re.ASCII)] += 1
+        return name if self._labels[name] == 1 else f"{name}__{self._labels[name]}"
 
     def emit(self, line: LineT) -> None:
         self.blocks[self.depth].append(line)
@@ -105,10 +110,10 @@ class Selector(ABC, Generic[ValueT, LineT]):
     def run(self, body: Iterable[Statement]) -> None:
         for statement in body:
             match statement:
-                case lane.Branch(condition, taken, otherwise):
-                    self._branch(self.lower(condition), taken, otherwise)
-                case lane.Repeat(turn, condition, is_short):
-                    self._repeat(turn, self.lower(condition), hoist=self._hoist and not is_short)
+                case lane.Branch(condition):
+                    self._branch(self.lower(condition), statement)
+                case lane.Repeat():
+                    self._repeat(statement)
                 case lane.Origin(operation):
                     self.origin = operation
                 case lane.Scope(inner):
@@ -123,11 +128,13 @@ class Selector(ABC, Generic[ValueT, LineT]):
                     self._overwritten(written(statement))
             self._drop_conditions()
 
-    def _branch(self, condition: Expr, taken: tuple[Statement, ...], otherwise: tuple[Statement, ...]) -> None:
+    def _branch(self, condition: Expr, branch: lane.Branch) -> None:
+        taken, otherwise = branch.body, branch.otherwise
         if condition is TRUE or condition is FALSE:
             self.run(taken if condition is TRUE else otherwise)
             return
-        skip, end = next(self.labels), next(self.labels)
+        end = self.new_label(f"after {branch.name}")
+        skip = self.new_label(f"else of {branch.name}") if otherwise else end
         self.jump(skip, condition, when=False)
         self._drop_conditions()
         with self._block():
@@ -140,8 +147,9 @@ class Selector(ABC, Generic[ValueT, LineT]):
                 self.run(otherwise)
             self.label(end)
 
-    def _repeat(self, turn: tuple[Statement, ...], condition: Expr, *, hoist: bool) -> None:
-        statements, top = list(flatten(turn)), next(self.labels)
+    def _repeat(self, loop: lane.Repeat) -> None:
+        turn, condition, hoist = loop.body, self.lower(loop.condition), self._hoist and not loop.is_short
+        statements, top = list(flatten(turn)), self.new_label(loop.name)
         changed = self._overwritten(word for statement in statements for word in written(statement))
         if hoist and not any(isinstance(statement, lane.Repeat) for statement in statements):
             self._loop = self.depth, changed

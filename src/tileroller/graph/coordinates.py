@@ -1,7 +1,7 @@
 """The coordinate graph: dimensions, the storage that they index, and how they follow from each other."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from math import prod
 from typing import TypeVar
@@ -12,6 +12,7 @@ from tileroller.graph import edges
 from tileroller.graph.edges import CoordinateEdge, IndexEdge
 from tileroller.graph.hypergraph import Edge, Hypergraph, Tag
 from tileroller.numerics.types import DType
+from tileroller.program.source_lines import SourceLine
 
 
 class Kind(Enum):
@@ -81,6 +82,7 @@ class MacroTile:
     dtype: DType
     space: Space = Space.VALUE
     block: int = 1  # elements along the depth that one stored scale stands for
+    source_line: SourceLine | None = field(default=None, repr=False)
 
 
 Coordinate = Dimension | Tensor | Buffer | MacroTile

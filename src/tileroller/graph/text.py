@@ -78,6 +78,6 @@ def _call(item: Any) -> str:
         spelled = value.name.lower() if isinstance(value, Enum) else str(value)
         if field.default is MISSING:
             parts.append(spelled)
-        elif value != field.default:
+        elif value != field.default and field.repr:
             parts.append(f"{field.name}={spelled}")
     return type(item).__name__ + (f"({', '.join(parts)})" if parts else "")

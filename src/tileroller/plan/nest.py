@@ -21,6 +21,7 @@ from tileroller.expr import TRUE, Expr, Stage, evaluate, subexpressions, substit
 from tileroller.numerics.types import DType, index, u32, working_type
 from tileroller.program.indexing import Indexing, block_length
 from tileroller.program.sizes import LIMIT
+from tileroller.program.source_lines import SourceLine
 from tileroller.program.stages import Combine
 
 ONE_ROW = ".view_row"  # after an array's name: all of it, as the only row of a matrix
@@ -391,6 +392,7 @@ class Nest:
     resident: tuple[str, ...] = ()  # axes that one tile covers. Other reduced ones are loops
     loops_along_n: bool = False  # or else workgroups share it out
     groups: Groups | None = None
+    source_lines: tuple[SourceLine | None, ...] = ()  # of its nodes and then its outputs, if any is known
 
     @cached_property
     def _roots(self) -> list[Expr]:
@@ -399,6 +401,10 @@ class Nest:
     @cached_property
     def nodes(self) -> list[Node]:
         return nodes_of(self._roots)
+
+    @cached_property
+    def source_line_of(self) -> dict[Node | Output, SourceLine | None]:
+        return dict(zip((*self.nodes, *self.outputs), self.source_lines, strict=False))
 
     def all(self, kind: type[NodeT]) -> list[NodeT]:
         return [node for node in self.nodes if isinstance(node, kind)]

@@ -1,7 +1,7 @@
 """A traced function as data."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from tileroller.expr import TRUE, Expr, rewrite, variable
 from tileroller.expr.algebra import READ
 from tileroller.program.sizes import Sizes
+from tileroller.program.source_lines import SourceLine
 from tileroller.program.stages import (
     Computed,
     Contract,
@@ -51,7 +52,8 @@ class Program:
     arguments: tuple[Memory, ...]
     stores: tuple[Store, ...]  # one for each result
     sizes: Sizes
-    lines: Mapping[Computed, str]  # where the user wrote each reduction and product
+    lines: Mapping[Computed, str]  # where the user wrote each reduction and product, as the end of a message
+    source_lines: Mapping[Computed, SourceLine] = field(default_factory=dict)  # for the assembly
 
     def __str__(self) -> str:
         names: dict[object, str] = {}

@@ -97,7 +97,7 @@ class Tracer:
         formulas += [x for stage in stages_of(formulas) for x in stage.formulas]
         if failure := next((x.value for x in subexpressions(formulas) if fails(x)), None):
             raise Error(failure)
-        program = Program(name, tuple(self._arguments), tuple(stores), sizes(), current().lines)
+        program = Program(name, tuple(self._arguments), tuple(stores), sizes(), current().lines, current().source_lines)
         assemblers = tuple(thing.assemble if isinstance(thing, Assembled) else None for thing in things)
         return Trace(program, tuple(memories), isinstance(returned, tuple | list), assemblers)
 

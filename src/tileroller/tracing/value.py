@@ -13,7 +13,7 @@ from tileroller.numerics.types import DType, as_dtype, bf16, boolean, f32, f64, 
 from tileroller.program.stages import Computed, Map, Shape, asserted, at, position, read_whole
 from tileroller.tracing.limits import check_rank, count_operation
 from tileroller.tracing.promotion import Strength, common_type, in_type
-from tileroller.tracing.recording import Recording, current, is_tracing, refuse, sizes, user_line
+from tileroller.tracing.recording import Recording, current, is_tracing, note_source_line, refuse, sizes, user_line
 from tileroller.tracing.size import Size, as_size
 
 
@@ -130,6 +130,7 @@ def only_element(value: Value) -> Value:
 def named(stage: Computed) -> Expr:
     """Adds a node to the program, and reads it."""
     count_operation()
+    note_source_line(stage)
     if not isinstance(stage, Map):
         current().lines.setdefault(stage, user_line())
     return read_whole(stage)

@@ -23,6 +23,7 @@ from tileroller.cli.check.machine import find_machine
 from tileroller.cli.check.resizing import SizedCall
 from tileroller.cli.check.subject import NO_MEMORY, Outcome, Setting, Status, Times, Title, launched
 from tileroller.codegen import assembler
+from tileroller.codegen.comments import bare_ptx
 from tileroller.errors import Error
 from tileroller.plan.partition import partition
 from tileroller.targets import find_target
@@ -99,7 +100,7 @@ class SavedSubject:
         steps = list(contents.steps)
         for number, (step, launch) in enumerate(zip(contents.steps, launches.each, strict=False)):
             built = build(launch.problem, launch.sizes, target, Options(target, step.schedule))
-            if built.code.assembly.strip() == step.code.assembly.strip():
+            if bare_ptx(built.code.assembly) == bare_ptx(step.code.assembly):
                 steps[number] = replace(step, graphs=tuple(built.graphs))
         if not all(step.graphs or step.is_spare for step in steps):
             raise Error(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tileroller.codegen.amdgpu import descriptors
 from tileroller.codegen.amdgpu.accumulators import results_of
@@ -35,27 +36,29 @@ class Selection(Values):
                     self.keep_together(fragment.words)
         self.run(body)
 
-    def label(self, label: int) -> None:
-        self.emit(Instruction(Unit.LABEL, f".L{label}"))
+    def label(self, label: str) -> None:
+        self.emit(Instruction(Unit.LABEL, f".L_{label}"))
 
     def fence(self) -> None:
         self.emit(Instruction(Unit.FENCE, "fence"))
 
-    def jump(self, label: int, condition: Expr, *, when: bool) -> None:
+    def jump(self, label: str, condition: Expr, *, when: bool) -> None:
         if condition is TRUE and when:
-            self.emit(Instruction(Unit.CONTROL, "s_branch", operands=(f".L{label}",)))
+            self.emit(Instruction(Unit.CONTROL, "s_branch", operands=(f".L_{label}",)))
         else:
             self.set_scc(condition)
-            self.emit(Instruction(Unit.CONTROL, f"s_cbranch_scc{int(when)}", operands=(f".L{label}",), uses=(SCC,)))
+            self.emit(Instruction(Unit.CONTROL, f"s_cbranch_scc{int(when)}", operands=(f".L_{label}",), uses=(SCC,)))
 
-    def _branch(self, condition: Expr, taken: tuple[Statement, ...], otherwise: tuple[Statement, ...]) -> None:
+    def _branch(self, condition: Expr, branch: lane.Branch) -> None:
         """Work on sums that might be skipped is better spread among the multiplies that follow."""
-        is_on_sums = condition.op == "vote" and all(x.value.group in self._sums for x in lane.written(taken[0]))
-        super()._branch(TRUE if is_on_sums else condition, taken, otherwise)
+        is_vote = condition.op == "vote"
+        is_on_sums = is_vote and all(x.value.group in self._sums for x in lane.written(branch.body[0]))
+        super()._branch(TRUE if is_on_sums else condition, branch)
 
-    def _repeat(self, turn: tuple[Statement, ...], condition: Expr, *, hoist: bool) -> None:
+    def _repeat(self, loop: lane.Repeat) -> None:
         """Beside a loop that multiplies, no other is worth the registers that hoisting takes."""
-        super()._repeat(turn, condition, hoist=hoist and (not self._sums or bool(results_of(lane.flatten(turn)))))
+        is_minor = bool(self._sums) and not results_of(lane.flatten(loop.body))
+        super()._repeat(replace(loop, is_short=True) if is_minor else loop)
 
     def execute(self, statement: Statement) -> None:
         match statement:
@@ -95,7 +98,7 @@ class Selection(Values):
             case lane.Meet():
                 self._meet(statement)
             case lane.Trap(unless, message):
-                self.jump(passed := next(self.labels), self.lower(~unless), when=False)
+                self.jump(passed := self.new_label("after assertion"), self.lower(~unless), when=False)
                 self.emit(
                     Instruction(
                         Unit.CONTROL,

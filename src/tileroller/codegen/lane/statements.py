@@ -158,6 +158,7 @@ class Branch(Statement):
     condition: Expr
     body: tuple[Statement, ...]
     otherwise: tuple[Statement, ...] = ()
+    name: str = "if"  # for its labels
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,7 @@ class Repeat(Statement):
     body: tuple[Statement, ...]
     condition: Expr
     is_short: bool = False
+    name: str = "loop"
 
 
 @dataclass(frozen=True)

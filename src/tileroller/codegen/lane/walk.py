@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 
 from tileroller.codegen.lane import across, transfers
 from tileroller.codegen.lane import statements as lane
+from tileroller.codegen.lane.naming import name_of
 from tileroller.codegen.lane.statements import THREAD, WORKGROUP, LaneProgram, Statement
 from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.codegen.lane.words import any_of
@@ -88,7 +89,9 @@ class _Walk:
             case ops.ForLoop() as loop:
                 yield self.body(tag, place, Link.INITIALIZE) + self.loop(tag, loop, place)
             case ops.DoWhile(condition):
-                yield (lane.Repeat(self.body(tag, place), self.scalar(condition, place)),)
+                yield (
+                    lane.Repeat(self.body(tag, place), self.scalar(condition, place), name=name_of(self.graph, tag)),
+                )
             case ops.Conditional(condition):
                 taken = self.scalar(condition, place)
                 yield (lane.Branch(taken, self.body(tag, place), self.body(tag, place, Link.ELSE)),)
@@ -111,7 +114,8 @@ class _Walk:
         start, stop, step = (self.scalar(bound, place) for bound in (loop.start, loop.stop, loop.step))
         body = (*self.body(tag, place), *self.body(tag, place, Link.INCREMENT), lane.Set(counter, counter + step))
         again = convert(counter, i32) < convert(stop, i32)  # not as indices: the counter has left its range
-        return (lane.Branch(start < stop, (lane.Set(counter, start), lane.Repeat(body, again, loop.is_short))),)
+        turns = lane.Repeat(body, again, loop.is_short, name := name_of(self.graph, tag))
+        return (lane.Branch(start < stop, (lane.Set(counter, start), turns), name=name),)
 
     def waves(self, tag: Tag, waves: ops.Waves, place: Place) -> Statement:
         number = self.wave_in_workgroup - waves.first
@@ -128,13 +132,15 @@ class _Walk:
             body = (lane.SetRegisters(waves.registers), *body)
         if self.graph.control.ancestors(tag) == [self.graph.kernel] and not self.graph.control.successors(tag):
             body += (lane.Exit(),)
-        return lane.Branch((number >= 0) & (number < waves.count * c.count(teams)), body)
+        return lane.Branch((number >= 0) & (number < waves.count * c.count(teams)), body, name=name_of(self.graph, tag))
 
     def in_one_lane(self, first_thread: int, body: Turn) -> Statement:
         """An election tells the assembler that one lane is active. Without it, it loops over the lanes at each copy."""
         size, elected = self.tiles.target.wave_size, variable("elected", boolean)
         is_first = equal(apply("uniform", THREAD // size), first_thread // size)
-        return lane.Branch(is_first, (lane.Elect(elected), lane.Branch(elected, body)))
+        return lane.Branch(
+            is_first, (lane.Elect(elected), lane.Branch(elected, body, name="one lane")), name="one wave"
+        )
 
     def wave_barrier(self, *, publish: bool) -> lane.Barrier:
         return lane.Barrier(self.wave_in_workgroup + _FIRST_WAVE_BARRIER, self.kernel.lanes, publish)
@@ -158,7 +164,7 @@ class _Walk:
             case ops.Assign(value, changes):
                 steps = tuple(tiles.assign(mapper.one(tag, "dest"), value, place))
                 in_lane = any_of(tiles.elements(changes, place))
-                yield from steps if changes is TRUE else [lane.Branch(lane.in_any_lane(in_lane), steps)]
+                yield from steps if changes is TRUE else [lane.Branch(lane.in_any_lane(in_lane), steps, name="update")]
             case ops.Assert(condition, message) if condition.stage <= Stage.LAUNCH and tag in self.graph.body():
                 self.checks.append((condition, message))
             case ops.Assert(condition, message):

@@ -12,7 +12,9 @@ _DAMAGE = "Potential Performance Loss"
 
 
 def assemble(ptx: str, target: str, starting_registers: int | None) -> tuple[bytes, Registers]:
-    done = run_tool([required_ptxas(), "-v", f"-arch={target}", "-o", "/dev/stdout"], "kernel.ptx", ptx.encode())
+    done = run_tool(
+        [required_ptxas(), "-v", "-lineinfo", f"-arch={target}", "-o", "/dev/stdout"], "kernel.ptx", ptx.encode()
+    )
     if done.has_failed or _DAMAGE in done.messages:
         raise Unfit(f"ptxas cannot make a good kernel of this schedule; try a smaller tile:\n{done.messages}")
     used, spilled = (

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import count
 
 from tileroller.codegen.lane import statements as lane
 from tileroller.codegen.lane.statements import THREAD, Access, Statement
@@ -44,22 +43,24 @@ class Printer(Copies):
         super().__init__(target)
         self.even_share = target.unit_registers // threads // 8 * 8
         self.trades_registers = False
-        self._spins, self._holds_several = count(), False
+        self._holds_several = False
 
-    def _repeat(self, turn: tuple[Statement, ...], condition: Expr, *, hoist: bool) -> None:
-        in_lds = [x for x in turn if isinstance(x, lane.Multiply) and isinstance(x.steps[0].lhs, lane.SwizzledMatrix)]
+    def _repeat(self, loop: lane.Repeat) -> None:
+        in_lds = [
+            x for x in loop.body if isinstance(x, lane.Multiply) and isinstance(x.steps[0].lhs, lane.SwizzledMatrix)
+        ]
         self._holds_several = len(in_lds) > 1
-        super()._repeat(turn, condition, hoist=hoist)
+        super()._repeat(loop)
 
-    def label(self, label: int) -> None:
-        self.emit((f"$L{label}:", None))
+    def label(self, label: str) -> None:
+        self.emit((f"$L_{label}:", None))
 
     def fence(self) -> None:
         """PTX has no way to say so. ptxas keeps roughly to the order given."""
 
-    def jump(self, label: int, condition: Expr, *, when: bool) -> None:
+    def jump(self, label: str, condition: Expr, *, when: bool) -> None:
         test = "" if condition is TRUE and when else f"@{'' if when else '!'}{self.value(condition)} "
-        self.line(f"{test}bra{'.uni' if condition.stage <= Stage.UNIFORM else ''}", f"$L{label}")
+        self.line(f"{test}bra{'.uni' if condition.stage <= Stage.UNIFORM else ''}", f"$L_{label}")
 
     def execute(self, statement: Statement) -> None:
         match statement:
@@ -150,9 +151,12 @@ class Printer(Copies):
                     f"{self.only_if(guard)}mbarrier.arrive.expect_tx.shared::cta.b64", "_", self.in_lds(offset), size
                 )
             case lane.Await(offset, parity, publish):
-                operands, label = (self.in_lds(offset), self.operand(self.lower(parity))), f"$W{next(self._spins)}"
-                self.emit((f"{label}:", None))
-                self.line(f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra", label)
+                operands, label = (self.in_lds(offset), self.operand(self.lower(parity))), self.new_label("wait")
+                self.label(label)
+                self.line(
+                    f"@!{self.result(boolean, 'mbarrier.try_wait.parity.shared::cta.b64', *operands)} bra",
+                    f"$L_{label}",
+                )
                 if publish:
                     self.line("fence.proxy.async.shared::cta")
             case _:

@@ -94,7 +94,8 @@ class Builder:
             if frame is not main:
                 codes = self.assigned("codes", bitcast(value, u8), main, self._nest.axes, scope)
                 value = bitcast(self.moved(codes, frame, self._nest.axes), value.dtype)
-            tile = self.assigned(output.access.tensor, value, frame, self._nest.axes, scope)
+            with frames.making(output):
+                tile = self.assigned(output.access.tensor, value, frame, self._nest.axes, scope)
             frames.emit(scope, ops.StoreTile(guard), source=tile, dest=view)
 
     def _in_group(self, frame: Frame) -> Expr:
@@ -146,7 +147,9 @@ class Builder:
         return tile
 
     def _element(self, node: Node, frame: Frame) -> Expr:
-        if node not in frame.known:
+        if node in frame.known:
+            return frame.known[node]
+        with self._frames.making(node):
             match node:
                 case Load():
                     frame.known[node] = self._coordinates.value(self._load(node, frame, node.axes))
@@ -165,7 +168,8 @@ class Builder:
         return frame.known[node]
 
     def _load(self, load: Load, frame: Frame, axes: Iterable[str]) -> Tag:
-        tile = self._frames.tile(load.access.tensor, load.dtype, frame, axes)
+        with self._frames.making(load):
+            tile = self._frames.tile(load.access.tensor, load.dtype, frame, axes)
         view, guard = self._views.to_load(load.access, frame, load.axes), self.value(load.guard, frame)
         self._frames.emit(axes, ops.LoadTile(guard), source=view, dest=tile)
         return tile
@@ -244,10 +248,12 @@ class Builder:
                         tiles[side] = self._operand(side, homes[side], product.common)
             self._mask(tiles[operands[0]][0], homes[operands[0]], depth)
             for fold, side in folds.items():
-                self._folds.carry([fold], homes[side])
+                with frames.making(fold):
+                    self._folds.carry([fold], homes[side])
             for product in products:
                 (lhs, *lhs_scale), (rhs, *rhs_scale) = tiles[product.a], tiles[product.b]
-                sums = frames.tile("product", product.dtype, main, product.axes, Space.ACCUMULATOR)
+                with frames.making(product):
+                    sums = frames.tile("product", product.dtype, main, product.axes, Space.ACCUMULATOR)
                 frames.emit(
                     [depth], ops.Contract(), dest=sums, lhs=lhs, rhs=rhs, lhs_scale=lhs_scale, rhs_scale=rhs_scale
                 )

@@ -83,12 +83,15 @@ class Chain:
             tiles = {side: self._values.chain_operand(side, dtype) for side in dict.fromkeys(operands)}
             scores = [self._inner_product(x, tiles[x.a], tiles[x.b]) for x in self._inner]
             for product, tile in zip(self._inner, scores, strict=True):
-                copy = self._assigned("scores", self._coordinates.value(tile), product.axes)
+                with frames.making(product):
+                    copy = self._assigned("scores", self._coordinates.value(tile), product.axes)
                 self.frame.known[product] = self._coordinates.value(copy)
             for pivot in filter(None, (*(x.pivot for x in self.outer), *(x.pivot for x in self.folds))):
-                self._pivot(pivot)
+                with frames.making(self._sum_of_powers(pivot.term) or self.outer[0]):
+                    self._pivot(pivot)
             for fold in self.folds:
-                self._carry(fold)
+                with frames.making(fold):
+                    self._carry(fold)
             terms = [self._outer_operands(product, dtype) for product in self.outer]
             for product, roles in zip(self.outer, terms, strict=True):
                 frames.emit([self._axis], ops.Contract(), rhs=tiles[product.b], **roles)
@@ -107,7 +110,8 @@ class Chain:
         return self._values.value(rewrite(formula, lambda x: contracted(on_indices(x, problem))), self.frame)
 
     def _inner_product(self, product: Product, lhs: Tag, rhs: Tag) -> Tag:
-        tile = self._frames.tile("inner product", product.dtype, self.frame, product.axes, Space.ACCUMULATOR)
+        with self._frames.making(product):
+            tile = self._frames.tile("inner product", product.dtype, self.frame, product.axes, Space.ACCUMULATOR)
         self._frames.emit([self._axis], ops.Contract(), dest=tile, lhs=lhs, rhs=rhs)
         return tile
 

@@ -12,8 +12,9 @@ from tileroller.graph.edges import PassThrough, Tile
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import Connection, KernelGraph
 from tileroller.numerics.types import DType, i32
-from tileroller.plan.nest import is_batch, is_depth, is_inner_depth, tile_axis
+from tileroller.plan.nest import Node, Output, is_batch, is_depth, is_inner_depth, tile_axis
 from tileroller.plan.problem import Problem
+from tileroller.program.source_lines import SourceLine
 
 _LONGEST_OVERHANG = 256
 
@@ -33,6 +34,7 @@ class Frames:
         self.coordinates = c = self.graph.coordinates
         self._loops: dict[str, Tag] = {}  # those that are open
         self._numbers: dict[str, Tag] = {}
+        self._source_line: SourceLine | None = None
         self.kernel = self._kernel = self.graph.add(ops.Kernel())
         in_main = {node.axis for node in nest.folds_of_results} | {x.b.axis for x in nest.products} | {*nest.resident}
         columns = ["n", *sorted(axis for axis in in_main if axis.startswith("r"))]
@@ -61,7 +63,7 @@ class Frames:
     def tile(self, name: str, dtype: DType, frame: Frame, axes: Iterable[str], space: Space = Space.VALUE) -> Tag:
         wanted = {frame.positions[axis] for axis in axes}
         shape = [tag for tag in dict.fromkeys(frame.positions.values()) if tag in wanted]
-        return self.coordinates.tile(MacroTile(name, dtype, space), shape)
+        return self.coordinates.tile(MacroTile(name, dtype, space, source_line=self._source_line), shape)
 
     def dimension(
         self, kind: Kind, size: Expr, name: str, frame: Frame, axis: str, edge: PassThrough | None = None
@@ -101,6 +103,14 @@ class Frames:
             self._numbers[axis] = c.dimension(Kind.LOOP if is_looped else Kind.TILE_NUMBER, 1, f"{axis} tile", name)
             self.place(frame, axis)
         return self._numbers[axis]
+
+    @contextmanager
+    def making(self, part: Node | Output) -> Iterator[None]:
+        """New tiles then have its line of Python."""
+        outer = self._source_line
+        self._source_line = self.problem.nest.source_line_of.get(part) or outer
+        yield
+        self._source_line = outer
 
     @contextmanager
     def loop(self, axis: str, frame: Frame, within: Iterable[str] = ()) -> Iterator[None]:

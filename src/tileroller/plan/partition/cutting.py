@@ -12,6 +12,7 @@ from tileroller.plan.partition.costs import cuts_that_pay, repeated_work
 from tileroller.plan.partition.fusing import Fusion, Request
 from tileroller.plan.partition.grouping import Group, grouped
 from tileroller.plan.partition.inlining import Cuts, Inliner, Job, readers
+from tileroller.plan.partition.source_lines import SourceLines
 from tileroller.plan.partition.strips import in_strips
 from tileroller.program.program import Program, sources, stages_of, through_maps, transient_products
 from tileroller.program.sizes import Sizes
@@ -144,7 +145,8 @@ class _Cutter:
         program, sizes = self._program, self._program.sizes.copy()
         for group in groups:
             sizes.absorb(group.fuser.sizes)
-        fusions = [replace(group.fuser.fusion, is_copy=group.is_copy) for group in groups]
+        lines = SourceLines(program, self._inliner)
+        fusions = [replace(x.fuser.fusion, nest=lines.added_to(x.fuser), is_copy=x.is_copy) for x in groups]
         notes = list(self._notes)
         if len(fusions) > 1:
             notes += self._other_notes(fusions)
