@@ -38,6 +38,7 @@ class Case:
     checks_peer: bool = False  # our result is compared with the peer's too
     error_over_peer: float | None = None  # the most that our distance from the reference may be, over the peer's
     traffic: Traffic | None = None  # of a case that memory bounds, which is timed beside a copy
+    prints_memory: bool = False
 
     def input_sets(self):
         first = self.inputs()
@@ -67,7 +68,19 @@ class Case:
         if self.error_over_peer:
             for ours, peer, reference in zip(results["ours"], results["peer"], references, strict=True):
                 check_error(ours, peer, reference, self.error_over_peer)
+        if self.prints_memory:
+            peaks = (f"{side} {peak_bytes(partial(call, *sets[0])) / 1e6:.0f} MB" for side, call in sides.items())
+            returned = sum(x.nbytes for x in results["ours"]) / 1e6
+            print(f"  peak memory: {'; '.join(peaks)}; of each, {returned:.0f} MB are its results")
         return {side: [partial(function, *inputs) for inputs in sets] for side, function in sides.items()}
+
+
+def peak_bytes(function):
+    """Of a call, over what was there before."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    function()
+    return torch.cuda.max_memory_allocated() - before
 
 
 def compiled_case(name, inputs, ours, formula, **options):

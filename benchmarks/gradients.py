@@ -69,4 +69,5 @@ def loss_cases():
         lambda x, w, *others: both_passes(torch_losses, x.float(), w.float(), *others),
         noise=0.1,
         has_noise_by_row=True,
+        prints_memory=True,
     )

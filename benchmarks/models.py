@@ -15,7 +15,7 @@ from functools import partial
 
 import torch
 
-from benchmarks.case import WrongResult
+from benchmarks.case import WrongResult, peak_bytes
 from tileroller.pytorch import convert
 
 # Llama 3 8B's widths
@@ -98,7 +98,7 @@ class ModelCase:
         for side, model in models.items():
             steps[side] = self.compiled(side, model)
             _check(side, steps[side](), self.step(model, lambda eager: eager)())
-            peaks[side] = _peak_bytes(steps[side])
+            peaks[side] = peak_bytes(steps[side])
         weights = {side: sum(x.nbytes for x in model.state_dict().values()) for side, model in models.items()}
         figures = (f"{side} {peaks[side] / 1e6:.1f} MB beside {weights[side] / 1e6:.0f} of weights" for side in peaks)
         print(f"  {self.name}, peak memory: {'; '.join(figures)}")
@@ -117,14 +117,6 @@ def _check(side, results, references):
         distance = float((result.float() - reference.float()).norm() / reference.float().norm())
         if not distance <= _MOST_DISTANCE:
             raise WrongResult(f"{side}: result {number} differs from eager mode's by {distance:.3g} of its norm")
-
-
-def _peak_bytes(step):
-    """Over what was there before."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    step()
-    return torch.cuda.max_memory_allocated() - before
 
 
 def cases():
