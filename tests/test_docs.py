@@ -18,21 +18,24 @@ PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(
 
 
 def blocks(language, text):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S))
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
 
 
-EXAMPLES = [
-    pytest.param(code, blocks("output", text), id=path.stem, marks=GPU_MARKS if "# needs a GPU" in code else ())
-    for path, text in PAGES.items()
-    if (code := blocks("python", text))
-]
+def examples():
+    """Each page's code without the blocks that need a GPU, and whole where one would change what it does."""
+    for path, text in PAGES.items():
+        whole, output = "\n".join(blocks("python", text)), "\n".join(blocks("output", text))
+        if portable := "\n".join(block for block in blocks("python", text) if "# needs a GPU" not in block):
+            yield pytest.param(portable, output, id=path.stem)
+        if whole != portable or "cuda.is_available" in whole:
+            yield pytest.param(whole, output, id=f"{path.stem}-gpu", marks=GPU_MARKS)
 
 
 def page(name):
     return PAGES[ROOT / "docs" / f"{name}.md"]
 
 
-@pytest.mark.parametrize(("code", "excerpts"), EXAMPLES)
+@pytest.mark.parametrize(("code", "excerpts"), list(examples()))
 def test_examples(code, excerpts, tmp_path, monkeypatch, capsys):
     """Those of one page build on each other, and have their assertions there.
 

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 from tileroller.codegen import Code, assembler, generate
 from tileroller.errors import Error, PathError, Unfit
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.own import UserPass, blaming
+from tileroller.passes.own import UserPass, blame, blaming
 from tileroller.passes.pipeline import check_user_passes, lower
 from tileroller.passes.tiling.remap_output_tiles import GROUP
 from tileroller.plan.choosing.defaults import Choice, choices
@@ -88,7 +88,7 @@ def _build_with_passes(
     def built(choice: Choice) -> Built:
         """They may read anything at all, so they run every time, and the key is what comes of them."""
         *_, graph = lower(choice.problem, choice.plan, passes, {**sizes, **_group_of(choice.schedule)})
-        with blaming(list(passes.values()), "code generation"):
+        with blaming(blame(passes.values()), "code generation"):
             code = _shared(generate(graph, target, choice.plan.scheduler))
         return Built(choice, _with_copies(code, choice), graph)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import partial, update_wrapper
-from itertools import count
+from itertools import count, islice
 from typing import Any
 from weakref import WeakSet
 
@@ -22,7 +22,9 @@ from tileroller.api.tuned import look_again, tuned_schedule
 from tileroller.emulator import Statistics
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
-from tileroller.passes.own import UserPass
+from tileroller.graph.verify import verify
+from tileroller.passes.own import UserPass, blaming
+from tileroller.passes.pipeline import PASSES, built_in, lower, run_built_in
 from tileroller.plan.problem import Problem
 from tileroller.program.program import Program, value_name
 from tileroller.runtime.device import Device, Key, NeedsGradient
@@ -219,6 +221,19 @@ class CompiledLaunch:
     def graph(self) -> KernelGraph:
         """After the last pass."""
         return self._built.graph.copy()
+
+    def graph_before(self, name: str) -> KernelGraph:
+        """What the built-in passes hand to the one of this name."""
+        choice, place = self._built.choice, PASSES.index(built_in(name))
+        with COMPILING:
+            return next(islice(lower(choice.problem, choice.plan, {}), place, None))
+
+    def run_pass(self, name: str, graph: KernelGraph) -> KernelGraph:
+        """A built-in pass alone, with this kernel's schedule. It leaves `graph` as it is."""
+        step = built_in(name)
+        with COMPILING, blaming("on this graph", name):
+            verify(result := run_built_in(step, graph, self._built.choice.plan))
+        return result
 
     @property
     def report(self) -> Report:

@@ -328,7 +328,7 @@ class CopyTile(Operation):
     Or else the lanes move it, `by_lanes`, as they would load it. It pays its bytes to a `barrier` if it has one
     (or each lane arrives there once its share has landed), and is otherwise a group in the load or the store queue.
     It writes and pays in each of its `receivers`.
-    What is outside the source arrives as zero; but along the axis `spared`, it may be anything.
+    What is outside the source arrives as zero; but along the axis `unfilled`, it may be anything.
     """
 
     roles: ClassVar[Roles] = {
@@ -342,7 +342,7 @@ class CopyTile(Operation):
     by_lanes: bool = False
     guard: Expr = TRUE
     receivers: Ranks = Ranks()
-    spared: str | None = None
+    unfilled: str | None = None
     to_tf32: bool = False  # the engine rounds each f32 on the way
 
 

@@ -1,7 +1,6 @@
 """The passes, in order."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from types import MappingProxyType
 
 from tileroller.errors import Error
@@ -23,7 +22,7 @@ from tileroller.passes.memory.pad_fp6 import pad_fp6
 from tileroller.passes.memory.reuse_cached_rows import reuse_cached_rows
 from tileroller.passes.memory.stage_stores import stage_stores
 from tileroller.passes.memory.swizzle_lds import swizzle_lds
-from tileroller.passes.own import UserPass, blaming, run_own
+from tileroller.passes.own import UserPass, blame, blaming, run_own
 from tileroller.passes.pipelining.keep_neighbours import keep_neighbours
 from tileroller.passes.pipelining.load_tables_early import load_tables_early
 from tileroller.passes.pipelining.order_epilogue import order_epilogue
@@ -52,7 +51,9 @@ from tileroller.passes.tiling.unroll_epilogue import unroll_epilogue
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import Problem
 
-PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
+BuiltInPass = Callable[[KernelGraph, Plan], KernelGraph | None]
+
+PASSES: tuple[BuiltInPass, ...] = (
     # Which workgroup computes what
     lower_contraction,
     tile_outputs,
@@ -101,14 +102,17 @@ PASSES: tuple[Callable[[KernelGraph, Plan], KernelGraph | None], ...] = (
 )
 
 
+def built_in(name: object) -> BuiltInPass:
+    steps = {step.__name__: step for step in PASSES}
+    if not isinstance(name, str) or name not in steps:
+        raise Error(f"there is no pass {name!r}; the passes are {', '.join(steps)}")
+    return steps[name]
+
+
 def check_user_passes(passes: object) -> dict[str, UserPass]:
-    names = [step.__name__ for step in PASSES]
     if not isinstance(passes, Mapping) or not all(map(callable, passes.values())):
         raise Error(f"passes= is {passes!r}; give a dictionary from a pass's name to the function to run after it")
-    for name in passes:
-        if name not in names:
-            raise Error(f"there is no pass {name!r}; the passes are {', '.join(names)}")
-    return dict(passes)
+    return {built_in(name).__name__: own for name, own in passes.items()}
 
 
 def lower(
@@ -118,8 +122,8 @@ def lower(
     earlier: list[UserPass] = []
     yield (graph := build(problem))
     for step in PASSES:
-        with blaming(earlier, step.__name__):
-            graph = apply_pass(graph, step.__name__, partial(_run, step, plan))
+        with blaming(blame(earlier), step.__name__):
+            graph = run_built_in(step, graph, plan)
             if earlier and step is PASSES[-1]:
                 verify(graph)
         yield graph
@@ -128,5 +132,5 @@ def lower(
             earlier.append(own)
 
 
-def _run(step: Callable[[KernelGraph, Plan], KernelGraph | None], plan: Plan, graph: KernelGraph) -> KernelGraph | None:
-    return step(graph, plan)
+def run_built_in(step: BuiltInPass, graph: KernelGraph, plan: Plan) -> KernelGraph:
+    return apply_pass(graph, step.__name__, lambda copy: step(copy, plan))

@@ -150,7 +150,7 @@ class TensorCopy(Statement):
     barrier: Expr | None
     guard: Expr
     receivers: tuple[Expr, ...] = ()  # their ranks in the cluster, unless it is for this workgroup alone
-    spared: int | None = None  # a dimension along which what is outside the tensor need not be written
+    unfilled: int | None = None  # a dimension along which what is outside the tensor need not be written
 
 
 @dataclass(frozen=True)

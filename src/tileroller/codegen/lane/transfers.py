@@ -113,9 +113,9 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     copy, into_lds = tiles.graph.control.get(tag, ops.CopyTile), in_lds == tiles.mapper.one(tag, "dest")
     own = map(c.value, tiles.mapper.all(tiles.graph.kernel, "rank") if copy.receivers.size > 1 else ())
     receivers = tuple(receiver for rank in own for receiver in copy.receivers.around(rank))
-    spared = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.spared), None)
+    unfilled = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.unfilled), None)
     tensor = replace(tensor, to_tf32=copy.to_tf32)
-    return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, spared)
+    return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, unfilled)
 
 
 def _hinted(tiles: Tiles, tag: Tag, vector: Vector) -> Sequence[lane.Access]:

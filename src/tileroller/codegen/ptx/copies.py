@@ -18,7 +18,7 @@ _ROWS = 1  # the dimension
 
 def maps_of(copy: TensorCopy) -> tuple[TensorMap, ...]:
     """For whole boxes, and then for the one at the edge."""
-    if copy.spared != _ROWS:
+    if copy.unfilled != _ROWS:
         return (copy.tensor,)
     size, height = copy.tensor.sizes[_ROWS], copy.tensor.box[_ROWS]
     return replace(copy.tensor, rows=select(size < height, 0, height)), replace(copy.tensor, rows=size % height)
@@ -31,7 +31,7 @@ class Copies(Values):
     def copy(self, copy: TensorCopy) -> None:
         places, opcode = list(map(self.place_of, maps_of(copy))), f"cp.async.bulk.tensor.{len(copy.tensor.box)}d"
         for offset, coordinates in copy.boxes:
-            place, is_sent = (places[0], TRUE) if copy.spared is None else self._spare(copy, coordinates, places)
+            place, is_sent = (places[0], TRUE) if copy.unfilled is None else self._shortened(copy, coordinates, places)
             start = self.only_if(copy.guard & is_sent) + opcode
             box = f"[{place}, {{{', '.join(self.value(self.lower(x)) for x in coordinates)}}}]"
             if copy.barrier is None:
@@ -53,12 +53,12 @@ class Copies(Values):
             return str(pattern)
         return self.result(f16, "shl.b16", pattern, self.value(self.lower(ranks[0])))
 
-    def _spare(self, copy: TensorCopy, coordinates: tuple[Expr, ...], places: list[str]) -> tuple[str, Expr]:
+    def _shortened(self, copy: TensorCopy, coordinates: tuple[Expr, ...], places: list[str]) -> tuple[str, Expr]:
         """Pays for what a box leaves out. Returns its map, and whether it has anything to send."""
-        assert copy.spared is not None and copy.barrier is not None
-        tensor, extent = copy.tensor, copy.tensor.box[copy.spared]
-        left = tensor.sizes[copy.spared] - coordinates[copy.spared]
-        sent = minimum(maximum(left, 0), extent) if copy.spared == _ROWS else select(left > 0, extent, 0)
+        assert copy.unfilled is not None and copy.barrier is not None
+        tensor, extent = copy.tensor, copy.tensor.box[copy.unfilled]
+        left = tensor.sizes[copy.unfilled] - coordinates[copy.unfilled]
+        sent = minimum(maximum(left, 0), extent) if copy.unfilled == _ROWS else select(left > 0, extent, 0)
         owed = self.value(self.lower((extent - sent) * (prod(tensor.box) // extent * tensor.element_bytes)))
         pay = f"{self.only_if(copy.guard & (sent < extent))}mbarrier.complete_tx.relaxed"
         if not copy.receivers:

@@ -130,12 +130,14 @@ class Copy:
     def __init__(self, placed: Placed, operation: ops.CopyTile) -> None:
         c, indexer = placed.graph.coordinates, placed.site.indexer
         source, dest = placed.one("source"), placed.one("dest")
-        is_spared = FALSE
-        for tag in c.strides(source) if operation.spared else ():
-            if c.axis(tag) == operation.spared:
-                is_spared |= indexer.index(tag) >= c.size(tag)
+        is_unfilled = FALSE
+        for tag in c.strides(source) if operation.unfilled else ():
+            if c.axis(tag) == operation.unfilled:
+                is_unfilled |= indexer.index(tag) >= c.size(tag)
         readable = operation.guard & indexer.in_bounds(source, placed.all("inside"))
-        self._sweep = placed.sweep([readable, indexer.in_bounds(dest), is_spared, *map(indexer.index, (source, dest))])
+        self._sweep = placed.sweep(
+            [readable, indexer.in_bounds(dest), is_unfilled, *map(indexer.index, (source, dest))]
+        )
         agent = Agent.QUEUED_LANES if operation.by_lanes else Agent.COPY_ENGINE
         self._source, self._dest = (Port(placed, view, self._sweep, agent) for view in (source, dest))
         self._placed, self._receivers, self._to_tf32 = placed, operation.receivers, operation.to_tf32
@@ -166,9 +168,9 @@ class Copy:
 
     def _read(self, branch: Branch, bound: Bindings) -> tuple[NDArray[Any], Offsets, Mask, list[Access]]:
         """The values, where they go and whether, and the read of LDS if it is one."""
-        readable, writable, is_spared, read_at, write_at = branch.evaluate(self._sweep, bound)
+        readable, writable, is_unfilled, read_at, write_at = branch.evaluate(self._sweep, bound)
         values, reads = self._source.read(branch, bound, read_at, readable)
-        values.view(f"u{values.itemsize}")[is_spared] = 2**self._source.dtype.bits - 1  # NaN shows if these matter
+        values.view(f"u{values.itemsize}")[is_unfilled] = 2**self._source.dtype.bits - 1  # NaN shows if these matter
         return rounded_to_tf32(values) if self._to_tf32 else values, write_at, writable, reads
 
     def _pay(self, branch: Branch, barrier: PhaseBarrier, writes: list[Access], mask: Mask) -> None:

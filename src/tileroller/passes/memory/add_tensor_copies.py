@@ -28,10 +28,10 @@ def add_tensor_copies(graph: KernelGraph, plan: Plan) -> None:
             sharers = [tag for tag in graph.mapper.all(graph.kernel, "places") if c.axis(tag) != side]
             if not set(sharers).isdisjoint(c.reachable(graph.mapper.all(graph.writers(tile)[0], "source"))):
                 raise GraphError("the workgroups of a cluster no longer have an operand in common; leave cluster out")
-            # Spared rows only give results that are not stored.
+            # Rows past the end only give results that are not stored.
             copy = ops.CopyTile(
                 receivers=sharers_of(plan, side),
-                spared=None if plan.chain or moves_elements(graph) else side,
+                unfilled=None if plan.chain or moves_elements(graph) else side,
                 to_tf32=plan.uses_tf32,
             )
             most_rows = plan.chain.box_rows if plan.chain and side != "m" else None

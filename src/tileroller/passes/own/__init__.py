@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def run_own(graph: KernelGraph, own: UserPass, values: Mapping[str, int]) -> Ker
         ) from error
     verify(edited)
     edits = Edits(graph, edited)
-    with blaming([own], "the check of its edits"):
+    with blaming(blame([own]), "the check of its edits"):
         for fault in (*broken_rules(edits), *faults_of_range(edits, values)):
             raise GraphError(fault)
         withdraw_assumptions(edits)
@@ -62,15 +62,20 @@ def _hand_checks_to_host(graph: KernelGraph) -> None:
     control.insert_before(next(tag for tag in graph.body() if tag not in checks), *checks)
 
 
+def blame(passes: Iterable[UserPass]) -> str:
+    """How an error starts that follows them."""
+    names = " and ".join(map(name_of, passes))
+    return names and f"after pass {names}"
+
+
 @contextmanager
-def blaming(earlier: Sequence[UserPass], work: str) -> Iterator[None]:
-    """The compiler's own graphs never fail, so after a user's passes a fault is theirs."""
+def blaming(start: str, work: str) -> Iterator[None]:
+    """The compiler's own graphs never fail, so a fault comes of a user's edits, if `start` names any."""
     try:
         yield
     except Exception as error:
-        if not earlier:
+        if not start:
             raise
-        start = f"after pass {' and '.join(map(name_of, earlier))}"
         if isinstance(error, Error):
             cause = re.sub(r"^after pass \w+: ", "", str(error))
             raise type(error)(f"{start}: {cause}") from None

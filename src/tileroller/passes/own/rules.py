@@ -58,7 +58,7 @@ def withdraw_assumptions(edits: Edits) -> None:
         if inside := graph.mapper.all(tag, "inside"):
             graph.connect(tag, inside=[dimension for dimension in inside if not c.edited([dimension])])
     for tag in graph.control.find(ops.CopyTile) if moves_elements(graph) else ():
-        graph.control.update(tag, spared=None)
+        graph.control.update(tag, unfilled=None)
     for loop, _ in _reordered_loops(edits):
         graph.connect(loop, plain=(), first_plain=())
 

@@ -29,7 +29,7 @@ def slowness(traits: Traits, fitted: Constants, side: int, width: Array, extent:
     )
 
 
-def astride(traits: Traits, side: int, extent: Any, k: Any) -> Array:
+def straddling(traits: Traits, side: int, extent: Any, k: Any) -> Array:
     """The part of a dense operand's rows that do not start on a cache line. An aligning copy leaves none."""
     pitch = np.asarray((k if traits.runs_along_k[side] else extent) * traits.element_bytes[side], int)
     part = 1 - np.gcd(pitch, PANEL_BYTES) / np.clip(pitch, 1, PANEL_BYTES)

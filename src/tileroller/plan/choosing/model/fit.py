@@ -51,8 +51,8 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     one_vector: _Positive  # and if it has only one vector
     window_step: _Positive  # for lanes that work out the addresses of windows
     window_row: _Positive
-    astride: _Positive  # what the engine loses on a row that lies across two cache lines
-    astride_cache: _Positive  # and the cache
+    straddling: _Positive  # what the engine loses on a row that lies across two cache lines
+    straddling_cache: _Positive  # and the cache
     neighbours: _Positive  # compute units with whose requests one's own can merge
 
     # Memory

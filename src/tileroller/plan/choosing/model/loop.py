@@ -41,7 +41,7 @@ class Loop:
         self._row_bytes = [traits.operands[i] * traits.element_bytes[i] * c.depth for i in BOTH]
         loaded = [np.minimum(tile[i], extents[i]) * self._row_bytes[i] for i in BOTH]
         fetched = [loaded[i] / cluster[1 - i] for i in BOTH]
-        self.astride = [engine.astride(traits, i, extents[i], sizes.k) for i in BOTH]
+        self.straddling = [engine.straddling(traits, i, extents[i], sizes.k) for i in BOTH]
 
         fitted = self._fitted
         multiplying, feeding, copying = self._multiplying(), self._feeding(loaded), self._copying(loaded)
@@ -51,7 +51,7 @@ class Loop:
         # Each workgroup that is active adds so much to what all take.
         self._power = (fitted.busy * multiplying + fitted.power * sum(fetched)) / self._all_units
         shares = self._unmerged()
-        requested = sum(fetched[i] * shares[i] * (1 + fitted.astride_cache * self.astride[i]) for i in BOTH)
+        requested = sum(fetched[i] * shares[i] * (1 + fitted.straddling_cache * self.straddling[i]) for i in BOTH)
         self.cache = requested / fitted.cache_bytes
         self.memory, self._memory_apart = self._streaming([counts[1 - i] / cluster[1 - i] for i in BOTH])
 
@@ -107,7 +107,7 @@ class Loop:
         lengths = [c.depth if traits.runs_along_k[i] else self.tile[i] for i in BOTH]
         boxes = [traits.operands[i] * lengths[i] / widths[i] for i in BOTH]
         slowness = [engine.slowness(traits, fitted, i, widths[i], self.extents[i]) for i in BOTH]
-        work = sum(loaded[i] * slowness[i] * (1 + fitted.astride * self.astride[i]) for i in BOTH)
+        work = sum(loaded[i] * slowness[i] * (1 + fitted.straddling * self.straddling[i]) for i in BOTH)
         rows = sum(self.tile[i] for i in BOTH if traits.by_lanes[i])
         addressing = (fitted.window_step + fitted.window_row * rows * c.depth / 64) * traits.has_windows
         return np.maximum(np.maximum(work / fitted.copy_bytes, fitted.step + fitted.box * sum(boxes)), addressing)
