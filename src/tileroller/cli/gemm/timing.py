@@ -1,6 +1,7 @@
 """Timing a product on the local GPU."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from math import prod
 from statistics import median
@@ -12,8 +13,7 @@ from tileroller.cli.gemm.problem import GemmProblem
 
 def launch_times(problem: GemmProblem, kernel: Callable[..., Any]) -> list[int]:
     """Nanoseconds for one launch, from each sample. A sample is replayed as a graph, so that Python is not timed."""
-    import torch
-
+    from tileroller.autotune.timing import Sample  # these need PyTorch
     from tileroller.runtime.pytorch import upload
 
     settings, inputs = problem.settings, [filled(problem, name) for name in "ABC"]
@@ -21,23 +21,11 @@ def launch_times(problem: GemmProblem, kernel: Callable[..., Any]) -> list[int]:
     copies = min(max(-(-settings["rotating_buff_size"] // max(size, 1)), 1), settings["numInner"])
     sets, d = [[x.argument(upload) for x in inputs] for _ in range(copies)], filled(problem, "D").argument(upload)
 
-    def launch(count: int) -> None:
-        for a, b, c in islice(cycle(sets), count):
-            problem.call(kernel, a, b, c, d)
-
-    launch(max(settings["numWarmUp"], 1))  # the first one loads the kernel
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        launch(settings["numInner"])
-    times = []
-    for _ in range(settings["numOuter"]):
-        before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()  # keeps the GPU busy while the timed one is queued
-        before.record()
-        graph.replay()
-        after.record()
-        after.synchronize()
-        times.append(round(before.elapsed_time(after) * 1e6 / settings["numInner"]))
-    return times
+    launches = [partial(problem.call, kernel, a, b, c, d) for a, b, c in sets]
+    for launch in islice(cycle(launches), max(settings["numWarmUp"], 1)):  # the first one loads the kernel
+        launch()
+    sample = Sample(launches, settings["numInner"])
+    return [round(1000 * sample.time_rested()) for _ in range(settings["numOuter"])]
 
 
 def summary(problem: GemmProblem, times: list[int]) -> str:
