@@ -119,6 +119,7 @@ def read(path: Path) -> list[Result]:
             return []
         if not path.is_file() or path.stat().st_size > _LARGEST:
             raise ValueError(f"it is no regular file of up to {_LARGEST >> 20} MiB")
+        # Some editors save UTF-16 or add a byte order mark, which `json` reads and `msgspec.json` does not.
         return _results(json.loads(data)) if (data := path.read_bytes()).strip() else []
     except (OSError, ValueError, msgspec.ValidationError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else error

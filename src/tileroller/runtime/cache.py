@@ -4,13 +4,14 @@ An entry is one file: a checksum, a line of JSON, and the binary. Files are only
 need no lock. Anything that goes wrong here costs a compilation and nothing more.
 """
 
-import json
 import os
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
+
+import msgspec
 
 from tileroller.codegen import Code
 from tileroller.codegen.stored import restore, store
@@ -31,7 +32,10 @@ path_of = lru_cache(maxsize=16)(Path)  # making one takes a tenth of what a call
 
 
 def folder(*inside: str) -> Path | None:
-    """Where tileroller keeps things, or a path in there, unless that is switched off."""
+    """Where tileroller keeps things, or a path in there, unless that is switched off.
+
+    `platformdirs` would take several times as long in each call on new sizes, and would move `tuned.json` on macOS.
+    """
     if chosen := os.environ.get("TILEROLLER_CACHE"):
         return None if chosen.lower() == "off" else path_of(os.path.expanduser(chosen), *inside)
     return path_of(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tileroller", *inside)
@@ -51,14 +55,14 @@ def load(path: Path) -> Code | None:
             with suppress(OSError):
                 os.utime(path)  # the least recently used go first
             description, _, binary = rest.partition(b"\n")
-            return restore(json.loads(description), binary)
+            return restore(msgspec.json.decode(description), binary)
     return None
 
 
 def save(path: Path, code: Code) -> None:
     description, binary = store(code)
-    rest = json.dumps(description).encode() + b"\n" + binary
-    with suppress(OSError):
+    with suppress(OSError, UnicodeEncodeError):  # the name of a user's file need not be UTF-8
+        rest = msgspec.json.encode(description) + b"\n" + binary
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, _checksum(path, rest) + rest)
         _trim(path.parent)

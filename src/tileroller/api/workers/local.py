@@ -1,7 +1,8 @@
 """Workers on this machine.
 
 Each is a new interpreter that imports only tileroller. `multiprocessing` would either run the caller's script
-again, or fork a process in which a GPU's driver has threads.
+again, or fork a process in which a GPU's driver has threads. `loky` does neither, but its workers outlive a caller
+that is killed, and one that dies fails the jobs of all the others.
 """
 
 import os
