@@ -2,17 +2,10 @@
 
 from math import frexp
 
-from tileroller.errors import Error
 from tileroller.numerics.types import DType, e2m1, e2m3, e3m2, e4m3, e5m2
 
 BLOCK = 32
 FORMATS = {"mxfp4": e2m1, "mxfp6_e2m3": e2m3, "mxfp6_e3m2": e3m2, "mxfp8_e4m3": e4m3, "mxfp8_e5m2": e5m2}
-
-
-def element_type(name: object) -> DType:
-    if isinstance(name, str) and name.lower() in FORMATS:
-        return FORMATS[name.lower()]
-    raise Error(f"unknown format {name!r}; use one of {', '.join(FORMATS)}")
 
 
 def largest_exponent(dtype: DType) -> int:
