@@ -18,7 +18,7 @@ from machines import GPU_MARKS
 from tileroller.api.workers.isolated import TimedOut
 from tileroller.cli.check import report, suite
 from tileroller.cli.check.facts import checks_for
-from tileroller.cli.check.machine import Machine
+from tileroller.cli.check.machine import CheckMachine
 from tileroller.cli.check.subject import Status
 from tileroller.targets import TARGETS
 
@@ -75,7 +75,7 @@ def test_a_gpu_that_does_not_recover_still_gives_a_report(folder, monkeypatch):
 
     monkeypatch.setattr(command, "Suite", Troubled)
     monkeypatch.setattr(command, "Isolated", Wedged)
-    monkeypatch.setattr(suite, "find_machine", lambda target: Machine(TARGETS["gfx950"], None, "", {}))
+    monkeypatch.setattr(suite, "find_machine", lambda target: CheckMachine(TARGETS["gfx950"], None, "", {}))
     assert "no new worker starts" in check(code=1)
     assert "**1 WRONG, 1 FAULT, 1 ERROR, 2 skipped.**" in (folder / "tileroller-check.md").read_text()
 
@@ -104,7 +104,7 @@ def test_usage_errors(folder, without_pytorch, monkeypatch):
     assert "leave one out" in check("k.s", "--only", "softmax", code=2)
     assert "unknown target 'gfx9'" in check("--target", "gfx9", code=2)
     monkeypatch.setattr(command, "Isolated", InProcess)
-    monkeypatch.setattr(suite, "find_machine", lambda target: Machine(TARGETS["gfx950"], None, "", {}))
+    monkeypatch.setattr(suite, "find_machine", lambda target: CheckMachine(TARGETS["gfx950"], None, "", {}))
     assert "layouts of block scales" in check("--only", "no such words", code=2)
     assert [path.name for path in folder.iterdir()] == ["mine.md"]
 
@@ -138,7 +138,7 @@ def first_of_each_fact():
 
 @pytest.mark.parametrize(("target", "number"), first_of_each_fact())
 def test_a_check_of_each_fact_passes(target, number, monkeypatch):
-    monkeypatch.setattr(suite, "find_machine", lambda target: Machine(target, None, "", {}))
+    monkeypatch.setattr(suite, "find_machine", lambda target: CheckMachine(target, None, "", {}))
     subject = suite.Suite(target)
     assert (subject.prepare(number) or subject.check(number)) == (Status.RIGHT, "", None)
 

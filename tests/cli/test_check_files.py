@@ -13,7 +13,7 @@ from machines import GPU_MARKS, gpu_target
 
 import tileroller as tr
 from tileroller.cli.check import saved
-from tileroller.cli.check.machine import Machine
+from tileroller.cli.check.machine import CheckMachine
 from tileroller.cli.stand_ins import stand_in
 
 command = import_module("tileroller.cli.check.command")
@@ -24,7 +24,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 @pytest.fixture
 def in_process(monkeypatch):
     monkeypatch.setattr(command, "Isolated", InProcess)
-    monkeypatch.setattr(saved, "find_machine", lambda target: Machine(target, None, "the emulator", {}))
+    monkeypatch.setattr(saved, "find_machine", lambda target: CheckMachine(target, None, "the emulator", {}))
 
 
 @tr.kernel

@@ -8,7 +8,7 @@ import pytest
 import tileroller as tr
 from tileroller.api import building
 from tileroller.api.kernel import signature_of
-from tileroller.api.workers.jobs import Job, perform
+from tileroller.api.workers.jobs import CompileJob, perform
 from tileroller.codegen.ptx import ptxas
 from tileroller.runtime.cache import SOURCE_DIGEST
 
@@ -81,7 +81,7 @@ def test_a_worker_assembles_for_the_callers_driver(install):
     install(WHEEL_13, "13.1")
     install(WHEEL_12, "12.9")
     signature = signature_of(tr.kernel(lambda x: -x), (X,), {})
-    job = Job(
+    job = CompileJob(
         signature.launches().main.problem, signature.launches().main.sizes, "sm_90a", tr.Schedule(), cuda_driver=12
     )
     ((_, binary),) = perform(SOURCE_DIGEST, pickle.dumps(((), job)))["codes"]

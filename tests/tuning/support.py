@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tileroller.api.building import Options
-from tileroller.api.tuner import Request, tune_on
+from tileroller.api.tuner import TuningRequest, tune_on
 from tileroller.api.workers.jobs import perform
 from tileroller.autotune.intervals import Intervals
 from tileroller.expr import subexpressions
@@ -57,7 +57,7 @@ class InProcess:
 
 
 def run_search(function, *args, bench=None, pool=None, schedule=None, candidates=2, again=False, **kwargs):
-    request, options = Request.of(function, args, kwargs, None), Options.of(None, schedule, None)
+    request, options = TuningRequest.of(function, args, kwargs, None), Options.of(None, schedule, None)
     return tune_on(bench or EmulatedBench(), pool or InProcess(), request, options, candidates, again=again)
 
 

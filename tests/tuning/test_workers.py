@@ -16,7 +16,7 @@ from tuning.support import EmulatedBench, InProcess, run_search, small_operands,
 import tileroller as tr
 from tileroller.api import building
 from tileroller.api.kernel import signature_of
-from tileroller.api.workers import Job, compile_all, open_pool
+from tileroller.api.workers import CompileJob, compile_all, open_pool
 from tileroller.api.workers.signals import repeating
 from tileroller.cli import main
 from tileroller.errors import Unfit
@@ -28,7 +28,9 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_N
 
 def job(kernel, *arguments, **given):
     signature = signature_of(kernel, arguments, {})
-    return Job(signature.launches().main.problem, signature.launches().main.sizes, "gfx950", tr.Schedule(**given))
+    return CompileJob(
+        signature.launches().main.problem, signature.launches().main.sizes, "gfx950", tr.Schedule(**given)
+    )
 
 
 def test_a_local_worker_makes_the_same_code_and_is_replaced_if_it_dies():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tileroller.api.kernel import CompiledKernel, Kernel, function_of
 from tileroller.runtime.arrays import array_kind
 from tileroller.schedule import Schedule
-from tileroller.tracing.gradients import Record, as_cotangents, forward_pass, vjp_in_trace
+from tileroller.tracing.gradients import ForwardRecord, as_cotangents, forward_pass, vjp_in_trace
 from tileroller.tracing.recording import is_tracing, refuse
 
 _MOST_FUNCTIONS = 64  # that are no kernels, and whose passes are remembered
@@ -40,7 +40,7 @@ class Backward(NamedTuple):
     @staticmethod
     def of(
         forward: Kernel,
-        record: Record,
+        record: ForwardRecord,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         kept: Sequence[Any] | None,
@@ -54,7 +54,7 @@ class Backward(NamedTuple):
         return Backward(own[key], args, {**kwargs, **more})
 
 
-def _backward_kernel(forward: Kernel, record: Record, keywords: int, repeats_all: bool) -> Kernel:
+def _backward_kernel(forward: Kernel, record: ForwardRecord, keywords: int, repeats_all: bool) -> Kernel:
     def backward(*args: Any, **kwargs: Any) -> Any:
         given, count = list(kwargs.values()), len(record.results)
         kept = None if repeats_all else given[keywords:-count]

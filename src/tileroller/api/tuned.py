@@ -7,14 +7,14 @@ from typing import Protocol
 
 from tileroller.api.building import COMPILING
 from tileroller.autotune.keys import key_of, spelled_sizes
-from tileroller.autotune.results import Result, all_results, best_schedule
+from tileroller.autotune.results import TuningResult, all_results, best_schedule
 from tileroller.plan.problem import Problem
 from tileroller.runtime.device import Device
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
-_index: tuple[list[Result], int, set[str]] = [], 0, set()  # some results, how many they were, and their sizes
+_index: tuple[list[TuningResult], int, set[str]] = [], 0, set()  # some results, how many they were, and their sizes
 _looked = -inf, False  # when, and whether there were any results
 _FRESH_SECONDS = 0.1
 
@@ -36,7 +36,7 @@ def tuned_schedule(launch: SizedProblem, device: Device | None, target: Target, 
         return best_schedule(results, gpu, key_of(launch.problem, launch.sizes, target, given))
 
 
-def _sizes_in(results: list[Result]) -> set[str]:
+def _sizes_in(results: list[TuningResult]) -> set[str]:
     global _index
     indexed, count, sizes = _index
     if indexed is not results or count != len(results):

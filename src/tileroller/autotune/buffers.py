@@ -14,16 +14,16 @@ _MARGIN = 256
 
 
 @dataclass(frozen=True)
-class Buffer:
+class GuardedBuffer:
     tensor: Strided
     data: NDArray[np.uint8]
     offset: int  # of the tensor's address
 
     @staticmethod
-    def like(tensor: Strided) -> "Buffer":
+    def like(tensor: Strided) -> "GuardedBuffer":
         first, end = tensor.extent()
         offset = _MARGIN - first // _MARGIN * _MARGIN + tensor.address % 16
-        return Buffer(tensor, np.full(offset + end + _MARGIN, POISON, np.uint8), offset)
+        return GuardedBuffer(tensor, np.full(offset + end + _MARGIN, POISON, np.uint8), offset)
 
     def read(self) -> NDArray[Any]:
         return packing.unpack(self.view(), self.tensor.dtype) if self._is_packed else self.view()

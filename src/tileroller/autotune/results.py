@@ -24,7 +24,7 @@ _LARGEST = 2**26
 _LOCK_SECONDS = 60
 
 
-class Result(msgspec.Struct, forbid_unknown_fields=True):
+class TuningResult(msgspec.Struct, forbid_unknown_fields=True):
     """Of one kernel on one model of GPU. Schedules stay text, so that those of another release survive."""
 
     gpu: str
@@ -36,13 +36,13 @@ class Result(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
-    """Users' files hold the names of its fields and of `Result`'s, so none may change."""
+    """Users' files hold the names of its fields and of `TuningResult`'s, so none may change."""
 
     version: Annotated[int, msgspec.Meta(ge=1)]
-    results: list[Result]
+    results: list[TuningResult]
 
 
-_in_memory: list[Result] = []  # while there is to be no file
+_in_memory: list[TuningResult] = []  # while there is to be no file
 
 
 def location() -> Path | None:
@@ -51,7 +51,7 @@ def location() -> Path | None:
     return cache.folder("tuned.json")
 
 
-def all_results() -> list[Result]:
+def all_results() -> list[TuningResult]:
     """For calls, which a file that cannot be read must not stop. Each new size asks, so having none must be quick."""
     if (path := location()) is None:
         return _in_memory
@@ -62,7 +62,7 @@ def all_results() -> list[Result]:
     return _read_or_warn(path, status.st_ino, status.st_mtime_ns, status.st_size) if status else []
 
 
-def best_schedule(results: list[Result], gpu: str | None, key: Key) -> Schedule | None:
+def best_schedule(results: list[TuningResult], gpu: str | None, key: Key) -> Schedule | None:
     """Where there is no `gpu`, as ahead of time, any of the target's will do."""
     for result in reversed(results):
         if result.best and result.kernel == key and gpu in (None, result.gpu):
@@ -72,7 +72,7 @@ def best_schedule(results: list[Result], gpu: str | None, key: Key) -> Schedule 
 
 
 @contextmanager
-def editing(gpu: str, key: Key) -> Iterator[Result]:
+def editing(gpu: str, key: Key) -> Iterator[TuningResult]:
     """The result as it is stored now. Other processes wait until it has been stored again."""
     from filelock import FileLock, Timeout  # slow to import
 
@@ -95,16 +95,16 @@ def editing(gpu: str, key: Key) -> Iterator[Result]:
         raise Error(f"cannot write {path}: {error.strerror}; set TILEROLLER_TUNED to another file") from None
 
 
-def _find(results: list[Result], gpu: str, key: Key) -> Result:
+def _find(results: list[TuningResult], gpu: str, key: Key) -> TuningResult:
     for result in results:
         if (result.gpu, result.kernel) == (gpu, key):
             return result
-    results.append(Result(gpu, key))
+    results.append(TuningResult(gpu, key))
     return results[-1]
 
 
 @lru_cache(maxsize=4)
-def _read_or_warn(path: Path, *status: int) -> list[Result]:
+def _read_or_warn(path: Path, *status: int) -> list[TuningResult]:
     """`status` only tells the cache when the file has changed."""
     try:
         return read(path)
@@ -113,7 +113,7 @@ def _read_or_warn(path: Path, *status: int) -> list[Result]:
         return []
 
 
-def read(path: Path) -> list[Result]:
+def read(path: Path) -> list[TuningResult]:
     try:
         if not path.exists():
             return []
@@ -129,7 +129,7 @@ def read(path: Path) -> list[Result]:
         ) from None
 
 
-def _results(document: object) -> list[Result]:
+def _results(document: object) -> list[TuningResult]:
     match document:
         case {"version": int(version)} if version > VERSION:
             raise ValueError(f"it has version {version}, from a newer tileroller, and this one reads up to {VERSION}")

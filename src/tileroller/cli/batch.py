@@ -14,9 +14,9 @@ from tileroller.api.kernel import Kernel
 from tileroller.api.saved import Example, save
 from tileroller.api.saved.c_names import distinct_c_spellings
 from tileroller.api.tuned import tuned_schedule
-from tileroller.api.tuner import CANDIDATES, MOST_CANDIDATES, Request, bench_for, progress_bars, tune_on
+from tileroller.api.tuner import CANDIDATES, MOST_CANDIDATES, TuningRequest, bench_for, progress_bars, tune_on
 from tileroller.api.user_files import running
-from tileroller.api.workers import MOST_WORKERS, Job, Pool, Refused, compile_all, explained, open_pool
+from tileroller.api.workers import MOST_WORKERS, CompileJob, Pool, WorkersUnusable, compile_all, explained, open_pool
 from tileroller.autotune import results
 from tileroller.autotune.bench import Crashed
 from tileroller.cli.kernel_list import Entry, read_list
@@ -115,17 +115,17 @@ class _Order(NamedTuple):
     c_name: str
     example: Example
     schedule: Schedule
-    jobs: list[Job]  # one for each launch
+    jobs: list[CompileJob]  # one for each launch
 
 
-def _jobs(example: Example, given: Schedule, target: Target) -> list[Job]:
+def _jobs(example: Example, given: Schedule, target: Target) -> list[CompileJob]:
     jobs = []
     with COMPILING:
         launches = example.signature.launches(given)
         for launch in launches.each:
             schedule = launches.schedule_for(launch, given)
             tuned = tuned_schedule(launch, None, target, schedule)
-            jobs.append(Job(launch.problem, launch.sizes, target.name, schedule, tuned))
+            jobs.append(CompileJob(launch.problem, launch.sizes, target.name, schedule, tuned))
     return jobs
 
 
@@ -178,15 +178,15 @@ class _Batch:
     def attempt(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (Refused, Crashed):
+        except (WorkersUnusable, Crashed):
             raise
         except Exception as error:  # a user's function may raise anything
             self._say(f"{name}: {explained(error)}")
             self.failed.append(name)
 
-    def request(self, entry: Entry) -> Request:
+    def request(self, entry: Entry) -> TuningRequest:
         function = self._kernel(*entry.source) if entry.source else matmul
-        return Request.of(function, (), entry.arguments, entry.out or None)
+        return TuningRequest.of(function, (), entry.arguments, entry.out or None)
 
     def _kernel(self, path: Path, name: str) -> Kernel:
         if path not in self._variables:

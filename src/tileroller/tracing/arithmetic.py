@@ -21,7 +21,7 @@ from tileroller.tracing.value import (
     unchecked,
 )
 
-Kind = Literal["number", "sum", "float", "bits"]
+OperandClass = Literal["number", "sum", "float", "bits"]
 Side = Literal["below", "above"]
 _LARGEST_UNROLLED_POWER = 16
 
@@ -29,7 +29,7 @@ _LARGEST_UNROLLED_POWER = 16
 def arithmetic(
     function: Callable[..., Expr],
     *operands: object,
-    kind: Kind = "number",
+    kind: OperandClass = "number",
     on_booleans: Callable[..., Expr] | None = None,
     clamped: Side | None = None,
 ) -> Value:

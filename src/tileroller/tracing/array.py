@@ -14,7 +14,16 @@ from tileroller.expr import Expr, apply
 from tileroller.numerics.recipes import Assembler, Assembling
 from tileroller.program.sizes import count
 from tileroller.tracing import indexing, reductions, views
-from tileroller.tracing.arithmetic import Kind, arithmetic, astype, compared, inverted, magnitude, power, shifted
+from tileroller.tracing.arithmetic import (
+    OperandClass,
+    arithmetic,
+    astype,
+    compared,
+    inverted,
+    magnitude,
+    power,
+    shifted,
+)
 from tileroller.tracing.products import product
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.reductions import Reduction
@@ -69,7 +78,7 @@ def _both_ways(function: Callable[[object, object], Value]) -> tuple[Method, Met
 
 
 def _operator(
-    function: Callable[..., Expr], kind: Kind = "number", on_booleans: Callable[..., Expr] | None = None
+    function: Callable[..., Expr], kind: OperandClass = "number", on_booleans: Callable[..., Expr] | None = None
 ) -> tuple[Method, Method]:
     return _both_ways(partial(arithmetic, function, kind=kind, on_booleans=on_booleans))
 
@@ -216,9 +225,9 @@ class Array(Value):
         return (self[i] for i in range(len(self)))
 
     @property
-    def at(self) -> Places:
+    def at(self) -> AtIndexer:
         """`x.at[key].set(y)` and `.add(y)` give `x` with those elements changed, as in JAX."""
-        return Places(self)
+        return AtIndexer(self)
 
     # Refusals, each of which names the user's line
 
@@ -240,12 +249,12 @@ class Array(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Places:
+class AtIndexer:
     whole: Array
     key: object = ...
 
-    def __getitem__(self, key: object) -> Places:
-        return Places(self.whole, key)
+    def __getitem__(self, key: object) -> AtIndexer:
+        return AtIndexer(self.whole, key)
 
     def set(self, values: object, *, mode: str | None = None) -> Array:
         return array(indexing.updated(as_value(self.whole), self.key, as_value(values), adds=False, mode=mode))

@@ -18,13 +18,13 @@ from tileroller.tracing.value import Value, as_value, named, spread
 
 
 @dataclass(frozen=True, repr=False)
-class Source(Map):
+class GradientSource(Map):
     """A copy that a gradient is taken by. It is told apart from all other uses of the same values."""
 
     use: int
 
 
-class Result(NamedTuple):
+class TracedResult(NamedTuple):
     shape: Shape
     formula: Expr
 
@@ -35,7 +35,7 @@ def is_differentiable(x: object) -> bool:
 
 def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> tuple[Any, Callable[[Any], Any]]:
     sources = {
-        i: Source(x.sizes, in_type(x.element, x.dtype, working_type(x.dtype)), next_use(Source))
+        i: GradientSource(x.sizes, in_type(x.element, x.dtype, working_type(x.dtype)), next_use(GradientSource))
         for i, x in enumerate(args)
         if is_differentiable(x)
     }
@@ -64,15 +64,17 @@ def _things(returned: Any) -> Sequence[Any]:
     return returned if isinstance(returned, tuple | list) else [returned]
 
 
-def _results(returned: Any) -> list[Result]:
+def _results(returned: Any) -> list[TracedResult]:
     """What is no plain array of floats has a formula that no gradient reaches."""
     return [
-        Result(x.sizes, x.element) if is_differentiable(x) and not isinstance(x, Assembled) else Result((), const(0))
+        TracedResult(x.sizes, x.element)
+        if is_differentiable(x) and not isinstance(x, Assembled)
+        else TracedResult((), const(0))
         for x in _things(returned)
     ]
 
 
-def _cotangents(results: Sequence[Result], given: Sequence[Any]) -> list[Expr | None]:
+def _cotangents(results: Sequence[TracedResult], given: Sequence[Any]) -> list[Expr | None]:
     found: list[Expr | None] = []
     for (shape, formula), each in zip(results, given, strict=True):
         if each is None or not formula.dtype.is_float:
@@ -92,10 +94,10 @@ def _gradient(argument: Value, formula: Expr | None) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class ForwardRecord:
     """What the trace of a forward pass leaves for that of its backward pass, which has arguments of the same names."""
 
-    results: tuple[Result, ...]
+    results: tuple[TracedResult, ...]
     wanted: tuple[int, ...]  # of the arguments
     twins: Twins
     assumed: Sizes
@@ -126,7 +128,7 @@ class Record:
 class Saver:
     """Makes the last thing that a forward pass returns: itself, and the arrays that are kept."""
 
-    record: Record
+    record: ForwardRecord
     returns_tuple: bool
 
     def __call__(self, arrays: Iterator[Any]) -> tuple["Saver", tuple[Any, ...]]:
@@ -144,7 +146,7 @@ def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int])
     kept = to_keep(formulas, reversal.forward, reversal.pivots, sizes())
     kept = kept if len(kept) + len(results) <= MOST_RESULTS else []
     needed = frozenset(memories_read(formulas))
-    record = Record(tuple(results), tuple(wanted), twins, sizes().copy(), tuple(kept), has_gradient, needed)
+    record = ForwardRecord(tuple(results), tuple(wanted), twins, sizes().copy(), tuple(kept), has_gradient, needed)
     parts = tuple(Array(stage.shape, dtype, read_whole(stage)) for stage, dtype in kept)
     saver = Saver(record, isinstance(returned, tuple | list))
     return *_things(returned), Assembled((), f32, const(0, f32), parts=parts, assemble=saver)

@@ -44,7 +44,7 @@ _OUTSIDE = "an index is outside its axis"
 
 
 @dataclass(frozen=True)
-class Selection:
+class IndexedElements:
     """For each position in `shape`, the `indices` of an element."""
 
     shape: Shape
@@ -57,7 +57,7 @@ class Selection:
         return reduce(and_, (place >= 0 for place in self.loaded), TRUE)
 
 
-def select_from(value: Value, key: object, *, is_lenient: bool = False) -> Selection:
+def select_from(value: Value, key: object, *, is_lenient: bool = False) -> IndexedElements:
     items = _spelled_out(value, key if isinstance(key, tuple) else (key,))
     arrays = [item for item in items if isinstance(item, Value)]
     # Beside an array, a whole number counts as one too, for where the arrays' dimensions go.
@@ -88,7 +88,7 @@ def select_from(value: Value, key: object, *, is_lenient: bool = False) -> Selec
         elif isinstance(item, Value):
             loaded.append(at(_loaded_index(item, picked, size, is_lenient), own[first : along_arrays.stop]))
             indices.append(loaded[-1])
-    return Selection(shape, tuple(indices), tuple(loaded), along_arrays)
+    return IndexedElements(shape, tuple(indices), tuple(loaded), along_arrays)
 
 
 def _spelled_out(value: Value, key: tuple[object, ...]) -> list[object]:

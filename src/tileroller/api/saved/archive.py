@@ -71,7 +71,9 @@ def _contents(archive: ZipFile) -> Contents:
 
     described = description.parse(json.loads(member(_DESCRIPTION)))
     names = _member_names(described)
-    sources = [description.Source(with_plain_line_ends(member(text)).decode(), member(code)) for text, code in names]
+    sources = [
+        description.LaunchSource(with_plain_line_ends(member(text)).decode(), member(code)) for text, code in names
+    ]
     return description.read(described, sources)
 
 

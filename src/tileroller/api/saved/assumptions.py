@@ -14,7 +14,7 @@ from tileroller.api.building import Runnable
 from tileroller.api.launches import Launch, Launches
 from tileroller.api.saved.contents import Step, needed_values
 from tileroller.api.saved.declarations import Declarations
-from tileroller.api.saved.in_place import Dimension, take_same_steps
+from tileroller.api.saved.in_place import AccessedDimension, take_same_steps
 from tileroller.api.saved.interface import Array, Condition, Range
 from tileroller.api.saved.ranges import ANY_SIZE
 from tileroller.expr import FALSE, TRUE, ZERO, Expr, const, equal, maximum, select
@@ -138,9 +138,9 @@ class Assumptions:
             return FALSE
         return reduce(and_, (take_same_steps(*map(self._dimensions, pair)) for pair in walks), TRUE)
 
-    def _dimensions(self, walk: Walk) -> list[Dimension]:
+    def _dimensions(self, walk: Walk) -> list[AccessedDimension]:
         shape, strides = self._shape_and_strides(self._launches.each[walk.launch], walk.tensor)
-        return list(map(Dimension, walk.indices, shape, strides))
+        return list(map(AccessedDimension, walk.indices, shape, strides))
 
 
 def _is_empty(shape: Iterable[Expr]) -> Expr:

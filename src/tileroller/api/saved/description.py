@@ -21,7 +21,7 @@ from tileroller.errors import Error
 from tileroller.schedule import Schedule
 
 
-class Source(NamedTuple):
+class LaunchSource(NamedTuple):
     assembly: str
     binary: bytes  # may be empty for AMD code, which is then assembled when that is needed
 
@@ -65,7 +65,7 @@ def parse(data: Json) -> Description:
     return described
 
 
-def read(described: Description, sources: Sequence[Source]) -> Contents:
+def read(described: Description, sources: Sequence[LaunchSource]) -> Contents:
     with COMPILING:
         pairs = zip(described.launches, sources, strict=True)
         codes = iter([read_code(launch, source.assembly, source.binary) for launch, source in pairs])

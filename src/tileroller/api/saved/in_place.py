@@ -7,13 +7,13 @@ from typing import NamedTuple
 from tileroller.expr import TRUE, Expr, equal
 
 
-class Dimension(NamedTuple):
+class AccessedDimension(NamedTuple):
     along: Hashable  # the index that a launch goes through it with, or None
     size: Expr
     stride: Expr
 
 
-def take_same_steps(read: Sequence[Dimension], written: Sequence[Dimension]) -> Expr:
+def take_same_steps(read: Sequence[AccessedDimension], written: Sequence[AccessedDimension]) -> Expr:
     """Each element is read only for the one that is written in its place."""
     counts = [Counter(dimension.along for dimension in side) for side in (read, written)]
     shared = {x for x in counts[0] if x is not None and counts[0][x] == counts[1][x] == 1}

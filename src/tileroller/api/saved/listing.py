@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tileroller.api.saved import description
 from tileroller.api.saved.contents import Contents
-from tileroller.api.saved.description import Source
+from tileroller.api.saved.description import LaunchSource
 from tileroller.api.saved.schema import Description
 from tileroller.api.user_files import with_plain_line_ends
 from tileroller.codegen.ptx.assemble import assemble
@@ -77,13 +77,13 @@ def _main_launch(described: Description) -> int:
     return sum(step.launches for step in described.steps[: described.main + 1]) - 1
 
 
-def _source(launch: schema.Code, text: str, binary: bytes) -> Source:
+def _source(launch: schema.Code, text: str, binary: bytes) -> LaunchSource:
     target = find_target(launch.target)
     if binary or target.language != "ptx":
-        return Source(text, binary)
+        return LaunchSource(text, binary)
     starting_registers = launch.registers.vector if "setmaxnreg" in text else None  # waves that trade count on these
     try:
-        return Source(text, assemble(text, target.name, starting_registers)[0])
+        return LaunchSource(text, assemble(text, target.name, starting_registers)[0])
     except Unfit as error:  # whose first line, if there are more, is advice on schedules
         messages = re.sub(r"ptxas \S*/kernel\.ptx, ", "", str(error).split("\n", 1)[-1])
         raise Error(f"it does not assemble:\n{messages}") from None

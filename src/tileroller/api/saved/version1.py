@@ -13,7 +13,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from tileroller.api.saved import schema
-from tileroller.api.saved.in_place import Dimension, take_same_steps
+from tileroller.api.saved.in_place import AccessedDimension, take_same_steps
 from tileroller.codegen.stored.expressions import ExpressionWriter
 from tileroller.codegen.stored.schema import Code, Json, Record
 from tileroller.errors import Error
@@ -136,9 +136,9 @@ def _sizes(declared: Sequence[Size], arguments: Sequence[Array]) -> dict[str, Ex
 
 
 def _is_in_place(result: Array, argument: Array, sizes: Mapping[str, Expr]) -> Expr:
-    def dimensions(array: Array, shape: tuple[str | int, ...]) -> list[Dimension]:
+    def dimensions(array: Array, shape: tuple[str | int, ...]) -> list[AccessedDimension]:
         return [
-            Dimension(x if isinstance(x, str) else None, _size(x, sizes), _stride_in_bits(array, d))
+            AccessedDimension(x if isinstance(x, str) else None, _size(x, sizes), _stride_in_bits(array, d))
             for d, x in enumerate(shape)
         ]
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from tileroller.api.building import COMPILING, Options
 from tileroller.api.launches import Launch
-from tileroller.api.tuner.request import Request
-from tileroller.api.tuner.search import Outcome, Search
+from tileroller.api.tuner.request import TuningRequest
+from tileroller.api.tuner.search import Search, SearchResult
 from tileroller.api.workers import Pool, open_pool
 from tileroller.autotune.bench import Bench
-from tileroller.autotune.exam import Uncheckable
+from tileroller.autotune.validation import Uncheckable
 from tileroller.errors import Error
 from tileroller.runtime.device import Device
 from tileroller.runtime.emulated import Emulator
@@ -20,7 +20,7 @@ from tileroller.schedule import Schedule
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-__all__ = ["CANDIDATES", "MOST_CANDIDATES", "Request", "bench_for", "progress_bars", "tune", "tune_on"]
+__all__ = ["CANDIDATES", "MOST_CANDIDATES", "TuningRequest", "bench_for", "progress_bars", "tune", "tune_on"]
 
 CANDIDATES, MOST_CANDIDATES = 16, 1024
 
@@ -47,13 +47,15 @@ def tune(
     """
     if type(candidates) is not int or not 1 <= candidates <= MOST_CANDIDATES:
         raise Error(f"candidates is {candidates!r}; give a number of schedules from 1 to {MOST_CANDIDATES}")
-    options, request = Options.of(target, schedule, None), Request.of(function, args, kwargs, out)
+    options, request = Options.of(target, schedule, None), TuningRequest.of(function, args, kwargs, out)
     bench = bench_for(request.example.signature.device)
     with open_pool(workers, dask) as pool:
         return tune_on(bench, pool, request, options, candidates, again=again).schedule
 
 
-def tune_on(bench: Bench, pool: Pool, request: Request, options: Options, candidates: int, *, again: bool) -> Outcome:
+def tune_on(
+    bench: Bench, pool: Pool, request: TuningRequest, options: Options, candidates: int, *, again: bool
+) -> SearchResult:
     if options.schedule.accumulation in ("f16", "bf16"):
         raise Error("sums in 16 bits are never exact, so the tuner cannot check them; leave accumulation out")
     bench.device.check(target := options.target or bench.device.default_target)
@@ -61,7 +63,7 @@ def tune_on(bench: Bench, pool: Pool, request: Request, options: Options, candid
         launches = request.example.signature.launches(options.schedule)
     with progress_bars() as progress:
 
-        def search(launch: Launch) -> Outcome:
+        def search(launch: Launch) -> SearchResult:
             return Search(request, launch, target, options.schedule, bench, pool, progress).run(candidates, again=again)
 
         outcome, others = search(launches.main), []

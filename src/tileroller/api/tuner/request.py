@@ -21,12 +21,12 @@ def register_wrapper(function: Callable[..., Any], unwrap: Unwrap) -> None:
 
 
 @dataclass(frozen=True)
-class Request:
+class TuningRequest:
     example: Example
     numbers: Mapping[str, Any]  # the values of the scalar arguments
 
     @staticmethod
-    def of(function: object, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> "Request":
+    def of(function: object, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> "TuningRequest":
         if isfunction(function) and function in _wrappers:
             (function, args), kwargs = _wrappers[function](args, kwargs, out), {}
         if not isinstance(function, Kernel):
@@ -37,4 +37,6 @@ class Request:
         # Only numbers get a `glance`, which would refuse a stand-in or an array that needs a gradient.
         parts = [p for x in (*args, *kwargs.values()) for p in (x.parts if isinstance(x, Composite) else [x])]
         named = zip(example.signature.names, parts, strict=False)
-        return Request(example, {name: glance([x])[2][0] for name, x in named if name not in example.signature.tensors})
+        return TuningRequest(
+            example, {name: glance([x])[2][0] for name, x in named if name not in example.signature.tensors}
+        )

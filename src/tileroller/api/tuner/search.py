@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from tileroller.api.building import COMPILING, Built, Options, build
 from tileroller.api.kernel import forget_calls
 from tileroller.api.launches import Launch
-from tileroller.api.tuner.request import Request
+from tileroller.api.tuner.request import TuningRequest
 from tileroller.api.tuner.trials import Trials
-from tileroller.api.workers import Job, Pool, compile_all
+from tileroller.api.workers import CompileJob, Pool, compile_all
 from tileroller.autotune import results
 from tileroller.autotune.bench import Bench, Crashed, Run
 from tileroller.autotune.keys import key_of
@@ -37,11 +37,11 @@ _NOISE = 0.01  # by which a schedule must beat the default
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchResult:
     schedule: Schedule
     microseconds: float
     default_microseconds: float | None  # unless the default was rejected
-    others: tuple[tuple[int, "Outcome"], ...] = ()  # if this is the main launch's: the other launches, from 1
+    others: tuple[tuple[int, "SearchResult"], ...] = ()  # if this is the main launch's: the other launches, from 1
 
     def __str__(self) -> str:
         default = f"{self.default_microseconds:.1f} µs" if self.default_microseconds else "rejected"
@@ -54,7 +54,7 @@ class Search:
 
     def __init__(
         self,
-        request: Request,
+        request: TuningRequest,
         launch: Launch,
         target: Target,
         whole: Schedule,
@@ -67,13 +67,13 @@ class Search:
         with COMPILING:
             launches = request.example.signature.launches(whole)
             self._problem, self._sizes, self._given = launch.problem, launch.sizes, launches.schedule_for(launch, whole)
-            self._result = results.Result(bench.name, key_of(self._problem, self._sizes, target, self._given))
+            self._result = results.TuningResult(bench.name, key_of(self._problem, self._sizes, target, self._given))
             self._is_tile_fixed = bool(whole.batch_invariant) and self._tile_orders_sums()
         number = f", launch {launches.each.index(launch) + 1}" if len(launches.each) > 1 else ""
         self._name = self._problem.nest.name + number
         self._passed: dict[Schedule, list[Run]] = {}  # those that this search has found right
 
-    def run(self, candidates: int, *, again: bool) -> Outcome:
+    def run(self, candidates: int, *, again: bool) -> SearchResult:
         if 0 in self._sizes.values():
             raise Error(f"the sizes are {self._result.kernel['sizes']}; an empty problem has nothing to tune")
         with COMPILING:
@@ -95,14 +95,14 @@ class Search:
         with self._editing() as result:
             result.best, result.final = spell(winner), final
         forget_calls()
-        return Outcome(winner, final[spell(winner)], usual)
+        return SearchResult(winner, final[spell(winner)], usual)
 
     @cached_property
     def _trials(self) -> Trials:
         return Trials(self._request, self._whole, self._launch, self._bench)
 
     @contextmanager
-    def _editing(self) -> Iterator[results.Result]:
+    def _editing(self) -> Iterator[results.TuningResult]:
         with results.editing(self._result.gpu, self._result.kernel) as self._result:
             yield self._result
 
@@ -146,7 +146,7 @@ class Search:
         if not schedules:
             return
         task = self._progress.add_task(f"{self._name}: {title}", total=len(schedules))
-        jobs = [Job(self._problem, self._sizes, self._target.name, schedule) for schedule in schedules]
+        jobs = [CompileJob(self._problem, self._sizes, self._target.name, schedule) for schedule in schedules]
         for number, built in compile_all(self._pool, jobs):
             schedule = schedules[number]
             if isinstance(built, Unfit):

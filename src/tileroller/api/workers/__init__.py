@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tileroller.api.workers.jobs import Job, Pool, Refused, compile_all, explained
+from tileroller.api.workers.jobs import CompileJob, Pool, WorkersUnusable, compile_all, explained
 from tileroller.api.workers.local import LocalPool
 from tileroller.errors import Error
 
-__all__ = ["MOST_WORKERS", "Job", "Pool", "Refused", "compile_all", "explained", "open_pool"]
+__all__ = ["MOST_WORKERS", "CompileJob", "Pool", "WorkersUnusable", "compile_all", "explained", "open_pool"]
 
 MOST_WORKERS = 256
 

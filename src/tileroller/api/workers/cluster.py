@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
-from tileroller.api.workers.jobs import Refused, Reply
+from tileroller.api.workers.jobs import Reply, WorkersUnusable
 from tileroller.errors import Error
 
 try:
@@ -27,7 +27,7 @@ class ClusterPool:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except Exception as error:  # whatever is at that address may say anything
             cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
-            raise Refused(f"cannot reach a Dask scheduler at {address}: {cause}; check the address") from None
+            raise WorkersUnusable(f"cannot reach a Dask scheduler at {address}: {cause}; check the address") from None
 
     def replies(self, source: str, jobs: Sequence[bytes]) -> Iterator[tuple[int, Reply]]:
         try:
@@ -37,7 +37,7 @@ class ClusterPool:
                 for future in self._ready(list(numbers)):
                     yield numbers.pop(future), _reply(future)
         except (OSError, CancelledError, distributed.client.ClosedClientError) as error:
-            raise Refused(f"lost the Dask scheduler at {self._address}: {error}") from None
+            raise WorkersUnusable(f"lost the Dask scheduler at {self._address}: {error}") from None
 
     def close(self) -> None:
         self._client.close()
@@ -51,7 +51,9 @@ class ClusterPool:
         try:
             self._client.wait_for_workers(1, timeout=IDLE_SECONDS)
         except TimeoutError:
-            raise Refused(f"the Dask scheduler at {self._address} has had no worker for {IDLE_SECONDS} s") from None
+            raise WorkersUnusable(
+                f"the Dask scheduler at {self._address} has had no worker for {IDLE_SECONDS} s"
+            ) from None
         return []
 
 

@@ -23,7 +23,7 @@ from tileroller.targets import find_target
 Reply = dict[str, Any]  # plain data: "choice" and "codes", or "failure", or "refusal"
 
 
-class Refused(Error):
+class WorkersUnusable(Error):
     """The workers can compile nothing at all."""
 
 
@@ -35,7 +35,7 @@ class Pool(Protocol):
 
 
 @dataclass(frozen=True)
-class Job:
+class CompileJob:
     problem: Problem
     sizes: Mapping[str, int]
     target: str
@@ -47,7 +47,7 @@ class Job:
         return ranked(self.problem, self.sizes, find_target(self.target), self.given, self.tuned)
 
 
-def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | Error]]:
+def compile_all(pool: Pool, jobs: Sequence[CompileJob]) -> Iterator[tuple[int, Built | Error]]:
     """Each job's number and its kernel, or why there is none, as they become ready."""
     alike: dict[Hashable, list[int]] = defaultdict(list)  # jobs whose first choices have the same code
     for number, job in enumerate(jobs):
@@ -72,16 +72,16 @@ def compile_all(pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[int, Built | 
             yield from ((number, _outcome(jobs[number], reply)) for number in served)
 
 
-def _packed(job: Job) -> bytes:
+def _packed(job: CompileJob) -> bytes:
     """The expressions go first, each after its arguments, so that pickle need not recurse down a long chain."""
     nest = job.problem.nest
     formulas = [*(x for node in nest.nodes for x in node.formulas), *(x for out in nest.outputs for x in out.formulas)]
     return pickle.dumps((subexpressions(formulas), job))
 
 
-def _outcome(job: Job, reply: Reply) -> Built | Error:
+def _outcome(job: CompileJob, reply: Reply) -> Built | Error:
     if "refusal" in reply:
-        raise Refused(f"{reply['refusal']}; install the same tileroller everywhere")
+        raise WorkersUnusable(f"{reply['refusal']}; install the same tileroller everywhere")
     if "failure" in reply:
         return (Unfit if reply.get("is_unfit") else Error)(reply["failure"])
     with COMPILING:
@@ -104,7 +104,7 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _compiled(job: Job) -> Reply:
+def _compiled(job: CompileJob) -> Reply:
     with for_driver(job.cuda_driver):
         assembles = assembler(find_target(job.target)) is not None
         place, codes = first_that_fits(

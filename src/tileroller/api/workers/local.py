@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from threading import Lock, local
 
-from tileroller.api.workers.jobs import Refused, Reply, perform
+from tileroller.api.workers.jobs import Reply, WorkersUnusable, perform
 from tileroller.api.workers.signals import repeating
 
 _USUAL_MOST = 16
@@ -63,7 +63,7 @@ class LocalPool:
     def _process(self) -> subprocess.Popen[bytes]:
         with self._lock:
             if self._is_closed:
-                raise Refused("the workers have been stopped")
+                raise WorkersUnusable("the workers have been stopped")
             process: subprocess.Popen[bytes] | None = getattr(self._own, "process", None)
             if process is None or process.poll() is not None:
                 process = self._own.process = subprocess.Popen(

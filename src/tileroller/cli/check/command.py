@@ -16,7 +16,7 @@ from tileroller.api.workers.isolated import Died, Isolated, TimedOut
 from tileroller.cli.check import report
 from tileroller.cli.check.running import HOST_SECONDS, Runner
 from tileroller.cli.check.saved import SavedSubject
-from tileroller.cli.check.subject import Outcome, Setting, Status, Subject, Title
+from tileroller.cli.check.subject import Checkable, CheckSetting, Outcome, Status, Title
 from tileroller.cli.check.suite import Suite
 from tileroller.errors import Error
 
@@ -52,12 +52,12 @@ def check(file: Path | None, target: str | None, only: str | None, output: Path 
     """
     if file and only is not None:
         raise click.UsageError("--only chooses among the built-in checks, and a FILE is one check; leave one out")
-    make: Callable[[], Subject] = partial(SavedSubject, file, target) if file else partial(Suite, target)
+    make: Callable[[], Checkable] = partial(SavedSubject, file, target) if file else partial(Suite, target)
     try:
         if output:
             _check_is_new(output)
         with closing(Isolated(make, HOST_SECONDS)) as worker:
-            setting: Setting = worker.call(methodcaller("setting"), HOST_SECONDS)
+            setting: CheckSetting = worker.call(methodcaller("setting"), HOST_SECONDS)
             outcomes = _run_all(Runner(worker, timeout), setting, only or "")
     except Error as error:
         has_crashed = isinstance(error, Died | TimedOut)
@@ -76,7 +76,7 @@ def check(file: Path | None, target: str | None, only: str | None, output: Path 
         raise SystemExit(UNUSABLE)
 
 
-def _run_all(runner: Runner, setting: Setting, only: str) -> dict[Title, Outcome]:
+def _run_all(runner: Runner, setting: CheckSetting, only: str) -> dict[Title, Outcome]:
     chosen = {number: title for number, title in enumerate(setting.titles) if only.lower() in str(title).lower()}
     if not chosen:
         facts = "\n".join(dict.fromkeys(f"  {title.fact}" for title in setting.titles))

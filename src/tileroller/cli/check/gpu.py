@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from tileroller.autotune.bench import Run
-from tileroller.autotune.buffers import POISON, Buffer
+from tileroller.autotune.buffers import POISON, GuardedBuffer
 from tileroller.autotune.timing import Sample, side_by_side
 from tileroller.errors import Error
 from tileroller.runtime.device import Device
@@ -55,7 +55,7 @@ class TorchMachine:
         known = (f"{limit} {getattr(self._properties, limit)}" for limit in _LIMITS if hasattr(self._properties, limit))
         return {"device": f"{name}, {target}, {units} compute units", "device limits": ", ".join(known)}
 
-    def upload(self, buffer: Buffer) -> tuple[Any, int]:
+    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
         with _as_memory_error():
             copy = torch.from_numpy(buffer.data).cuda()
         return copy, copy.data_ptr() + buffer.offset
@@ -64,7 +64,7 @@ class TorchMachine:
         torch.cuda.synchronize()
         return np.asarray(copy.cpu().numpy())
 
-    def as_array(self, copy: Any, buffer: Buffer) -> Any:
+    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
         shape, dtype, strides, *_ = buffer.tensor
         steps = [bits // dtype.bits for bits in strides]
         return copy.view(element_type(dtype)).as_strided(shape, steps, buffer.offset // dtype.itemsize)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.autotune.bench import Run
-from tileroller.autotune.buffers import Buffer
+from tileroller.autotune.buffers import GuardedBuffer
 from tileroller.errors import Error
 from tileroller.runtime import cache
 from tileroller.runtime.device import Device
@@ -21,21 +21,21 @@ from tileroller.targets import Target
 _PACKAGES = "numpy", "ziglang", "rocm-bindings-hip", "cuda-bindings", "nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12"
 
 
-class Memory(Protocol):
-    def upload(self, buffer: Buffer) -> tuple[Any, int]:
+class CheckMemory(Protocol):
+    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
         """A copy of it, and the address of its tensor there."""
 
     def download(self, copy: Any) -> NDArray[np.uint8]:
         """All its bytes, once every launch has ended."""
 
-    def as_array(self, copy: Any, buffer: Buffer) -> Any:
+    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
         """Its tensor, as a user would pass it."""
 
     def upload_rows(self, array: NDArray[Any]) -> Any:
         """An array with the same strides. What lies between its rows is never touched."""
 
 
-class Gpu(Memory, Protocol):
+class TimedGpu(CheckMemory, Protocol):
     device: Device
     cache_bytes: int
 
@@ -46,37 +46,37 @@ class Gpu(Memory, Protocol):
         """Microseconds for one launch. Each candidate has a launch for each set of arrays."""
 
 
-class HostMemory:
-    def upload(self, buffer: Buffer) -> tuple[Any, int]:
+class NumpyMemory:
+    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
         view = replace(buffer, data=buffer.data.copy()).view()
         return view, view.ctypes.data
 
     def download(self, copy: Any) -> NDArray[np.uint8]:
         return np.asarray(copy.base)
 
-    def as_array(self, copy: Any, buffer: Buffer) -> Any:
+    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
         return copy
 
     def upload_rows(self, array: NDArray[Any]) -> Any:
         return array
 
 
-class Machine(NamedTuple):
+class CheckMachine(NamedTuple):
     target: Target
-    gpu: Gpu | None
+    gpu: TimedGpu | None
     where: str
     versions: dict[str, str]
 
     @property
-    def memory(self) -> Memory:
-        return self.gpu or HostMemory()
+    def memory(self) -> CheckMemory:
+        return self.gpu or NumpyMemory()
 
     @property
     def device(self) -> Device:
         return self.gpu.device if self.gpu else Emulator()
 
 
-def find_machine(target: Target | None) -> Machine:
+def find_machine(target: Target | None) -> CheckMachine:
     """For the GPU's own target, if none is given."""
     versions = _versions()
     try:
@@ -86,11 +86,11 @@ def find_machine(target: Target | None) -> Machine:
     except Error as error:
         target = target or Emulator().default_target
         stand_in = "the emulator" if target.language == "amdgpu" else "the interpreter, which runs graphs and not PTX"
-        return Machine(target, None, f"{stand_in}. No GPU is used, and nothing is timed: {error}", versions)
-    return Machine(target, gpu, f"the GPU, {gpu.device}", versions)
+        return CheckMachine(target, None, f"{stand_in}. No GPU is used, and nothing is timed: {error}", versions)
+    return CheckMachine(target, gpu, f"the GPU, {gpu.device}", versions)
 
 
-def _local_gpu(versions: dict[str, str]) -> Gpu:
+def _local_gpu(versions: dict[str, str]) -> TimedGpu:
     """Adds to `versions` as far as it gets."""
     advice = "a GPU is reached only through it; install its build for ROCm or CUDA"
     try:

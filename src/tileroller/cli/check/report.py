@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from tileroller.cli.check.subject import Outcome, Setting, Status, Times, Title
+from tileroller.cli.check.subject import CheckSetting, Outcome, Status, Times, Title
 from tileroller.targets import find_target
 
 Outcomes = Mapping[Title, Outcome]
@@ -32,7 +32,7 @@ def abridged(detail: str) -> str:
     return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 2], "…", lines[-1]])
 
 
-def markdown(setting: Setting, outcomes: Outcomes) -> str:
+def markdown(setting: CheckSetting, outcomes: Outcomes) -> str:
     target = find_target(setting.target)
     assumed = (
         f"waves of {target.wave_size}, {target.lds_bytes} bytes of LDS, {target.unit_registers} registers and "

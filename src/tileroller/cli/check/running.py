@@ -3,7 +3,7 @@
 from operator import methodcaller
 
 from tileroller.api.workers.isolated import Isolated, TimedOut
-from tileroller.cli.check.subject import Outcome, Status, Subject, Times, Title
+from tileroller.cli.check.subject import Checkable, Outcome, Status, Times, Title
 from tileroller.errors import Error
 
 HOST_SECONDS = 600  # for work without a launch: loading PyTorch, compiling, or computing a reference
@@ -12,7 +12,7 @@ HOST_SECONDS = 600  # for work without a launch: loading PyTorch, compiling, or 
 class Runner:
     """Each check has `seconds`. Its methods raise an `Error` only if no worker starts."""
 
-    def __init__(self, worker: Isolated[Subject], seconds: float) -> None:
+    def __init__(self, worker: Isolated[Checkable], seconds: float) -> None:
         self._worker, self._seconds = worker, seconds
 
     def run(self, number: int, title: Title) -> Outcome:

@@ -16,12 +16,12 @@ from tileroller.api.saved import Contents, read_contents
 from tileroller.api.saved.formula import read_formula
 from tileroller.api.saved.loaded import call_layout
 from tileroller.autotune.bench import Run, sets_to_rotate
-from tileroller.autotune.buffers import Buffer
-from tileroller.autotune.exam import Exam, TooLarge, Uncheckable
+from tileroller.autotune.buffers import GuardedBuffer
 from tileroller.autotune.joining import joined
+from tileroller.autotune.validation import TooLarge, Uncheckable, Validation
 from tileroller.cli.check.machine import find_machine
 from tileroller.cli.check.resizing import SizedCall
-from tileroller.cli.check.subject import NO_MEMORY, Outcome, Setting, Status, Times, Title, launched
+from tileroller.cli.check.subject import NO_MEMORY, CheckSetting, Outcome, Status, Times, Title, launched
 from tileroller.codegen import assembler
 from tileroller.errors import Error
 from tileroller.plan.partition import partition
@@ -55,16 +55,16 @@ class SavedSubject:
         except Error as error:
             raise Error(f"cannot check {path}: {error}") from None
 
-    def setting(self) -> Setting:
+    def setting(self) -> CheckSetting:
         target, gpu, where, versions = self._machine
         title = Title(self._path.name, f"{self._contents.interface.name}({self._example})", is_timed=gpu is not None)
         if not gpu and not assembler(target):
             where += ". There is no assembler, so the text has not been assembled"
-        return Setting(target.name, where, versions, [title])
+        return CheckSetting(target.name, where, versions, [title])
 
     def prepare(self, number: int) -> Outcome | None:
         try:
-            has_results = any(bounds.low.size for bounds in self._exam.bounds)
+            has_results = any(bounds.low.size for bounds in self._validation.bounds)
         except (Uncheckable, TooLarge) as error:
             return Outcome(Status.SKIPPED, str(error))
         except MemoryError:
@@ -72,14 +72,18 @@ class SavedSubject:
         return None if has_results else Outcome(Status.SKIPPED, "it was compiled for empty results, so nothing runs")
 
     def check(self, number: int) -> Outcome:
-        return launched(partial(self._run, self._exam))
+        return launched(partial(self._run, self._validation))
 
     def time(self, number: int, *, beside_peer: bool) -> Times | None:
-        gpu, call, exam = self._machine.gpu, self._example, self._exam
+        gpu, call, validation = self._machine.gpu, self._example, self._validation
         assert gpu and not beside_peer
         try:
-            buffers = exam.buffers if call is self._checked_call else exam.buffers_at(call.sizes, call.checked.tensors)
-            size = sum(len(buffer.data) for name, buffer in buffers.items() if name not in exam.results)
+            buffers = (
+                validation.buffers
+                if call is self._checked_call
+                else validation.buffers_at(call.sizes, call.checked.tensors)
+            )
+            size = sum(len(buffer.data) for name, buffer in buffers.items() if name not in validation.results)
             launches = [self._launch(call, buffers)[0] for _ in range(sets_to_rotate(size, gpu.cache_bytes))]
         except (TooLarge, MemoryError):
             return None
@@ -116,23 +120,23 @@ class SavedSubject:
         return call
 
     @cached_property
-    def _exam(self) -> Exam:
+    def _validation(self) -> Validation:
         call, name, accumulation = (
             self._checked_call,
             self._contents.interface.name,
             self._contents.schedule.accumulation,
         )
-        return Exam(name, self._stores, call.sizes, call.checked.tensors, self._formula.numbers, accumulation)
+        return Validation(name, self._stores, call.sizes, call.checked.tensors, self._formula.numbers, accumulation)
 
-    def _run(self, exam: Exam) -> Outcome:
+    def _run(self, validation: Validation) -> Outcome:
         call = self._checked_call
-        launch, copies = self._launch(call, exam.buffers)
+        launch, copies = self._launch(call, validation.buffers)
         launch()
         extent = "" if call is self._example else f", at the smaller sizes {call}"
-        if mismatch := exam.fault([self._machine.memory.download(copies[name]) for name in exam.results]):
+        if mismatch := validation.fault([self._machine.memory.download(copies[name]) for name in validation.results]):
             return Outcome(Status.WRONG, mismatch + extent)
-        total = sum(bounds.low.size for bounds in exam.bounds)
-        unknown = sum(int(np.broadcast_to(bounds.lost, bounds.low.shape).sum()) for bounds in exam.bounds)
+        total = sum(bounds.low.size for bounds in validation.bounds)
+        unknown = sum(int(np.broadcast_to(bounds.lost, bounds.low.shape).sum()) for bounds in validation.bounds)
         count = (
             f"{total - unknown} of {total} elements, and the others cannot be told"
             if unknown
@@ -140,11 +144,11 @@ class SavedSubject:
         )
         return Outcome(Status.RIGHT, f"right in {count}{extent}")
 
-    def _launch(self, sized: SizedCall, buffers: Mapping[str, Buffer]) -> tuple[Run, dict[str, Any]]:
+    def _launch(self, sized: SizedCall, buffers: Mapping[str, GuardedBuffer]) -> tuple[Run, dict[str, Any]]:
         """Also gives the copies of the buffers that it works on."""
         layout = call_layout(self._contents, sized.checked, [None] * len(self._contents.interface.results))
         call = Call(layout, self._contents.steps, self._machine.device, allocates=False)
         copies, values = dict.fromkeys(layout.names), dict[str, Any](self._formula.numbers)
         for name, tensor in layout.tensors.items():  # an argument that is never read has no buffer yet
-            copies[name], values[name] = self._machine.memory.upload(buffers.get(name) or Buffer.like(tensor))
+            copies[name], values[name] = self._machine.memory.upload(buffers.get(name) or GuardedBuffer.like(tensor))
         return lambda: call.run(list(copies.values()), [values[name] for name in copies]), copies

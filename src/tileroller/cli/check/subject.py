@@ -47,15 +47,15 @@ class Outcome(NamedTuple):
 NO_MEMORY = Outcome(Status.SKIPPED, "there is not enough memory")
 
 
-class Setting(NamedTuple):
+class CheckSetting(NamedTuple):
     target: str
     where: str  # the checks run, in words
     versions: dict[str, str]
     titles: list[Title]
 
 
-class Subject(Protocol):
-    def setting(self) -> Setting: ...
+class Checkable(Protocol):
+    def setting(self) -> CheckSetting: ...
 
     def prepare(self, number: int) -> Outcome | None:
         """Does what needs no launch, so that slowness there is not taken for a hang. An outcome ends the check."""

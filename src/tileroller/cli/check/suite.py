@@ -9,11 +9,11 @@ import numpy as np
 
 from tileroller.api.kernel import CompiledKernel, kernel, making_of
 from tileroller.autotune.bench import sets_to_rotate
-from tileroller.autotune.buffers import Buffer
+from tileroller.autotune.buffers import GuardedBuffer
 from tileroller.cli.check.case import Case, Check
 from tileroller.cli.check.facts import checks_for
 from tileroller.cli.check.machine import find_machine
-from tileroller.cli.check.subject import NO_MEMORY, Outcome, Setting, Status, Times, Title, launched
+from tileroller.cli.check.subject import NO_MEMORY, CheckSetting, Outcome, Status, Times, Title, launched
 from tileroller.codegen import assembler
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
@@ -32,10 +32,10 @@ class Suite:
             raise Error(f"kernels for this GPU need an assembler that suits its driver; install tileroller[{extra}]")
         self._checks = checks_for(self._machine.target, on_gpu=self._machine.gpu is not None)
 
-    def setting(self) -> Setting:
+    def setting(self) -> CheckSetting:
         target, gpu, where, versions = self._machine
         titles = [Title(x.fact, x.name, bool(gpu and x.peer), x.peer.name if x.peer else "") for x in self._checks]
-        return Setting(target.name, where, versions, titles)
+        return CheckSetting(target.name, where, versions, titles)
 
     def prepare(self, number: int) -> Outcome | None:
         check, gpu = self._checks[number], self._machine.gpu
@@ -76,7 +76,7 @@ class Suite:
         return Times(**gpu.times(candidates))
 
     def _run(self, compiled: CompiledKernel, case: Case, *, is_captured: bool) -> Outcome:
-        memory, gpu, result = self._machine.memory, self._machine.gpu, Buffer.like(describe(case.wanted))
+        memory, gpu, result = self._machine.memory, self._machine.gpu, GuardedBuffer.like(describe(case.wanted))
         copy, _ = memory.upload(result)
         launch: Callable[[], object] = partial(
             compiled, *map(self._placed, case.arguments), out=memory.as_array(copy, result)
@@ -100,7 +100,7 @@ class Suite:
             return argument
         if (tensor := describe(argument)).extent()[1] > _LARGEST_BUFFER:
             return memory.upload_rows(argument)
-        buffer = Buffer.like(tensor)
+        buffer = GuardedBuffer.like(tensor)
         buffer.write(argument)
         return memory.as_array(memory.upload(buffer)[0], buffer)
 

@@ -8,7 +8,7 @@ import yaml
 
 from tileroller.api.user_files import read_file
 from tileroller.cli.gemm.settings import BY_KEY, PROBLEM, RUN, SOLUTION, TYPES, Settings, keys
-from tileroller.cli.gemm.values import BOOLEAN, Initialisation, folded, suggestion
+from tileroller.cli.gemm.value_types import BOOLEAN, Initialisation, folded, suggestion
 from tileroller.cli.yaml_nodes import root_of
 from tileroller.errors import Error
 from tileroller.targets import find_target

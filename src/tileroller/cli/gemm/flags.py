@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tileroller.cli.gemm.settings import BY_KEY, GROUPS, HINTS, Setting
-from tileroller.cli.gemm.values import TEXT, Kind, folded, suggestion
+from tileroller.cli.gemm.value_types import TEXT, ValueType, folded, suggestion
 from tileroller.errors import Error
 
 COMMANDS = {
@@ -21,8 +21,8 @@ COMMANDS = {
     "example FILE": "Write a solution file.",
     "exampleProblem FILE": "Write a problem file.",
 }
-_FILE = Kind("FILE", TEXT.parse, "a file")
-_OPTIONAL_FILE = Kind("[FILE]", TEXT.parse, "a file", bare="")
+_FILE = ValueType("FILE", TEXT.parse, "a file")
+_OPTIONAL_FILE = ValueType("[FILE]", TEXT.parse, "a file", bare="")
 _FILES = (
     Setting("config", _FILE, help="read a solution, problem or result file; may be repeated"),
     Setting("asm", _OPTIONAL_FILE, help="save the assembly or PTX"),

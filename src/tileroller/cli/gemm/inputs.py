@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.cli.gemm.problem import GemmProblem, Matrix
-from tileroller.cli.gemm.values import Initialisation
+from tileroller.cli.gemm.value_types import Initialisation
 from tileroller.errors import Error
 from tileroller.library.quantized_layouts import rearranged, scale_order
 from tileroller.numerics import mx, packing

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tileroller.cli.gemm.values import (
+from tileroller.cli.gemm.value_types import (
     ARCHITECTURE,
     BOOLEAN,
     INITIALISATION,
@@ -12,7 +12,7 @@ from tileroller.cli.gemm.values import (
     REAL,
     TEXT,
     Initialisation,
-    Kind,
+    ValueType,
     count_or,
     letters,
     numbers,
@@ -27,7 +27,7 @@ class Setting:
     """In `names`, _X stands for _A and _B. A default of None leaves the choice to the generator."""
 
     names: str
-    kind: Kind
+    kind: ValueType
     default: Any = None
     help: str = ""
 

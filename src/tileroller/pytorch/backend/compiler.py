@@ -10,31 +10,33 @@ import torch
 
 from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.errors import Error
-from tileroller.pytorch.backend.formulas import Formula, Refused
+from tileroller.pytorch.backend.formulas import Inexpressible, RegionFormula
 from tileroller.pytorch.backend.generation import ExampleCall, fill_cache
 from tileroller.pytorch.backend.kernel_calls import is_kernel_call, shown_name
 from tileroller.pytorch.backend.nodes import Node, is_item, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
-from tileroller.pytorch.backend.placement import Placement
+from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.progress import with_progress
 from tileroller.pytorch.backend.refusals import Refusals, reason_of
 from tileroller.pytorch.backend.regions import find_regions
 from tileroller.pytorch.backend.report import GraphReport, KernelUse, LeftOut
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.sizes import Symbols
-from tileroller.pytorch.backend.steps import CompiledGraph, KernelStep, OperatorStep, SizeStep, Step
+from tileroller.pytorch.backend.steps import CompiledGraph, GraphStep, KernelStep, OperatorStep, SizeStep
 from tileroller.pytorch.backend.support import Support
 from tileroller.pytorch.backend.tidying import tidied
 from tileroller.pytorch.backend.translation import Translation
 from tileroller.runtime.pytorch import TorchGpu
 
 
-class Options(NamedTuple):
+class BackendOptions(NamedTuple):
     target: str | None
     report: Callable[[GraphReport], object] | None
 
 
-def compile_aten_graph(module: Any, example_inputs: Sequence[Any], *, name: str, options: Options) -> CompiledGraph:
+def compile_aten_graph(
+    module: Any, example_inputs: Sequence[Any], *, name: str, options: BackendOptions
+) -> CompiledGraph:
     compiler = _Compiler(tidied(module), name, options)
     while not compiler.generate_kernels():
         pass
@@ -45,22 +47,22 @@ def compile_aten_graph(module: Any, example_inputs: Sequence[Any], *, name: str,
 
 
 class _Compiler:
-    def __init__(self, graph: Any, name: str, options: Options) -> None:
+    def __init__(self, graph: Any, name: str, options: BackendOptions) -> None:
         self.graph, self.symbols = graph, Symbols(graph.find_nodes(op="placeholder"))
         device = _device(graph)
         self._name, self._options, self._target = name, options, options.target or _default_target(graph, device)
         self._support = Support(graph, self.symbols, device, self._target)
         self._isolated: set[Node] = set()  # of regions that were refused
-        self._kernels: dict[Formula, tuple[Kernel, CompiledKernel]] = {}
+        self._kernels: dict[RegionFormula, tuple[Kernel, CompiledKernel]] = {}
 
     def generate_kernels(self) -> bool:
         """False if one was refused. The next attempt goes round it."""
         lowerings = self._support.lowerings
         self._was_isolated = frozenset(self._isolated)
-        self._placement = Placement(self.graph, lowerings, self._isolated)
+        self._placement = StoragePlan(self.graph, lowerings, self._isolated)
         regions = find_regions(self._placement, self._isolated)
         self._translations = [Translation(region, self._placement, lowerings, self.symbols) for region in regions]
-        alike: dict[Formula, list[Translation]] = {}
+        alike: dict[RegionFormula, list[Translation]] = {}
         for translation in self._translations:
             if translation.formula not in self._kernels:
                 alike.setdefault(translation.formula, []).append(translation)
@@ -81,31 +83,31 @@ class _Compiler:
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
         """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
         reason, placement = reason_of(error), self._placement
-        work = [node for node in body if placement.kinds.get(node) is not Kind.VIEW and not is_item(node)]
+        work = [node for node in body if placement.kinds.get(node) is not OpKind.VIEW and not is_item(node)]
         heavy = [node for node in work if node not in placement.positional]
-        if isinstance(error, Refused):
+        if isinstance(error, Inexpressible):
             self._support.refuse(body[error.number], reason)
         elif left := next((nodes for nodes in (heavy, work) if not self._was_isolated.issuperset(nodes)), None):
             self._isolated.update(left)
         else:
             self._support.refuse(work[-1], reason)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[GraphStep]:
         placement, destinations = self._placement, self._placement.mutation.destinations
-        regions: dict[Formula, list[Node]] = {}  # the operators of all that share a kernel
+        regions: dict[RegionFormula, list[Node]] = {}  # the operators of all that share a kernel
         for x in self._translations:
             regions.setdefault(x.formula, []).extend(x.region.body)
         refusals = {x: Refusals(partial(_report_refusal, self._name, self._options, regions[x])) for x in regions}
         target = self._options.target
-        steps: list[Step] = [
+        steps: list[GraphStep] = [
             KernelStep(x, self._kernels[x.formula][0], refusals[x.formula], destinations, self.symbols, target)
             for x in self._translations
         ]
-        on_demand: list[Step] = []
+        on_demand: list[GraphStep] = []
         for node in (node for node in placement.nodes if node.op == "call_function"):
             if (size := self.symbols.find(value(node))) is not None:
                 on_demand.append(SizeStep(node, size))
-            elif placement.kinds.get(node) is Kind.VIEW or node in placement.mutation.needless:
+            elif placement.kinds.get(node) is OpKind.VIEW or node in placement.mutation.needless:
                 on_demand.append(OperatorStep(node))
             elif node not in placement.kinds:
                 steps.append(OperatorStep(node))
@@ -120,7 +122,7 @@ class _Compiler:
         return GraphReport(self._name, tuple(kernels), in_pytorch, not_inlined)
 
 
-def _report_refusal(name: str, options: Options, nodes: Sequence[Node], reason: str) -> None:
+def _report_refusal(name: str, options: BackendOptions, nodes: Sequence[Node], reason: str) -> None:
     if options.report:
         work = (node for node in nodes if _does_work(node) and not is_item(node))
         options.report(GraphReport(name, (), _counted((node, reason) for node in work), ()))

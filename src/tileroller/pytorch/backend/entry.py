@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from tileroller.errors import Error
-from tileroller.pytorch.backend.compiler import Options, compile_aten_graph
+from tileroller.pytorch.backend.compiler import BackendOptions, compile_aten_graph
 from tileroller.pytorch.backend.decompositions import decompositions
 from tileroller.pytorch.backend.operators import keep_attention_whole
 from tileroller.pytorch.backend.recomputation import split_joint_graph
@@ -41,10 +41,10 @@ def _guard_signs(module: Any) -> None:
             bool(seen >= 0)
 
 
-def _checked(options: Mapping[str, Any]) -> Options:
-    if unknown := [name for name in options if name not in Options._fields]:
-        raise Error(f"the back end has no option {unknown[0]!r}; it has {' and '.join(Options._fields)}")
+def _checked(options: Mapping[str, Any]) -> BackendOptions:
+    if unknown := [name for name in options if name not in BackendOptions._fields]:
+        raise Error(f"the back end has no option {unknown[0]!r}; it has {' and '.join(BackendOptions._fields)}")
     target, report = options.get("target"), options.get("report")
     if not (report is None or callable(report)):
         raise Error(f"the option report is {report!r}; give a function, such as print, that takes each graph's report")
-    return Options(None if target is None else find_target(target).name, report)
+    return BackendOptions(None if target is None else find_target(target).name, report)

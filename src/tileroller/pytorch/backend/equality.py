@@ -9,7 +9,7 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tileroller.pytorch.backend.nodes import Node, operands, rule_of, value
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 
 aten = torch.ops.aten
 
@@ -25,6 +25,6 @@ def keep_compared_floats(joint: Any) -> None:
 
 def _exact_source(node: Node) -> Node:
     """Before the steps that round nothing."""
-    while node.target is aten.abs.default or ((rule := rule_of(node)) and rule.kind is Kind.VIEW):
+    while node.target is aten.abs.default or ((rule := rule_of(node)) and rule.kind is OpKind.VIEW):
         node = node.args[0]
     return node

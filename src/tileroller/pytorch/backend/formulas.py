@@ -6,7 +6,7 @@ from typing import Any
 
 from tileroller.errors import Error
 from tileroller.numerics.types import DType
-from tileroller.pytorch.backend.rules import Result, conformed
+from tileroller.pytorch.backend.rules import ResultSpec, conformed
 from tileroller.pytorch.backend.sizes import Size, Symbolic, evaluated
 from tileroller.tracing.array import Array
 from tileroller.tracing.functions import broadcast_to
@@ -30,7 +30,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class RegionParameter:
     shape: tuple[Size, ...] | None  # None for a number, or where the kernel is not told it
     dtype: DType | None = None  # that a number stands for an array of
 
@@ -42,7 +42,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Operation:
+class RuleCall:
     lower: Any
     args: tuple[Any, ...]
     kwargs: tuple[tuple[str, Any], ...]
@@ -53,7 +53,7 @@ class Operation:
     is_in_place: bool
 
 
-class Refused(Error):
+class Inexpressible(Error):
     """The rule of an operation cannot express it."""
 
     def __init__(self, number: int, reason: str) -> None:
@@ -62,9 +62,9 @@ class Refused(Error):
 
 
 @dataclass(frozen=True)
-class Formula:
-    parameters: tuple[Parameter, ...]
-    operations: tuple[Operation, ...]
+class RegionFormula:
+    parameters: tuple[RegionParameter, ...]
+    operations: tuple[RuleCall, ...]
     results: tuple[tuple[Earlier, tuple[Size, ...]], ...]  # each with the shape that it is stored in
 
     def trace(self, kernels: object, *given: Any) -> tuple[Array, ...]:
@@ -75,7 +75,7 @@ class Formula:
             try:
                 values.append(_lowered(operation, values, symbols))
             except Error as error:
-                raise Refused(number, str(error)) from None
+                raise Inexpressible(number, str(error)) from None
         shapes = [tuple(evaluated(size, symbols) for size in shape) for _, shape in self.results]
         found = [values[result.number] for result, _ in self.results]
         return tuple(x if x.ndim == len(shape) else x.reshape(shape) for x, shape in zip(found, shapes, strict=True))
@@ -98,7 +98,7 @@ class Formula:
         return symbols
 
 
-def _lowered(operation: Operation, values: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
+def _lowered(operation: RuleCall, values: Sequence[Any], symbols: Mapping[str, Any]) -> Any:
     def argument(x: Any) -> Any:
         match x:
             case Earlier():
@@ -109,7 +109,7 @@ def _lowered(operation: Operation, values: Sequence[Any], symbols: Mapping[str, 
                 return tuple(map(argument, x))
         return evaluated(x, symbols)
 
-    result = Result(argument(operation.shape), operation.dtype, operation.operand_dtype, operation.is_in_place)
+    result = ResultSpec(argument(operation.shape), operation.dtype, operation.operand_dtype, operation.is_in_place)
     found = operation.lower(result, *argument(operation.args), **{name: argument(x) for name, x in operation.kwargs})
     if isinstance(found, tuple):
         return found

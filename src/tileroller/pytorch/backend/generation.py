@@ -9,11 +9,11 @@ from weakref import WeakValueDictionary
 
 from tileroller.api.building import COMPILING
 from tileroller.api.kernel import CompiledKernel, Kernel, example_of
-from tileroller.api.workers import Job, compile_all, open_pool
+from tileroller.api.workers import CompileJob, compile_all, open_pool
 from tileroller.errors import Error
 from tileroller.numerics.types import u8
 from tileroller.program.tensor import Tensor
-from tileroller.pytorch.backend.formulas import Formula, Parameter
+from tileroller.pytorch.backend.formulas import RegionFormula, RegionParameter
 from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument
 from tileroller.pytorch.backend.nodes import Node, value
 from tileroller.pytorch.backend.progress import with_progress
@@ -24,7 +24,7 @@ from tileroller.schedule import Schedule
 
 # Fewer kernels take no longer than starting the workers, and fewer cores gain too little.
 _LEAST_KERNELS, _LEAST_CORES = 6, 4
-_kernels: WeakValueDictionary[Formula, Kernel] = WeakValueDictionary()
+_kernels: WeakValueDictionary[RegionFormula, Kernel] = WeakValueDictionary()
 
 
 class ExampleCall:
@@ -40,10 +40,10 @@ class ExampleCall:
     def compiled(self, target: str) -> CompiledKernel:
         return self.kernel.compile(*self._args, out=self._out, target=target)
 
-    def jobs(self, target: str) -> Iterator[Job]:
+    def jobs(self, target: str) -> Iterator[CompileJob]:
         with COMPILING, suppress(Error):  # which `compiled` raises again
             launches = example_of(self.kernel, self._args, {}, self._out).signature.launches().each
-            return (Job(launch.problem, launch.sizes, target, Schedule()) for launch in launches)
+            return (CompileJob(launch.problem, launch.sizes, target, Schedule()) for launch in launches)
         return iter(())
 
 
@@ -60,13 +60,13 @@ def _kernel_of(translation: Translation) -> Kernel:
     formula = translation.formula
     if (kernel := _kernels.get(formula)) is None:
         inlined = tuple(x.lower.kernel for x in formula.operations if isinstance(x.lower, InlinedKernel))
-        function: Any = partial(Formula.trace, formula, inlined)
+        function: Any = partial(RegionFormula.trace, formula, inlined)
         function.__name__ = "_".join(name.rpartition(".")[2] for name in translation.operators[:4])
         kernel = _kernels[formula] = Kernel(function)
     return kernel
 
 
-def _example(argument: Argument, parameter: Parameter, symbols: Symbols) -> Any:
+def _example(argument: Argument, parameter: RegionParameter, symbols: Symbols) -> Any:
     if isinstance(argument, Symbolic):
         return Tensor((symbols.example[argument.name], 0), u8)
     if isinstance(argument, QuantizedArgument):

@@ -10,7 +10,7 @@ from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import as_dtype
 from tileroller.pytorch import operators  # noqa: F401 (it defines the operator)
 from tileroller.pytorch.backend.nodes import Node, name_of
-from tileroller.pytorch.backend.rules import Result
+from tileroller.pytorch.backend.rules import ResultSpec
 from tileroller.pytorch.forms import Item, find_form
 from tileroller.targets import find_target
 from tileroller.tracing.array import Array, Assembled, array
@@ -39,7 +39,7 @@ class InlinedKernel:
     items: tuple[Item, ...]
     keywords: tuple[str, ...]
 
-    def __call__(self, result: Result, *given: Any) -> tuple[Array, ...]:
+    def __call__(self, result: ResultSpec, *given: Any) -> tuple[Array, ...]:
         left = iter(given)
         values: list[Any] = [
             item[1]

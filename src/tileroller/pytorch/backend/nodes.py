@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tileroller.pytorch.backend.rules import Rule, find_rule
+from tileroller.pytorch.backend.rules import OpRule, find_rule
 
 Node = Any  # of `torch.fx`
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
@@ -72,7 +72,7 @@ def is_mutated(node: Node) -> bool:
     return any(mutates(user) and user.args[0] is node for user in node.users)
 
 
-def rule_of(node: Node) -> Rule | None:
+def rule_of(node: Node) -> OpRule | None:
     if not is_operator(node):
         return None
     return find_rule(node.target._schema.name, node.target._schema.overload_name or "default")

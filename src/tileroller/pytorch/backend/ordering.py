@@ -5,10 +5,12 @@ from itertools import pairwise
 
 from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.nodes import Node, is_random, mutates
-from tileroller.pytorch.backend.steps import Step
+from tileroller.pytorch.backend.steps import GraphStep
 
 
-def ordered(steps: Sequence[Step], on_demand: Collection[Step], graph_nodes: Sequence[Node]) -> list[Step]:
+def ordered(
+    steps: Sequence[GraphStep], on_demand: Collection[GraphStep], graph_nodes: Sequence[Node]
+) -> list[GraphStep]:
     """As the graph has them, which keeps few values alive; but inputs are written after all else has read them.
 
     A step `on_demand` is left out unless another step or the graph's output reads it.

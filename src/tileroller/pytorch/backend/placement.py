@@ -8,19 +8,19 @@ from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.mutation import Mutation, changes_only_itself
 from tileroller.pytorch.backend.nodes import Node, is_item, operands, reads_memory, size_in_bytes, value
 from tileroller.pytorch.backend.positional import positional_values
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, wants_stored_operands
-from tileroller.pytorch.backend.support import Lowering
+from tileroller.pytorch.backend.support import BoundRule
 
 
-class Placement:
+class StoragePlan:
     """The nodes in `isolated` are stored, and so are their operands, except positional ones."""
 
-    def __init__(self, graph: torch.fx.Graph, lowerings: Mapping[Node, Lowering], isolated: Collection[Node]) -> None:
+    def __init__(self, graph: torch.fx.Graph, lowerings: Mapping[Node, BoundRule], isolated: Collection[Node]) -> None:
         self.nodes = [node for node in graph.nodes if node.op != "output"]
         self.mutation = Mutation(self.nodes, lowerings)
         self.kinds = {node: lowering.rule.kind for node, lowering in lowerings.items()}
-        self.kinds |= dict.fromkeys(self.mutation.in_place, Kind.UPDATE)
+        self.kinds |= dict.fromkeys(self.mutation.in_place, OpKind.UPDATE)
         self.positional = positional_values(self.nodes, self.kinds)
         self.stored: set[Node] = set()
         for node in graph.nodes:
@@ -38,7 +38,7 @@ class Placement:
         self._store_what_is_shared()
 
     def base(self, node: Node) -> Node:
-        while self.kinds.get(node) is Kind.VIEW:
+        while self.kinds.get(node) is OpKind.VIEW:
             node = node.args[0]
         return node
 
@@ -55,14 +55,14 @@ class Placement:
         base = self.base(node)
         return [base] if base in self.stored else self.positional.get(base, [base])
 
-    def _required_by(self, node: Node, lowering: Lowering | None, *, is_isolated: bool) -> Iterator[Node]:
+    def _required_by(self, node: Node, lowering: BoundRule | None, *, is_isolated: bool) -> Iterator[Node]:
         if lowering is None:
             yield from operands(node) if reads_memory(node) else ()
         elif node in self.mutation.writes:
             yield from [node] if changes_only_itself(node) else [node, node.args[1]]
-        elif is_isolated or (self.kinds[node] is Kind.UPDATE and node not in self.mutation.in_place):
+        elif is_isolated or (self.kinds[node] is OpKind.UPDATE and node not in self.mutation.in_place):
             yield from (node, *(source for x in operands(node) for source in self._sources(x)))
-        elif self.kinds[node] is Kind.UPDATE:
+        elif self.kinds[node] is OpKind.UPDATE:
             yield node
         if lowering:
             yield from (part for x in lowering.args if isinstance(x, QuantizedArgument) for part in x.parts)
@@ -78,7 +78,7 @@ class Placement:
     def _worth_keeping(self, group: list[Node]) -> set[Node]:
         """As much of an epilogue as leaves the fewest bytes to store. The readers of those bytes compute the rest."""
         kept = {source for node in group if any(self._products_of(node)) for source in self._sources(node)}
-        kept |= {node for node in group if node in self.stored or self.kinds[node] in (Kind.PRODUCT, Kind.UPDATE)}
+        kept |= {node for node in group if node in self.stored or self.kinds[node] in (OpKind.PRODUCT, OpKind.UPDATE)}
         for node in reversed(group):
             if node in kept:
                 kept.update(operands(node))
@@ -99,9 +99,9 @@ class Placement:
 
     def _products_of(self, operand: Node) -> Iterator[Node]:
         for user in operand.users:
-            if self.kinds.get(user) is Kind.VIEW:
+            if self.kinds.get(user) is OpKind.VIEW:
                 yield from self._products_of(user)
-            elif self.kinds.get(user) is Kind.PRODUCT and not is_item(user):
+            elif self.kinds.get(user) is OpKind.PRODUCT and not is_item(user):
                 yield user
 
     # All else
@@ -122,7 +122,7 @@ class Placement:
         found, least = set(), dict[Node, int]()
         for node in self.nodes:
             least[node] = size_in_bytes(node)
-            if self.kinds.get(node) is Kind.MAP and node not in self.stored:
+            if self.kinds.get(node) is OpKind.MAP and node not in self.stored:
                 made_of = sum(least[self.base(x)] for x in operands(node))
                 if made_of < least[node]:
                     least[node] = made_of
@@ -131,7 +131,7 @@ class Placement:
 
     def _is_better_stored(self, node: Node, readers: set[int], *, is_growing: bool) -> bool:
         kind, stage = self.kinds[node], self.stages[node]
-        if kind is Kind.VIEW or isinstance(value(node), tuple | list):
+        if kind is OpKind.VIEW or isinstance(value(node), tuple | list):
             return False
         products = list(self._products_of(node))
         wanting = list(filter(wants_stored_operands, products))
@@ -139,6 +139,6 @@ class Placement:
             return not all(map(is_attention, wanting))
         if wanting or sum(not has_few_rows(product) for product in products) > 1:
             return True
-        if kind in (Kind.MAP, Kind.FUNCTION):
+        if kind in (OpKind.MAP, OpKind.FUNCTION):
             return len(readers) > 1 and not is_growing
         return readers not in ({stage}, {stage | 1})

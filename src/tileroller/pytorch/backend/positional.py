@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from tileroller.pytorch.backend.nodes import Node, elements, operands, size_in_bytes, tensors_of
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 
 
-def positional_values(nodes: Iterable[Node], kinds: Mapping[Node, Kind]) -> dict[Node, set[Node]]:
+def positional_values(nodes: Iterable[Node], kinds: Mapping[Node, OpKind]) -> dict[Node, set[Node]]:
     """Each with the other values that it is made of.
 
     Such a value takes cheap steps from nothing but sizes, from integers no larger than itself, or from far
@@ -16,10 +16,10 @@ def positional_values(nodes: Iterable[Node], kinds: Mapping[Node, Kind]) -> dict
     seen_through: dict[Node, set[Node]] = {}
     for node in nodes:
         kind = kinds.get(node)
-        if kind not in (Kind.VIEW, Kind.MAP):
+        if kind not in (OpKind.VIEW, OpKind.MAP):
             continue
         sources = {source for x in operands(node) for source in seen_through.get(x, {x})}
-        if kind is Kind.VIEW:
+        if kind is OpKind.VIEW:
             seen_through[node] = sources
         elif _outgrows(node, sources):
             found[node] = seen_through[node] = sources

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from tileroller.pytorch.backend.equality import keep_compared_floats
 from tileroller.pytorch.backend.nodes import is_mutated, operands, rule_of
 from tileroller.pytorch.backend.positional import positional_values
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.tidying import simplify
 
 
@@ -21,7 +21,7 @@ def split_joint_graph(joint: Any, inputs: Any, **options: Any) -> Any:
     positional = positional_values(nodes, kinds)
     again = {node for node, sources in positional.items() if not any(map(is_mutated, sources))}
     for node in nodes:
-        if kinds.get(node) is Kind.VIEW and operands(node)[0] in again:
+        if kinds.get(node) is OpKind.VIEW and operands(node)[0] in again:
             again.add(node)
         if node in again and "recompute" not in node.meta:
             node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 2**62}

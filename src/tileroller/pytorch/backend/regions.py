@@ -9,8 +9,8 @@ import torch
 from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.components import connected
 from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
-from tileroller.pytorch.backend.placement import Placement
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.placement import StoragePlan
+from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.stages import has_few_rows
 
 aten = torch.ops.aten
@@ -25,7 +25,7 @@ class Region:
     inputs: tuple[Node, ...]  # which are in memory
 
 
-def find_regions(placement: Placement, isolated: Collection[Node]) -> list[Region]:
+def find_regions(placement: StoragePlan, isolated: Collection[Node]) -> list[Region]:
     stored = [node for node in placement.nodes if node in placement.stored]
     apart = {node for node in stored if (node.args[0] if is_item(node) else node) in isolated}
     ties = ((node, tie) for node in stored if node not in apart for tie in _ties(node, placement))
@@ -35,24 +35,24 @@ def find_regions(placement: Placement, isolated: Collection[Node]) -> list[Regio
     return [_region(part, placement) for part in parts]
 
 
-def _ties(node: Node, placement: Placement) -> Iterator[Hashable]:
+def _ties(node: Node, placement: StoragePlan) -> Iterator[Hashable]:
     """Values of one stage share a region if they have one of these in common."""
     alone = _region([node], placement)
     yield node
     yield from (x for x in map(placement.base, alone.inputs) if _is_beside(x, node, placement))
-    products = [x for x in alone.body if placement.kinds[x] is Kind.PRODUCT]
-    yield from products or (x for x in alone.body if placement.kinds[x] is Kind.REDUCTION)
+    products = [x for x in alone.body if placement.kinds[x] is OpKind.PRODUCT]
+    yield from products or (x for x in alone.body if placement.kinds[x] is OpKind.REDUCTION)
     # What follows is short beside a launch: a few rows by several weights, and the writes to caches and counters.
     yield from ((placement.base(operands(x)[0]), elements(x)) for x in products if has_few_rows(x))
     if node in placement.mutation.destinations:
         yield str(value(node).shape)
 
 
-def _is_beside(earlier: Node, node: Node, placement: Placement) -> bool:
+def _is_beside(earlier: Node, node: Node, placement: StoragePlan) -> bool:
     return earlier in placement.stored and placement.stages[earlier] == placement.stages[node]
 
 
-def _region(results: Sequence[Node], placement: Placement) -> Region:
+def _region(results: Sequence[Node], placement: StoragePlan) -> Region:
     def is_input(node: Node) -> bool:
         return node not in results and _is_given(node, results, placement)
 
@@ -60,7 +60,7 @@ def _region(results: Sequence[Node], placement: Placement) -> Region:
     return Region(tuple(results), tuple(filterfalse(is_input, reached)), tuple(filter(is_input, reached)))
 
 
-def _is_given(node: Node, results: Sequence[Node], placement: Placement) -> bool:
+def _is_given(node: Node, results: Sequence[Node], placement: StoragePlan) -> bool:
     """PyTorch takes a reshape of memory for strides, where a kernel would divide indices.
 
     A broadcast stays in the kernel, which must know that neighbours are the same.

@@ -47,7 +47,7 @@ def symbols_in(sizes: Iterable[Size]) -> Iterator[str]:
             yield from symbols_in(size.arguments) if size.arguments else [size.name]
 
 
-class Source(NamedTuple):
+class SymbolSource(NamedTuple):
     """Where a call finds a symbol's value: in an input, or in one of its sizes or strides."""
 
     input: int
@@ -63,17 +63,17 @@ class Symbols:
     """Those that a graph's inputs give a value to, and that are never negative."""
 
     def __init__(self, inputs: Iterable[Node]) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, SymbolSource] = {}
         self.example: dict[str, int] = {}
         for number, seen in enumerate(map(value, inputs)):
             if isinstance(seen, torch.SymInt) and seen.node.shape_env.bound_sympy(seen.node.expr).lower >= 0:
-                self._add(seen, Source(number))
+                self._add(seen, SymbolSource(number))
             elif isinstance(seen, torch.Tensor) and seen.layout == torch.strided:
                 for d in range(seen.ndim):
-                    self._add(seen.size(d), Source(number, "size", d))
-                    self._add(seen.stride(d), Source(number, "stride", d))
+                    self._add(seen.size(d), SymbolSource(number, "size", d))
+                    self._add(seen.stride(d), SymbolSource(number, "stride", d))
 
-    def _add(self, size: Any, source: Source) -> None:
+    def _add(self, size: Any, source: SymbolSource) -> None:
         if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.hint is not None:
             self.sources.setdefault(name := size.node.expr.name, source)
             self.example[name] = int(size.node.hint)

@@ -29,7 +29,7 @@ from tileroller.pytorch.backend.nodes import (
     tensors_of,
     value,
 )
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 
 aten = torch.ops.aten
 _ALONG_ROWS = aten._softmax.default, aten._safe_softmax.default, aten.topk.default, aten.cumsum.default
@@ -41,7 +41,7 @@ _ONE_TILE = 128  # rows
 class Stages:
     """`kinds` has the nodes that are lowered, of which those in `isolated` get a stage to themselves."""
 
-    def __init__(self, nodes: Sequence[Node], kinds: Mapping[Node, Kind], isolated: Collection[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], kinds: Mapping[Node, OpKind], isolated: Collection[Node]) -> None:
         self._nodes, self._kinds, self._isolated = nodes, kinds, isolated
         self.of: dict[Node, int] = {}
         self._follows: dict[Node, Node] = {}
@@ -63,13 +63,13 @@ class Stages:
         for node in self._nodes:
             earlier = [*operands(node), *([self._follows[node]] if node in self._follows else [])]
             # An update is whole only once it is in memory.
-            first = max((self.of[x] + (self._kinds.get(x) is Kind.UPDATE) for x in earlier), default=0)
+            first = max((self.of[x] + (self._kinds.get(x) is OpKind.UPDATE) for x in earlier), default=0)
             before = {anchor for x in operands(node) if self.of[x] == first for anchor in anchors[x]}
             stage = self._stage(node, first, before)
             if is_random(node):  # these keep their order
                 stage = last_draw = max(stage, last_draw)
             self.of[node], anchors[node] = stage, before if stage == first else set()
-            if self._kinds.get(node) in (Kind.PRODUCT, Kind.REDUCTION) and not is_item(node):
+            if self._kinds.get(node) in (OpKind.PRODUCT, OpKind.REDUCTION) and not is_item(node):
                 anchors[node].add(node)
 
     def _stage(self, node: Node, first: int, before: set[Node]) -> int:
@@ -80,13 +80,13 @@ class Stages:
             return first + 2 - is_odd if operands(node) else 0
         if _is_worth_recomputing(node):
             return first + is_odd
-        if kind is Kind.REDUCTION:
+        if kind is OpKind.REDUCTION:
             # One launch cannot reduce each row and then all of them, as for a mean loss.
-            has_other_rows = any(self._kinds[x] is Kind.REDUCTION and _rows(x) != _rows(node) for x in before)
+            has_other_rows = any(self._kinds[x] is OpKind.REDUCTION and _rows(x) != _rows(node) for x in before)
             return first + (is_odd or 2 * has_other_rows)
-        if kind is Kind.PRODUCT:
+        if kind is OpKind.PRODUCT:
             return first + 1 + is_odd
-        if kind is Kind.UPDATE:
+        if kind is OpKind.UPDATE:
             is_epilogue = node.args[0].op == "placeholder" and not any(map(has_few_rows, before))
             return first | 1 if is_epilogue else first + 1 + is_odd
         return first + (node.target in _MIXING_COLUMNS and any(map(_cannot_mix_columns, before)))

@@ -14,13 +14,13 @@ from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.nodes import Node, value
 from tileroller.pytorch.backend.refusals import Refusals
 from tileroller.pytorch.backend.regions import Region
-from tileroller.pytorch.backend.sizes import Size, Source, Symbolic, Symbols, evaluated
+from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, SymbolSource, evaluated
 from tileroller.pytorch.backend.translation import Translation
 
 Values = dict[Node, Any]
 
 
-class Step(Protocol):
+class GraphStep(Protocol):
     @property
     def reads(self) -> Sequence[Node]: ...
 
@@ -62,7 +62,7 @@ class RegionInPytorch:
     def __init__(self, region: Region, symbols: Symbols) -> None:
         given = dict.fromkeys(x for node in region.body for x in node.all_input_nodes)
         sizes = (SizeStep(x, size) for x in given if (size := symbols.find(value(x))) is not None)
-        self._steps: list[Step] = [*sizes, *map(OperatorStep, region.body)]
+        self._steps: list[GraphStep] = [*sizes, *map(OperatorStep, region.body)]
         self._results = region.results
 
     def run(self, values: Values, symbols: Mapping[str, int]) -> None:
@@ -157,7 +157,9 @@ class _Allocation:
 
 
 class CompiledGraph:
-    def __init__(self, graph: Any, constants: Values, sources: Mapping[str, Source], steps: Sequence[Step]) -> None:
+    def __init__(
+        self, graph: Any, constants: Values, sources: Mapping[str, SymbolSource], steps: Sequence[GraphStep]
+    ) -> None:
         self._boxed_call = True  # AOTAutograd then passes a list, which we empty so that saved values can be freed
         self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
         self._output, self._constants, self._sources = graph.output_node(), constants, sources

@@ -17,7 +17,7 @@ from tileroller.pytorch.backend.nodes import (
     rule_of,
     tensors_of,
 )
-from tileroller.pytorch.backend.rules import Kind, Result, Rule
+from tileroller.pytorch.backend.rules import OpKind, OpRule, ResultSpec
 from tileroller.pytorch.backend.sizes import Symbols
 
 aten = torch.ops.aten
@@ -29,8 +29,8 @@ _IMPLIED = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_form
 _MOST_SET, _MOST_SUMMED = 2**15, 2**13
 
 
-class Lowering(NamedTuple):
-    rule: Rule
+class BoundRule(NamedTuple):
+    rule: OpRule
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
 
@@ -40,12 +40,12 @@ class Support:
 
     def __init__(self, graph: Any, symbols: Symbols, device: Any, target: str | None) -> None:
         self._symbols, self._device, self._target = symbols, device, target
-        self.lowerings: dict[Node, Lowering] = {}
+        self.lowerings: dict[Node, BoundRule] = {}
         self.reasons: dict[Node, str] = {}
         for node in graph.nodes:
             if is_item(node):
                 if parent := self.lowerings.get(node.args[0]):
-                    self.lowerings[node] = Lowering(Rule(parent.rule.kind, _item), node.args, {})
+                    self.lowerings[node] = BoundRule(OpRule(parent.rule.kind, _item), node.args, {})
             elif node.op == "call_function" and (tensors_of(node) or reads_memory(node)):
                 if reason := self._obstacle(node):
                     self.reasons[node] = reason
@@ -80,25 +80,25 @@ def is_number(tensor: Any, device: Any) -> bool:
     return bool(tensor.ndim == 0 and tensor.device.type == "cpu" and device.type != "cpu")
 
 
-def _item(result: Result, items: Any, number: int) -> Any:
+def _item(result: ResultSpec, items: Any, number: int) -> Any:
     return items[number]
 
 
-def _lowering(node: Node) -> Lowering:
+def _lowering(node: Node) -> BoundRule:
     if kernel_calls.is_kernel_call(node):
         lower, args = kernel_calls.inlined(node)
-        return Lowering(Rule(Kind.PRODUCT, lower), args, {})
+        return BoundRule(OpRule(OpKind.PRODUCT, lower), args, {})
     rule = rule_of(node)
     assert rule is not None
     kwargs = {name: x for name, x in node.kwargs.items() if name not in _IMPLIED}
     args = tuple(None if isinstance(x, torch.dtype) else x for x in node.args)
-    return Lowering(rule, args, kwargs)
+    return BoundRule(rule, args, kwargs)
 
 
 def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
     rule, args, _ = _lowering(node)
     results = tensors_of(node)
-    is_view = rule.kind is Kind.VIEW
+    is_view = rule.kind is OpKind.VIEW
     readable = _TYPES | _NARROW_FLOATS if is_view or node.target is aten._to_copy.default else _TYPES
     odd = {x.dtype for x in given} - readable | {x.dtype for x in results} - (readable if is_view else _TYPES)
     if odd:
@@ -107,7 +107,7 @@ def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
         return "it has a complex number"
     if not is_view and any(map(is_broadcast, results)):
         return "elements of its result share memory"
-    if rule.kind is Kind.UPDATE and _has_too_many_indices(node):
+    if rule.kind is OpKind.UPDATE and _has_too_many_indices(node):
         return "it has many indices, and a kernel would compare each with every other"
     return None
 

@@ -8,25 +8,25 @@ import torch
 
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.tensor import Tensor
-from tileroller.pytorch.backend.formulas import Earlier, Formula, Number, Operation, Parameter
+from tileroller.pytorch.backend.formulas import Earlier, Number, RegionFormula, RegionParameter, RuleCall
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument, shown_name
 from tileroller.pytorch.backend.nodes import SYMBOLIC, Node, hint, is_item, tensors_of, value
-from tileroller.pytorch.backend.placement import Placement
+from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.regions import Region
-from tileroller.pytorch.backend.rules import Kind
+from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, symbols_in
-from tileroller.pytorch.backend.support import Lowering, is_number
+from tileroller.pytorch.backend.support import BoundRule, is_number
 
 # A symbol is passed as the length of an empty array, since the sizes of a kernel come only from its arrays.
 Argument = Node | QuantizedArgument | Symbolic
-_HEAVY = Kind.PRODUCT, Kind.REDUCTION, Kind.UPDATE
+_HEAVY = OpKind.PRODUCT, OpKind.REDUCTION, OpKind.UPDATE
 
 
 class Translation:
-    def __init__(self, region: Region, placement: Placement, lowerings: Mapping[Node, Lowering], symbols: Symbols):
+    def __init__(self, region: Region, placement: StoragePlan, lowerings: Mapping[Node, BoundRule], symbols: Symbols):
         self.region, self._symbols, self._device = region, symbols, value(region.results[0]).device
         self._places = {node: number for number, node in enumerate(region.body)}
-        self.parameters: dict[Argument, Parameter] = {}
+        self.parameters: dict[Argument, RegionParameter] = {}
         self._used: list[Size] = []
         for node in region.body:
             self._find_parameters((lowerings[node].args, tuple(lowerings[node].kwargs.values())))
@@ -40,7 +40,7 @@ class Translation:
         results = tuple(
             (Earlier(self._places[x]), symbols.all_of(value(like).shape)) for x, like in self.stored_like.items()
         )
-        self.formula = Formula(tuple(self.parameters.values()), tuple(operations), results)
+        self.formula = RegionFormula(tuple(self.parameters.values()), tuple(operations), results)
         heavy = [x for x in region.body if placement.kinds[x] in _HEAVY and not is_item(x)]
         self.operators = tuple(map(shown_name, heavy or region.results))
 
@@ -51,17 +51,17 @@ class Translation:
         elif isinstance(x, QuantizedArgument):
             example = x.assembled([stand_in(value(part)) for part in x.parts])
             is_fixed = all(isinstance(size, int) for size in value(x.parts[0]).shape)
-            self.parameters[x] = Parameter(example.shape if is_fixed else None)
+            self.parameters[x] = RegionParameter(example.shape if is_fixed else None)
         elif (size := self._size(x)) is not None:
             self._used.append(size)
         elif isinstance(x, torch.fx.Node) and x not in self._places:
             seen = value(x)
             if not isinstance(seen, torch.Tensor):
-                self.parameters[x] = Parameter(None)
+                self.parameters[x] = RegionParameter(None)
             elif is_number(seen, self._device):
-                self.parameters[x] = Parameter(None, as_dtype(seen.dtype))
+                self.parameters[x] = RegionParameter(None, as_dtype(seen.dtype))
             else:
-                self.parameters[x] = Parameter(self._symbols.all_of(seen.shape))
+                self.parameters[x] = RegionParameter(self._symbols.all_of(seen.shape))
 
     def _size(self, x: Any) -> Size | None:
         return self._symbols.find(value(x)) if isinstance(x, torch.fx.Node) else None
@@ -70,11 +70,11 @@ class Translation:
         given = [size for parameter in self.parameters.values() for size in parameter.shape or ()]
         for symbol in map(Symbolic, symbols_in([*given, *self._used])):
             if symbol not in given:
-                self.parameters[symbol] = Parameter((symbol, 0))
+                self.parameters[symbol] = RegionParameter((symbol, 0))
 
-    def _operation(self, node: Node, lowering: Lowering, is_in_place: bool) -> Operation:
+    def _operation(self, node: Node, lowering: BoundRule, is_in_place: bool) -> RuleCall:
         result = tensors_of(node)[0]
-        return Operation(
+        return RuleCall(
             lowering.rule.lower,
             self._argument(lowering.args),
             tuple((name, self._argument(x)) for name, x in lowering.kwargs.items()),
@@ -95,7 +95,7 @@ class Translation:
         return Number(repr(x), x) if isinstance(x, float | bool) else x
 
 
-def _stored_like(node: Node, results: Sequence[Node], placement: Placement) -> Node:
+def _stored_like(node: Node, results: Sequence[Node], placement: StoragePlan) -> Node:
     """Results share a launch only if they have axes in common, and a product's rows may be the others' batch too."""
     own = value(node)
     if own.ndim != 2 or not _is_row_major(own) or node in placement.mutation.destinations:

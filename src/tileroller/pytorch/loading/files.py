@@ -23,7 +23,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-class Tensors:
+class CheckpointTensors:
     """Each is read when it is asked for, into memory of its own: pages of a mapped file would stay resident."""
 
     def __init__(self, files: dict[str, Any]) -> None:
@@ -49,7 +49,7 @@ class Tensors:
 
 
 @contextmanager
-def open_tensors(folder: Path) -> Iterator[Tensors]:
+def open_tensors(folder: Path) -> Iterator[CheckpointTensors]:
     from safetensors import SafetensorError, safe_open
 
     files: dict[str, Any] = {}
@@ -61,7 +61,7 @@ def open_tensors(folder: Path) -> Iterator[Tensors]:
                 if twice := files.keys() & keys:
                     raise Error(f"{min(twice)} is in {path.name}, and also in another of the files in {folder}")
                 files |= dict.fromkeys(keys, file)
-            yield Tensors(files)
+            yield CheckpointTensors(files)
         except (OSError, SafetensorError) as error:
             raise Error(f"the weights in {folder} cannot be read, as safetensors: {error}") from None
 

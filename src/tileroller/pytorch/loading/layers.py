@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
-from tileroller.pytorch.loading.files import Tensors
+from tileroller.pytorch.loading.files import CheckpointTensors
 from tileroller.pytorch.loading.schemes import Scheme
 from tileroller.pytorch.stored import PARTS, described_weight, stored_weight
 
@@ -22,7 +22,7 @@ class StoredLayer(NamedTuple):
     bias_key: str | None = None
     scheme: Scheme | None = None  # None for our own
 
-    def read(self, tensors: Tensors, zero_overflow: str | None) -> Quantized:
+    def read(self, tensors: CheckpointTensors, zero_overflow: str | None) -> Quantized:
         if self.scheme is None:
             return stored_weight({key: tensors[key] for key in self.keys.values()}, self.weight_key, None, None)
         group = self.scheme.group_of(self.name)
@@ -35,7 +35,7 @@ class StoredLayer(NamedTuple):
             raise Error(f"{self.name} cannot be loaded: {error}") from None
 
 
-def find_layers(tensors: Tensors, scheme: Scheme | None) -> list[StoredLayer]:
+def find_layers(tensors: CheckpointTensors, scheme: Scheme | None) -> list[StoredLayer]:
     keys = set(tensors)
     layers = [_our_layer(weight, keys) for weight in filter(None, map(described_weight, tensors))]
     keys -= {key for layer in layers for key in layer.keys.values()}

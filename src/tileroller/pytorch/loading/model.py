@@ -17,9 +17,9 @@ from tileroller.library.checkpoints.layer import ACTIVATION_SCALE
 from tileroller.pytorch.conversion import widening_layers
 from tileroller.pytorch.experts import adopt_experts, is_experts
 from tileroller.pytorch.linear import adopt_linear
-from tileroller.pytorch.loading.files import Tensors, open_tensors
+from tileroller.pytorch.loading.files import CheckpointTensors, open_tensors
 from tileroller.pytorch.loading.layers import StoredLayer, find_layers
-from tileroller.pytorch.loading.places import Place, find_places
+from tileroller.pytorch.loading.places import WeightSlot, find_places
 from tileroller.pytorch.loading.schemes import CONFIG_ENTRIES, find_scheme
 from tileroller.pytorch.module import check_target
 from tileroller.pytorch.saving import CONFIG_KEY
@@ -97,7 +97,7 @@ def _forget_loader_settings(config: Any) -> None:
             _forget_loader_settings(inner)
 
 
-def _first_type(tensors: Tensors) -> Any:
+def _first_type(tensors: CheckpointTensors) -> Any:
     """For a config that names none. A norm's gain or a bias has the model's, and is small."""
     keys = (key for key in tensors if key.endswith((".weight", ".bias")) and tensors.is_dense(key))
     key = min(keys, key=lambda key: tensors.lazy(key).get_shape()[1:], default=None)
@@ -105,7 +105,7 @@ def _first_type(tensors: Tensors) -> Any:
 
 
 def _dense_tensors(
-    skeleton: Any, tensors: Tensors, layers: Sequence[StoredLayer], places: Sequence[Place]
+    skeleton: Any, tensors: CheckpointTensors, layers: Sequence[StoredLayer], places: Sequence[WeightSlot]
 ) -> dict[str, Any]:
     own = skeleton.state_dict()
     own_names = {key.rpartition(".")[2] for key in own}
@@ -122,7 +122,7 @@ def _dense_tensors(
     return {key: tensors.lazy(key) for key in tensors if key not in taken}
 
 
-def _stand_in(skeleton: Any, place: Place, dtype: Any) -> Any:
+def _stand_in(skeleton: Any, place: WeightSlot, dtype: Any) -> Any:
     """Of the type that transformers wants, since its cast would write out every element."""
     plan = skeleton._get_dtype_plan(dtype)
     dtype = next((kept for name, kept in plan.items() if re.search(name.replace("*", ".*"), place.key)), dtype)
@@ -151,15 +151,17 @@ def _dense_model(path: Path, skeleton: Any, state: dict[str, Any], dtype: Any, *
     return model
 
 
-def _restore_types(model: Any, tensors: Tensors) -> None:
+def _restore_types(model: Any, tensors: CheckpointTensors) -> None:
     """What we saved comes back bit for bit. transformers has given each tensor the type that it would choose."""
     for key, tensor in model.state_dict(keep_vars=True).items():
         if key in tensors and tensors.dense_type(key) not in (None, tensor.dtype):
             tensor.data = tensors[key]
 
 
-def _quantize(model: Any, places: Sequence[Place], tensors: Tensors, target: str | None, overflow: str | None) -> None:
-    by_module: dict[str, dict[str, Place]] = defaultdict(dict)
+def _quantize(
+    model: Any, places: Sequence[WeightSlot], tensors: CheckpointTensors, target: str | None, overflow: str | None
+) -> None:
+    by_module: dict[str, dict[str, WeightSlot]] = defaultdict(dict)
     for place in places:
         name, _, weight = place.key.rpartition(".")
         by_module[name][weight] = place

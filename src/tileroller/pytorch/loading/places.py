@@ -10,7 +10,7 @@ import torch
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
 from tileroller.pytorch.experts import PROJECTIONS, is_experts, why_not_experts
-from tileroller.pytorch.loading.files import Tensors
+from tileroller.pytorch.loading.files import CheckpointTensors
 from tileroller.pytorch.loading.layers import StoredLayer
 from tileroller.pytorch.module import as_rows, laid_out
 from tileroller.pytorch.stacking import concatenated, stacked
@@ -20,7 +20,7 @@ _STACKING = [("MergeModulelist", 0)], [("MergeModulelist", 0), ("Concatenate", 1
 _EXPERT_NUMBER = re.compile(r"\.(\d+)\.[^.]+$")
 
 
-class Place(NamedTuple):
+class WeightSlot(NamedTuple):
     """A weight of the model, and the layers that make it."""
 
     key: str
@@ -29,7 +29,7 @@ class Place(NamedTuple):
     is_stacked: bool
     is_router: bool  # which the model multiplies by itself, so it must be dense
 
-    def read(self, tensors: Tensors, target: str | None, zero_overflow: str | None) -> Quantized:
+    def read(self, tensors: CheckpointTensors, target: str | None, zero_overflow: str | None) -> Quantized:
         def checked(layer: StoredLayer, shape: tuple[int, ...]) -> Quantized:
             q = layer.read(tensors, zero_overflow)
             if q.shape != shape:
@@ -46,7 +46,7 @@ class Place(NamedTuple):
         return laid_out(checked(self.layers[0][0], self.shape), target)
 
 
-def find_places(model: Any, layers: Sequence[StoredLayer]) -> list[Place]:
+def find_places(model: Any, layers: Sequence[StoredLayer]) -> list[WeightSlot]:
     """`model` may be on the meta device."""
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
@@ -90,7 +90,7 @@ def _expert_number(layer: StoredLayer, converter: Any) -> int:
     return int(number[1])
 
 
-def _place(model: Any, key: str, found: dict[tuple[int, int], StoredLayer], width: int | None) -> Place:
+def _place(model: Any, key: str, found: dict[tuple[int, int], StoredLayer], width: int | None) -> WeightSlot:
     owner, _, name = key.rpartition(".")
     module, some = model.get_submodule(owner), next(iter(found.values()))
     shape = tuple(as_rows(module, getattr(module, name)).shape)
@@ -116,4 +116,4 @@ def _place(model: Any, key: str, found: dict[tuple[int, int], StoredLayer], widt
             raise Error(f"the checkpoint has {found[expert, part].name}, and the config's model has {count} experts")
         which = ("gate", "up")[part] if width == 2 else name.removesuffix("_proj")
         raise Error(f"the {which} projection of {owner}.{expert} is missing or dense, beside a quantised {some.name}")
-    return Place(key, shape, [[found[position] for position in row] for row in wanted], bool(width), is_router)
+    return WeightSlot(key, shape, [[found[position] for position in row] for row in wanted], bool(width), is_router)

@@ -25,7 +25,7 @@ _MODELOPT_ALGORITHMS = (
 )
 
 
-class Group(NamedTuple):
+class LayerGroup(NamedTuple):
     """Layers that were quantised alike."""
 
     block: Any = None
@@ -35,15 +35,15 @@ class Group(NamedTuple):
 
 class Scheme(NamedTuple):
     name: str
-    groups: tuple[Group, ...] = ()
+    groups: tuple[LayerGroup, ...] = ()
 
-    def group_of(self, layer: str) -> Group:
+    def group_of(self, layer: str) -> LayerGroup:
         """In compressed-tensors' order: by name, by pattern, by class."""
         targets = [(target, group) for group in self.groups for target in group.targets]
         found = [group for target, group in targets if target == layer]
         found += [group for target, group in targets if isinstance(target, re.Pattern) and target.match(layer)]
         found += [group for target, group in targets if target == "Linear"]
-        return found[0] if found else self.groups[0] if len(self.groups) == 1 else Group()
+        return found[0] if found else self.groups[0] if len(self.groups) == 1 else LayerGroup()
 
 
 def find_scheme(folder: Path) -> Scheme | None:
@@ -77,7 +77,7 @@ def _gptq(settings: Mapping[str, Any]) -> Scheme:
         raise Error("the checkpoint's format and checkpoint_format disagree on whether it is gptq or gptq_v2")
     block = None if settings.get("dynamic") else settings.get("group_size")  # which gives some layers their own
     is_reordered = settings.get("desc_act") and not settings.get("static_groups") and block != -1
-    return Scheme(name, (Group(block, ("g_idx",) if is_reordered else ()),))
+    return Scheme(name, (LayerGroup(block, ("g_idx",) if is_reordered else ()),))
 
 
 def _awq(settings: Mapping[str, Any]) -> Scheme:
@@ -87,11 +87,11 @@ def _awq(settings: Mapping[str, Any]) -> Scheme:
         _one_of(settings, key, ("gemm",), "gemm")
     _absent(settings, "rotation", "adapter")
     block = None if settings.get("dynamic") else settings.get("group_size", settings.get("q_group_size"))
-    return Scheme("awq", (Group(block),))
+    return Scheme("awq", (LayerGroup(block),))
 
 
 def _fp8(settings: Mapping[str, Any]) -> Scheme:
-    return Scheme("fp8", (Group(settings.get("weight_block_size")),))
+    return Scheme("fp8", (LayerGroup(settings.get("weight_block_size")),))
 
 
 def _modelopt(settings: Mapping[str, Any]) -> Scheme:
@@ -112,7 +112,7 @@ def _compressed_tensors(settings: Mapping[str, Any]) -> Scheme:
     return Scheme("compressed-tensors", tuple(_compressed_group(group) for group in groups if group.get("weights")))
 
 
-def _compressed_group(group: Mapping[str, Any]) -> Group:
+def _compressed_group(group: Mapping[str, Any]) -> LayerGroup:
     weights = group["weights"]
     _one_of(group, "format", _COMPRESSED_FORMATS, "dense")
     _one_of(weights, "type", ("int", "float"), "int")
@@ -121,7 +121,7 @@ def _compressed_group(group: Mapping[str, Any]) -> Group:
     if weights.get("actorder") in (True, "group", "dynamic"):
         needs.append("weight_g_idx")
     targets = tuple(re.compile(x.removeprefix("re:")) if x.startswith("re:") else x for x in group["targets"])
-    return Group(blocks.get(weights.get("strategy"), weights.get("group_size")), tuple(needs), targets)
+    return LayerGroup(blocks.get(weights.get("strategy"), weights.get("group_size")), tuple(needs), targets)
 
 
 def _one_of(settings: Mapping[str, Any], key: str, known: tuple[Any, ...], default: Any = None, owner: str = "") -> Any:

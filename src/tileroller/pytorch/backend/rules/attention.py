@@ -5,7 +5,7 @@ from typing import Any
 
 from tileroller.api.gradients import vjp
 from tileroller.numerics.types import boolean, working_type
-from tileroller.pytorch.backend.rules.table import Kind, Result, rule, typed
+from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, rule, typed
 from tileroller.tracing import functions as tr
 
 
@@ -20,8 +20,10 @@ def _dropped(weights: Any, kept: Any) -> Any:
     return weights if kept is None else tr.where(kept, weights, 0)
 
 
-@rule(Kind.PRODUCT, "tileroller::attention")
-def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, gain: Any, order: Any) -> Any:
+@rule(OpKind.PRODUCT, "tileroller::attention")
+def _attention(
+    result: ResultSpec, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, gain: Any, order: Any
+) -> Any:
     """With each row's log-sum-exp. A row with no key gives 0 for both."""
     scores = _scores(q, k, mask, scale)
     largest = scores.max(axis=-1, keepdims=True)
@@ -32,9 +34,9 @@ def _attention(result: Result, q: Any, k: Any, v: Any, mask: Any, kept: Any, sca
     return (_dropped(weights, kept).astype(v.dtype) @ v) * (gain / total), (centre + tr.log(total))[..., 0]
 
 
-@rule(Kind.PRODUCT, "tileroller::attention_backward")
+@rule(OpKind.PRODUCT, "tileroller::attention_backward")
 def _attention_gradients(
-    result: Result,
+    result: ResultSpec,
     gradient: Any,
     q: Any,
     k: Any,

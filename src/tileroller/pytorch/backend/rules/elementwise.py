@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tileroller.numerics.types import bf16, boolean, f16, f32, f64, i64
-from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule, typed
+from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, filled, rule, typed
 from tileroller.tracing import functions as tr
 from tileroller.tracing.array import Array
 from tileroller.tracing.random import random
@@ -15,7 +15,7 @@ from tileroller.tracing.recording import current, refuse
 
 
 def _promoted(function: Callable[..., Any]) -> Callable[..., Any]:
-    def lower(result: Result, *operands: Any, **options: Any) -> Any:
+    def lower(result: ResultSpec, *operands: Any, **options: Any) -> Any:
         return function(*(typed(x, result.operand_dtype) for x in operands), **options)
 
     return lower
@@ -24,7 +24,7 @@ def _promoted(function: Callable[..., Any]) -> Callable[..., Any]:
 def _of_rounded(comparison: Callable[..., Any]) -> Callable[..., Any]:
     """A 16-bit value must equal its stored copy, as where the gradient of `amax` looks for the largest element."""
 
-    def lower(result: Result, *operands: Any) -> Any:
+    def lower(result: ResultSpec, *operands: Any) -> Any:
         return comparison(*(_rounded(typed(_rounded(x), result.operand_dtype)) for x in operands))
 
     return lower
@@ -133,56 +133,56 @@ _COSTLY: dict[str, Callable[..., Any]] = {
     "expm1": lambda x: tr.tanh(x * 0.5) * (tr.exp(x) + 1),  # in which nothing cancels
     "pow": _power,
 }
-for _kind, _table in ((Kind.MAP, _CHEAP), (Kind.FUNCTION, _COSTLY)):
+for _kind, _table in ((OpKind.MAP, _CHEAP), (OpKind.FUNCTION, _COSTLY)):
     for _name, _function in _table.items():
         rule(_kind, _name)(_promoted(_function))
 for _name, _function in _COMPARISONS.items():
-    rule(Kind.MAP, _name)(_of_rounded(_function))
+    rule(OpKind.MAP, _name)(_of_rounded(_function))
 
 
-@rule(Kind.MAP, "where")
-def _where(result: Result, condition: Any, x: Any, y: Any) -> Any:
+@rule(OpKind.MAP, "where")
+def _where(result: ResultSpec, condition: Any, x: Any, y: Any) -> Any:
     return tr.where(condition, typed(x, result.dtype), typed(y, result.dtype))
 
 
-@rule(Kind.MAP, "masked_fill")
-def _masked_fill(result: Result, x: Any, mask: Any, value: Any) -> Any:
+@rule(OpKind.MAP, "masked_fill")
+def _masked_fill(result: ResultSpec, x: Any, mask: Any, value: Any) -> Any:
     return tr.where(mask, filled(value, (), result.dtype), x)
 
 
-@rule(Kind.MAP, "clone", "lift_fresh_copy")
-def _clone(result: Result, x: Any) -> Any:
+@rule(OpKind.MAP, "clone", "lift_fresh_copy")
+def _clone(result: ResultSpec, x: Any) -> Any:
     return x
 
 
-@rule(Kind.MAP, "_to_copy", "prims::convert_element_type")
-def _converted(result: Result, x: Any, dtype: object = None) -> Any:
+@rule(OpKind.MAP, "_to_copy", "prims::convert_element_type")
+def _converted(result: ResultSpec, x: Any, dtype: object = None) -> Any:
     """A cast that the model asks for rounds. One to a wider float has nothing to round."""
     is_wider = x.dtype.is_float and result.dtype is f32
     return typed(x, f32) if is_wider and x.dtype is not f64 else x.astype(result.dtype)
 
 
-@rule(Kind.MAP, "copy", "copy_", "fill")
-def _copy(result: Result, destination: Any, source: Any, non_blocking: bool = False) -> Any:
+@rule(OpKind.MAP, "copy", "copy_", "fill")
+def _copy(result: ResultSpec, destination: Any, source: Any, non_blocking: bool = False) -> Any:
     return filled(source, result.shape, result.dtype)
 
 
-def _constant(number: int, result: Result, *shapes: Any) -> Any:
+def _constant(number: int, result: ResultSpec, *shapes: Any) -> Any:
     return number
 
 
 _EMPTY = "empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"
-rule(Kind.MAP, "zeros", "zeros_like", "new_zeros", "zero", *_EMPTY)(partial(_constant, 0))
-rule(Kind.MAP, "ones", "ones_like", "new_ones")(partial(_constant, 1))
+rule(OpKind.MAP, "zeros", "zeros_like", "new_zeros", "zero", *_EMPTY)(partial(_constant, 0))
+rule(OpKind.MAP, "ones", "ones_like", "new_ones")(partial(_constant, 1))
 
 
-@rule(Kind.MAP, "full", "full_like", "new_full", "scalar_tensor")
-def _full(result: Result, *arguments: Any) -> Any:
+@rule(OpKind.MAP, "full", "full_like", "new_full", "scalar_tensor")
+def _full(result: ResultSpec, *arguments: Any) -> Any:
     return arguments[-1]
 
 
-@rule(Kind.MAP, "arange")
-def _arange(result: Result, *limits: Any) -> Any:
+@rule(OpKind.MAP, "arange")
+def _arange(result: ResultSpec, *limits: Any) -> Any:
     start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
     places = tr.arange(result.shape[0], dtype=i64)
     if not result.dtype.is_float and any(isinstance(x, float) for x in limits):
@@ -191,13 +191,13 @@ def _arange(result: Result, *limits: Any) -> Any:
     return (places if isinstance(start, int) and start == 0 else places + start).astype(result.dtype)
 
 
-@rule(Kind.MAP, "tril")
-def _lower_triangle(result: Result, x: Any, diagonal: Any = 0) -> Any:
+@rule(OpKind.MAP, "tril")
+def _lower_triangle(result: ResultSpec, x: Any, diagonal: Any = 0) -> Any:
     return tr.where(_above_diagonal(x) <= diagonal, x, filled(0, (), x.dtype))
 
 
-@rule(Kind.MAP, "triu")
-def _upper_triangle(result: Result, x: Any, diagonal: Any = 0) -> Any:
+@rule(OpKind.MAP, "triu")
+def _upper_triangle(result: ResultSpec, x: Any, diagonal: Any = 0) -> Any:
     return tr.where(_above_diagonal(x) >= diagonal, x, filled(0, (), x.dtype))
 
 
@@ -205,8 +205,8 @@ def _above_diagonal(x: Any) -> Any:
     return tr.arange(x.shape[-1]) - tr.arange(x.shape[-2])[:, None]
 
 
-@rule(Kind.MAP, "tileroller::uniform")
-def _uniform(result: Result, seed: Any, shape: Any) -> Any:
+@rule(OpKind.MAP, "tileroller::uniform")
+def _uniform(result: ResultSpec, seed: Any, shape: Any) -> Any:
     """Each has a seed of its own, and must give the same numbers in every kernel that computes it again."""
     current().uses["counter"] = 0
     return random(result.shape, seed)

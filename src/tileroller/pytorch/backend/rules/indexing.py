@@ -3,7 +3,7 @@
 from typing import Any
 
 from tileroller.api.gradients import vjp
-from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule
+from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, filled, rule
 from tileroller.pytorch.backend.rules.views import along
 from tileroller.tracing import functions as tr
 from tileroller.tracing.groups import required
@@ -18,23 +18,23 @@ def _key(indices: Any) -> tuple[Any, ...]:
     return tuple(slice(None) if x is None else x for x in indices)
 
 
-@rule(Kind.MAP, "index.Tensor", "_unsafe_index")
-def _index(result: Result, x: Any, indices: Any) -> Any:
+@rule(OpKind.MAP, "index.Tensor", "_unsafe_index")
+def _index(result: ResultSpec, x: Any, indices: Any) -> Any:
     return x[_key(indices)]
 
 
-@rule(Kind.MAP, "embedding")
-def _embedding(result: Result, table: Any, indices: Any, *for_the_gradient: Any) -> Any:
+@rule(OpKind.MAP, "embedding")
+def _embedding(result: ResultSpec, table: Any, indices: Any, *for_the_gradient: Any) -> Any:
     return table[indices]
 
 
-@rule(Kind.MAP, "index_select")
-def _index_select(result: Result, x: Any, dim: int, indices: Any) -> Any:
+@rule(OpKind.MAP, "index_select")
+def _index_select(result: ResultSpec, x: Any, dim: int, indices: Any) -> Any:
     return tr.take(x, indices.reshape(-1), dim)
 
 
-@rule(Kind.MAP, "gather")
-def _gather(result: Result, x: Any, dim: int, indices: Any, sparse_grad: bool = False) -> Any:
+@rule(OpKind.MAP, "gather")
+def _gather(result: ResultSpec, x: Any, dim: int, indices: Any, sparse_grad: bool = False) -> Any:
     x, indices = (each if each.ndim else each[None] for each in (x, indices))
     return tr.take_along_axis(_cropped(x, indices, dim), indices, dim).reshape(result.shape)
 
@@ -44,8 +44,8 @@ def _cropped(x: Any, indices: Any, dim: int) -> Any:
     return x[tuple(slice(None if d == dim % x.ndim else size) for d, size in enumerate(indices.shape))]
 
 
-@rule(Kind.UPDATE, "index_put", "_unsafe_index_put")
-def _index_put(result: Result, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+@rule(OpKind.UPDATE, "index_put", "_unsafe_index_put")
+def _index_put(result: ResultSpec, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
     key = _key(indices)
     if not accumulate:
         return x.at[key].set(values)
@@ -55,8 +55,8 @@ def _index_put(result: Result, x: Any, indices: Any, values: Any, accumulate: bo
     return x + pullback(tr.broadcast_to(values, picked.shape))[0]
 
 
-@rule(Kind.UPDATE, "embedding_dense_backward")
-def _embedding_gradient(result: Result, gradient: Any, indices: Any, rows: Any, padding: Any, scales: bool) -> Any:
+@rule(OpKind.UPDATE, "embedding_dense_backward")
+def _embedding_gradient(result: ResultSpec, gradient: Any, indices: Any, rows: Any, padding: Any, scales: bool) -> Any:
     if scales:
         refuse("it scales gradients by the frequency of their rows")
     kept = tr.where(indices == padding, -1, indices)
@@ -83,11 +83,11 @@ def _checked(indices: Any, length: Any) -> Any:
     return required(indices, (indices >= 0) & (indices < length), "an index is outside its axis")
 
 
-@rule(Kind.FUNCTION, "scatter.src", "scatter.value")
-def _scatter(result: Result, x: Any, dim: int, indices: Any, values: Any) -> Any:
+@rule(OpKind.FUNCTION, "scatter.src", "scatter.value")
+def _scatter(result: ResultSpec, x: Any, dim: int, indices: Any, values: Any) -> Any:
     return _scattered(x, dim, indices, values, adds=False)
 
 
-@rule(Kind.FUNCTION, "scatter_add")
-def _scatter_add(result: Result, x: Any, dim: int, indices: Any, values: Any) -> Any:
+@rule(OpKind.FUNCTION, "scatter_add")
+def _scatter_add(result: ResultSpec, x: Any, dim: int, indices: Any, values: Any) -> Any:
     return _scattered(x, dim, indices, values, adds=True)

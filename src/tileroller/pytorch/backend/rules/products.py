@@ -4,36 +4,38 @@ from typing import Any
 
 from tileroller.api.gradients import vjp
 from tileroller.library.experts import grouped_matmul
-from tileroller.pytorch.backend.rules.table import Kind, Result, rule
+from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, rule
 from tileroller.tracing import functions as tr
 from tileroller.tracing.recording import refuse
 
 
-@rule(Kind.PRODUCT, "mm.default", "bmm.default", "mv", "dot", "_int_mm")
-def _product(result: Result, a: Any, b: Any) -> Any:
+@rule(OpKind.PRODUCT, "mm.default", "bmm.default", "mv", "dot", "_int_mm")
+def _product(result: ResultSpec, a: Any, b: Any) -> Any:
     return a @ b
 
 
-@rule(Kind.PRODUCT, "_grouped_mm", "transformers::grouped_mm_fallback")
-def _grouped(result: Result, a: Any, b: Any, ends: Any = None, bias: Any = None, dtype: object = None) -> Any:
+@rule(OpKind.PRODUCT, "_grouped_mm", "transformers::grouped_mm_fallback")
+def _grouped(result: ResultSpec, a: Any, b: Any, ends: Any = None, bias: Any = None, dtype: object = None) -> Any:
     if a.ndim != 2 or ends is None or bias is not None:
         refuse("only the rows of a matrix, or the depth of two, can be grouped, and with no bias")
     return grouped_matmul(a, b, ends)
 
 
-@rule(Kind.PRODUCT, "transformers::grouped_mm_fallback_backward")
-def _grouped_gradients(result: Result, a: Any, b: Any, ends: Any, gradient: Any) -> Any:
+@rule(OpKind.PRODUCT, "transformers::grouped_mm_fallback_backward")
+def _grouped_gradients(result: ResultSpec, a: Any, b: Any, ends: Any, gradient: Any) -> Any:
     return grouped_matmul(gradient, b.mT, ends), grouped_matmul(a.mT, gradient, ends)
 
 
-@rule(Kind.PRODUCT, "convolution")
-def _convolution(result: Result, x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+@rule(OpKind.PRODUCT, "convolution")
+def _convolution(result: ResultSpec, x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
     total = _convolved(x, weight, *geometry)
     return total if bias is None else total + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
-@rule(Kind.PRODUCT, "convolution_backward")
-def _convolution_gradients(result: Result, gradient: Any, x: Any, weight: Any, bias_shape: Any, *others: Any) -> Any:
+@rule(OpKind.PRODUCT, "convolution_backward")
+def _convolution_gradients(
+    result: ResultSpec, gradient: Any, x: Any, weight: Any, bias_shape: Any, *others: Any
+) -> Any:
     *geometry, _ = others
     _, pullback = vjp(lambda x, weight: _convolved(x, weight, *geometry), x, weight)
     return *pullback(gradient), gradient.sum((0, *range(2, x.ndim)))

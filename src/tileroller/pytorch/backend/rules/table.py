@@ -1,6 +1,6 @@
 """The table of rules, and the conversions between types that they share.
 
-A rule takes the `Result` that PyTorch expects, and then the operator's own arguments, with traced arrays for tensors.
+A rule takes the `ResultSpec` that PyTorch expects, and then the operator's arguments, with traced arrays for tensors.
 It calls `refuse` for arguments that it cannot express, and the operator then runs in PyTorch.
 """
 
@@ -13,10 +13,10 @@ from tileroller.tracing import functions as tr
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.value import as_value
 
-Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+_Lower = TypeVar("_Lower", bound=Callable[..., Any])
 
 
-class Kind(Enum):
+class OpKind(Enum):
     """What an element of the result costs, which decides where it is worth storing."""
 
     VIEW = auto()  # only a change of indices, in PyTorch too
@@ -27,7 +27,7 @@ class Kind(Enum):
     UPDATE = auto()  # of some elements of an array, which must be in memory
 
 
-class Result(NamedTuple):
+class ResultSpec(NamedTuple):
     """For an operator with several results, it describes the first."""
 
     shape: tuple[Any, ...]
@@ -36,25 +36,25 @@ class Result(NamedTuple):
     is_in_place: bool  # it is stored in the memory of the first operand
 
 
-class Rule(NamedTuple):
-    kind: Kind
+class OpRule(NamedTuple):
+    kind: OpKind
     lower: Callable[..., Any]
 
 
-_RULES: dict[str, Rule] = {}
+_RULES: dict[str, OpRule] = {}
 
 
-def rule(kind: Kind, *names: str) -> Callable[[Lowering], Lowering]:
+def rule(kind: OpKind, *names: str) -> Callable[[_Lower], _Lower]:
     """A name is ATen's unless it has a namespace. Without an overload it stands for all that have no other rule."""
 
-    def register(lower: Lowering) -> Lowering:
-        _RULES.update({name if "::" in name else f"aten::{name}": Rule(kind, lower) for name in names})
+    def register(lower: _Lower) -> _Lower:
+        _RULES.update({name if "::" in name else f"aten::{name}": OpRule(kind, lower) for name in names})
         return lower
 
     return register
 
 
-def find_rule(name: str, overload: str) -> Rule | None:
+def find_rule(name: str, overload: str) -> OpRule | None:
     return _RULES.get(f"{name}.{overload}") or _RULES.get(name)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tileroller.api.gradients import vjp
-from tileroller.pytorch.backend.rules.table import Kind, Result, filled, rule, typed
+from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, filled, rule, typed
 from tileroller.tracing import functions as tr
 
 
@@ -17,71 +17,71 @@ def _range(start: Any, end: Any, step: Any) -> slice:
     return slice(start, None if type(end) is int and end >= 2**62 else end, step)
 
 
-@rule(Kind.VIEW, "view.default", "_unsafe_view", "squeeze", "unsqueeze")
-def _reshape(result: Result, x: Any, *shape: Any) -> Any:
+@rule(OpKind.VIEW, "view.default", "_unsafe_view", "squeeze", "unsqueeze")
+def _reshape(result: ResultSpec, x: Any, *shape: Any) -> Any:
     return x.reshape(result.shape)
 
 
-@rule(Kind.VIEW, "expand")
-def _expand(result: Result, x: Any, shape: Any, implicit: bool = False) -> Any:
+@rule(OpKind.VIEW, "expand")
+def _expand(result: ResultSpec, x: Any, shape: Any, implicit: bool = False) -> Any:
     return tr.broadcast_to(x, result.shape)
 
 
-@rule(Kind.VIEW, "alias", "detach", "lift_fresh")
-def _alias(result: Result, x: Any) -> Any:
+@rule(OpKind.VIEW, "alias", "detach", "lift_fresh")
+def _alias(result: ResultSpec, x: Any) -> Any:
     return x
 
 
-@rule(Kind.VIEW, "permute")
-def _permute(result: Result, x: Any, dims: Any) -> Any:
+@rule(OpKind.VIEW, "permute")
+def _permute(result: ResultSpec, x: Any, dims: Any) -> Any:
     return x.transpose(*dims) if x.ndim else x
 
 
-@rule(Kind.VIEW, "transpose", "t")
-def _transpose(result: Result, x: Any, first: int = 0, second: int = -1) -> Any:
+@rule(OpKind.VIEW, "transpose", "t")
+def _transpose(result: ResultSpec, x: Any, first: int = 0, second: int = -1) -> Any:
     return x.swapaxes(first, second) if x.ndim else x
 
 
-@rule(Kind.VIEW, "slice")
-def _slice(result: Result, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+@rule(OpKind.VIEW, "slice")
+def _slice(result: ResultSpec, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
     return x[along(x, dim, _range(start, end, step))]
 
 
-@rule(Kind.VIEW, "select")
-def _select(result: Result, x: Any, dim: int, index: Any) -> Any:
+@rule(OpKind.VIEW, "select")
+def _select(result: ResultSpec, x: Any, dim: int, index: Any) -> Any:
     return x[along(x, dim, index)]
 
 
-@rule(Kind.VIEW, "unfold")
-def _unfold(result: Result, x: Any, dim: int, size: Any, step: Any) -> Any:
+@rule(OpKind.VIEW, "unfold")
+def _unfold(result: ResultSpec, x: Any, dim: int, size: Any, step: Any) -> Any:
     return tr.sliding_window_view(x, size, dim)[along(x, dim, slice(None, None, step))]
 
 
-@rule(Kind.REDUCTION, "unfold_backward")
-def _unfold_gradient(result: Result, gradient: Any, shape: Any, *window: Any) -> Any:
+@rule(OpKind.REDUCTION, "unfold_backward")
+def _unfold_gradient(result: ResultSpec, gradient: Any, shape: Any, *window: Any) -> Any:
     _, pullback = vjp(lambda x: _unfold(result, x, *window), filled(0, result.shape, result.dtype))
     return pullback(gradient)[0]
 
 
-@rule(Kind.MAP, "flip")
-def _flip(result: Result, x: Any, dims: Any) -> Any:
+@rule(OpKind.MAP, "flip")
+def _flip(result: ResultSpec, x: Any, dims: Any) -> Any:
     return x[tuple(slice(None, None, -1 if d in dims or d - x.ndim in dims else 1) for d in range(x.ndim))]
 
 
-@rule(Kind.MAP, "repeat")
-def _repeat(result: Result, x: Any, repeats: Any) -> Any:
+@rule(OpKind.MAP, "repeat")
+def _repeat(result: ResultSpec, x: Any, repeats: Any) -> Any:
     sizes = (*[1] * (len(repeats) - x.ndim), *x.shape)
     pairs = [size for pair in zip(repeats, sizes, strict=True) for size in pair]
     return tr.broadcast_to(x.reshape([each for size in sizes for each in (1, size)]), pairs).reshape(result.shape)
 
 
-@rule(Kind.MAP, "cat")
-def _concatenate(result: Result, pieces: Any, dim: int = 0) -> Any:
+@rule(OpKind.MAP, "cat")
+def _concatenate(result: ResultSpec, pieces: Any, dim: int = 0) -> Any:
     return tr.concat([typed(piece, result.dtype) for piece in pieces], dim)
 
 
-@rule(Kind.MAP, "constant_pad_nd")
-def _pad(result: Result, x: Any, widths: Any, value: Any = 0) -> Any:
+@rule(OpKind.MAP, "constant_pad_nd")
+def _pad(result: ResultSpec, x: Any, widths: Any, value: Any = 0) -> Any:
     """The widths start at the last dimension, and a negative one crops."""
     pairs = [*[(0, 0)] * (x.ndim - len(widths) // 2), *reversed(list(zip(widths[::2], widths[1::2], strict=True)))]
     cropped = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
@@ -89,9 +89,9 @@ def _pad(result: Result, x: Any, widths: Any, value: Any = 0) -> Any:
     return tr.pad(cropped, margins, constant_values=filled(value, (), x.dtype))
 
 
-@rule(Kind.MAP, "slice_scatter")
+@rule(OpKind.MAP, "slice_scatter")
 def _slice_scatter(
-    result: Result, x: Any, values: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+    result: ResultSpec, x: Any, values: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Any:
     if result.is_in_place:
         return x.at[along(x, dim, _range(start, end, step))].set(values)
@@ -107,7 +107,7 @@ def _slice_scatter(
     return tr.where(is_new, tr.pad(typed(values, x.dtype), margins), x)
 
 
-@rule(Kind.MAP, "select_scatter")
-def _select_scatter(result: Result, x: Any, values: Any, dim: int, index: Any) -> Any:
+@rule(OpKind.MAP, "select_scatter")
+def _select_scatter(result: ResultSpec, x: Any, values: Any, dim: int, index: Any) -> Any:
     first = index + x.shape[dim] if index < 0 else index
     return _slice_scatter(result, x, values[along(x, dim, None)], dim, first, first + 1)

@@ -1,6 +1,6 @@
 """Inputs for a kernel, and the results that it may give for them. The host works those out; no kernel is trusted.
 
-The tuner sets one for each launch. A temporary is then an input like any other, so rounding never piles up.
+The tuner validates each launch by itself. A temporary is then an input like any other, so rounding never piles up.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.autotune.bounds import Bounds
-from tileroller.autotune.buffers import Buffer
+from tileroller.autotune.buffers import GuardedBuffer
 from tileroller.autotune.inputs import Inputs
 from tileroller.autotune.intervals import Intervals
 from tileroller.errors import Error
@@ -34,7 +34,7 @@ class TooLarge(Error):
     """The arrays would take too much memory."""
 
 
-class Exam:
+class Validation:
     """`numbers` are the call's scalar arguments, and `accumulation` is the schedule's. It creates expressions."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Exam:
                 "a Generator's numbers, which change with the schedule, or from the low bits of an inexact value"
             )
 
-    def buffers_at(self, sizes: Sizes, arrays: Mapping[str, Strided]) -> dict[str, Buffer]:
+    def buffers_at(self, sizes: Sizes, arrays: Mapping[str, Strided]) -> dict[str, GuardedBuffer]:
         """With inputs of the same kind, for timing at sizes whose results would take too long to work out."""
         inputs, buffers = Inputs(self._stores, sizes), _buffers({name: arrays[name] for name in self.buffers})
         for _ in range(self._shrinkings):
@@ -107,7 +107,7 @@ class Exam:
                     raise Uncheckable(f"{self._name} cannot be checked, since on the tuner's inputs {error}") from None
                 self._shrinkings += 1
 
-    def _fill(self, inputs: Inputs, buffers: Mapping[str, Buffer]) -> dict[str, Table]:
+    def _fill(self, inputs: Inputs, buffers: Mapping[str, GuardedBuffer]) -> dict[str, Table]:
         random, tables = np.random.default_rng(_SEED), {}
         for name in inputs.names:
             buffer = buffers[name]
@@ -124,11 +124,11 @@ class Exam:
         )
 
 
-def _buffers(tensors: Mapping[str, Strided]) -> dict[str, Buffer]:
+def _buffers(tensors: Mapping[str, Strided]) -> dict[str, GuardedBuffer]:
     if (size := sum(end - first for first, end in map(Strided.extent, tensors.values()))) > _MOST_BYTES:
         limit = _MOST_BYTES >> 30
         raise TooLarge(f"the arrays span {size / 2**30:.3g} GiB, and checking or tuning is limited to {limit}")
-    return {name: Buffer.like(tensor) for name, tensor in tensors.items()}
+    return {name: GuardedBuffer.like(tensor) for name, tensor in tensors.items()}
 
 
 def _vague_share(bounds: Bounds, *, allows_nan: bool) -> float:

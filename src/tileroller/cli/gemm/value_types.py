@@ -12,7 +12,7 @@ from tileroller.targets import find_target
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueType:
     form: str  # for --help
     parse: Callable[[str], Any]  # raises ValueError, or an Error that says more
     advice: str
@@ -38,16 +38,16 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else "; `tileroller gemm --help` lists them all"
 
 
-def whole(least: int, most: int = 2**40) -> Kind:
+def whole(least: int, most: int = 2**40) -> ValueType:
     def parse(text: str) -> int:
         if not re.fullmatch(r"[-+]?[0-9]{1,18}(\.0+)?", text) or not least <= int(text.partition(".")[0]) <= most:
             raise ValueError
         return int(text.partition(".")[0])
 
-    return Kind("N", parse, f"a whole number from {least}" + f" to {most}" * (most < 2**40))
+    return ValueType("N", parse, f"a whole number from {least}" + f" to {most}" * (most < 2**40))
 
 
-def count_or(*nothing: int, most: int = 2**20) -> Kind:
+def count_or(*nothing: int, most: int = 2**20) -> ValueType:
     """A positive number, or one of those that leave the choice open, which is read as None."""
 
     def parse(text: str) -> int | None:
@@ -56,10 +56,10 @@ def count_or(*nothing: int, most: int = 2**20) -> Kind:
             raise ValueError
         return None if number in nothing else int(number)
 
-    return Kind("N", parse, f"a whole number from 1 to {most}, or {nothing[0]} to leave it open")
+    return ValueType("N", parse, f"a whole number from 1 to {most}, or {nothing[0]} to leave it open")
 
 
-def one_of(*names: str, bare: str | None = None, **others: str) -> Kind:
+def one_of(*names: str, bare: str | None = None, **others: str) -> ValueType:
     """`others` are further spellings."""
     spellings = {folded(spelling): name for spelling, name in [*zip(names, names, strict=True), *others.items()]}
 
@@ -68,18 +68,18 @@ def one_of(*names: str, bare: str | None = None, **others: str) -> Kind:
             raise ValueError
         return spellings[folded(text)]
 
-    return Kind("|".join(names), parse, f"one of {', '.join(names)}", bare)
+    return ValueType("|".join(names), parse, f"one of {', '.join(names)}", bare)
 
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-def switch_or(off: str, on: str, *more: str) -> Kind:
+def switch_or(off: str, on: str, *more: str) -> ValueType:
     """A choice that was a boolean in the older client."""
     return one_of(off, on, *more, bare=on, **{word: on if truth else off for word, truth in _TRUTH.items()})
 
 
-def numbers(form: str, *lengths: int, least: int = 1) -> Kind:
+def numbers(form: str, *lengths: int, least: int = 1) -> ValueType:
     """Such as 64x64x32, 128,2 or 64x4/32x8."""
 
     def parse(text: str) -> tuple[int, ...]:
@@ -88,16 +88,16 @@ def numbers(form: str, *lengths: int, least: int = 1) -> Kind:
             raise ValueError
         return tuple(whole(least).parse(part.strip()) for part in parts)
 
-    return Kind(form, parse, f"whole numbers in the form {form}")
+    return ValueType(form, parse, f"whole numbers in the form {form}")
 
 
-def letters(allowed: str) -> Kind:
+def letters(allowed: str) -> ValueType:
     def parse(text: str) -> str:
         if set(text.upper()) - set(allowed):
             raise ValueError
         return text.upper()
 
-    return Kind(allowed, parse, f"any of the letters {allowed}")
+    return ValueType(allowed, parse, f"any of the letters {allowed}")
 
 
 def _boolean(text: str) -> bool:
@@ -139,9 +139,9 @@ def _initialisation(text: str) -> Initialisation:
     return Initialisation(_MODE.parse(text))
 
 
-BOOLEAN = Kind("", _boolean, "true or false", bare="true")
-REAL = Kind("X", _real, "a number within the range of float, such as 0.5")
-TEXT = Kind("TEXT", str, "text")
-MAPPING = Kind("DIM,VALUE", _mapping, "0 or 1 and the tiles in a group, as in 0,6; or -1,-1 to leave them open")
-ARCHITECTURE = Kind("TARGET", _architecture, "a target")
-INITIALISATION = Kind("MODE", _initialisation, f"{_MODE.advice}, NormalFromFloat(mean, deviation)")
+BOOLEAN = ValueType("", _boolean, "true or false", bare="true")
+REAL = ValueType("X", _real, "a number within the range of float, such as 0.5")
+TEXT = ValueType("TEXT", str, "text")
+MAPPING = ValueType("DIM,VALUE", _mapping, "0 or 1 and the tiles in a group, as in 0,6; or -1,-1 to leave them open")
+ARCHITECTURE = ValueType("TARGET", _architecture, "a target")
+INITIALISATION = ValueType("MODE", _initialisation, f"{_MODE.advice}, NormalFromFloat(mean, deviation)")

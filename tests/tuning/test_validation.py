@@ -8,7 +8,7 @@ from tuning.support import EmulatedBench
 
 import tileroller as tr
 from tileroller.api.building import Options, build
-from tileroller.api.tuner import Request, bench_for
+from tileroller.api.tuner import TuningRequest, bench_for
 from tileroller.api.tuner.trials import Trials
 from tileroller.cli.stand_ins import stand_in
 
@@ -47,7 +47,7 @@ each_place = pytest.mark.parametrize("place", ["emulator", pytest.param("gpu", m
 
 def all_trials(function, arguments, bench=None, out=None, schedule=None):
     """With the launch that each is for."""
-    request, given = Request.of(function, arguments, {}, out), schedule or tr.Schedule()
+    request, given = TuningRequest.of(function, arguments, {}, out), schedule or tr.Schedule()
     for launch in request.example.signature.launches(given).each:
         yield launch, Trials(request, given, launch, bench or EmulatedBench())
 
@@ -57,7 +57,7 @@ def passed_bounds(kernel, arguments, place):
     for launch, trials in all_trials(kernel, arguments, bench):
         built = build(launch.problem, launch.sizes, bench.device.default_target, Options())
         assert trials.fault(trials.runs(built)) is None
-        yield from trials.exam.bounds
+        yield from trials.validation.bounds
 
 
 @each_place
@@ -98,28 +98,32 @@ def test_each_launch_of_a_formula_passes_narrow_bounds(name, place):
         assert np.mean(lost) < 0.05 and np.nanmean(high - low) <= width * np.nanmean(abs(low))
 
 
-def exam_of(function, *arguments, **options):
+def validation_of(function, *arguments, **options):
     *_, (_, trials) = all_trials(function, arguments, **options)
-    exam = trials.exam
-    return exam, *(buffer.read().astype(np.float64) for name, buffer in exam.buffers.items() if name[0] == "$")
+    validation = trials.validation
+    return validation, *(
+        buffer.read().astype(np.float64) for name, buffer in validation.buffers.items() if name[0] == "$"
+    )
 
 
-def exam_and_answer(depth, out=None):
-    return exam_of(tr.matmul, T((8, depth), "bf16"), T((depth, 16), "bf16"), out=out)
+def validation_and_answer(depth, out=None):
+    return validation_of(tr.matmul, T((8, depth), "bf16"), T((depth, 16), "bf16"), out=out)
 
 
-def fault_of(exam, values):
-    exam.buffers["out0"].write(values)
-    return exam.fault([exam.buffers["out0"].data.copy()])
+def fault_of(validation, values):
+    validation.buffers["out0"].write(values)
+    return validation.fault([validation.buffers["out0"].data.copy()])
 
 
 @pytest.mark.parametrize("depth", [64, 65536])
 def test_one_missing_term_fails_and_another_order_passes(depth):
-    exam, a, b = exam_and_answer(depth)
-    assert fault_of(exam, a[:, 1:] @ b[1:]).startswith("wrong in")
-    assert fault_of(exam, np.zeros((8, 16))).startswith("wrong in")
-    assert fault_of(exam, np.cumsum(a[:, ::-1, None] * b[::-1], 1, np.float32)[:, -1]) is None
-    assert fault_of(exam, np.where(np.arange(128).reshape(8, 16) == 127, np.nan, a @ b)).startswith("wrong in 1 of 128")
+    validation, a, b = validation_and_answer(depth)
+    assert fault_of(validation, a[:, 1:] @ b[1:]).startswith("wrong in")
+    assert fault_of(validation, np.zeros((8, 16))).startswith("wrong in")
+    assert fault_of(validation, np.cumsum(a[:, ::-1, None] * b[::-1], 1, np.float32)[:, -1]) is None
+    assert fault_of(validation, np.where(np.arange(128).reshape(8, 16) == 127, np.nan, a @ b)).startswith(
+        "wrong in 1 of 128"
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,36 +137,38 @@ def test_one_missing_term_fails_and_another_order_passes(depth):
     ],
 )
 def test_a_reduction_that_misses_the_end_of_its_rows_fails(function, length, missing):
-    exam, x = exam_of(tr.kernel(lambda x: function(tr, x)), T((64, length), "f32"), schedule=tr.Schedule(launches=1))
-    assert fault_of(exam, function(REFERENCE, x)) is None
-    assert fault_of(exam, function(REFERENCE, x[:, :-missing])).startswith("wrong in")
+    validation, x = validation_of(
+        tr.kernel(lambda x: function(tr, x)), T((64, length), "f32"), schedule=tr.Schedule(launches=1)
+    )
+    assert fault_of(validation, function(REFERENCE, x)) is None
+    assert fault_of(validation, function(REFERENCE, x[:, :-missing])).startswith("wrong in")
 
 
 def test_an_update_must_write_its_own_rows_and_no_other():
     update = tr.kernel(lambda cache, rows, new: cache.at[rows].set(new))
     *_, (_, trials) = all_trials(update, (T((40, 8), "f32"), T((30,), "i32"), T((30, 8), "f32")))
-    rows, new = (trials.exam.buffers[name].read() for name in ("$rows", "$new"))
+    rows, new = (trials.validation.buffers[name].read() for name in ("$rows", "$new"))
     wanted = np.full((40, 8), np.nan)
     wanted[rows] = new
-    assert len(set(rows)) == 30 and fault_of(trials.exam, wanted) is None
-    assert fault_of(trials.exam, np.nan_to_num(wanted)).startswith("wrong in 80 of")
-    assert fault_of(trials.exam, np.roll(wanted, 1, 0)).startswith("wrong in")
+    assert len(set(rows)) == 30 and fault_of(trials.validation, wanted) is None
+    assert fault_of(trials.validation, np.nan_to_num(wanted)).startswith("wrong in 80 of")
+    assert fault_of(trials.validation, np.roll(wanted, 1, 0)).startswith("wrong in")
 
 
 def test_indices_that_are_never_inside_are_refused():
     with pytest.raises(tr.Error, match="on the tuner's inputs an index is outside its axis"):
-        exam_of(tr.kernel(lambda x, rows: x[rows - 1000]), X, T((5,), "i32"))
+        validation_of(tr.kernel(lambda x, rows: x[rows - 1000]), X, T((5,), "i32"))
 
 
 @pytest.mark.parametrize("element", [-1, 16, 7 * 24 + 16])
 def test_a_write_beside_the_result_fails(element):
-    exam, a, b = exam_and_answer(64, T((8, 16), "f32", (24, 1)))
-    assert fault_of(exam, a @ b) is None
-    exam.buffers["out0"].data[exam.buffers["out0"].offset + 4 * element] = 0
-    assert fault_of(exam, a @ b) == "wrote outside out0"
+    validation, a, b = validation_and_answer(64, T((8, 16), "f32", (24, 1)))
+    assert fault_of(validation, a @ b) is None
+    validation.buffers["out0"].data[validation.buffers["out0"].offset + 4 * element] = 0
+    assert fault_of(validation, a @ b) == "wrote outside out0"
 
 
 def test_results_that_depend_on_the_schedule_are_refused():
     noisy = tr.kernel(lambda x, seed: x + (tr.Generator(seed).next() & 5))
     with pytest.raises(tr.Error, match="Generator's numbers, which change with the schedule"):
-        exam_of(noisy, X, 3)
+        validation_of(noisy, X, 3)
