@@ -1,13 +1,13 @@
 """What a search needs from the place where it measures."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.errors import Error
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 from tileroller.schedule import Schedule
 
 Run = Callable[[], object]  # makes a launch
@@ -34,10 +34,10 @@ class Bench(Protocol):
     @property
     def cache_bytes(self) -> int: ...
 
-    def upload(self, data: NDArray[np.uint8]) -> tuple[Any, int]:
+    def upload(self, data: NDArray[np.uint8]) -> tuple[FrameworkArray, int]:
         """A copy on the device, and its address."""
 
-    def run(self, launch: Run, results: Sequence[Any]) -> list[NDArray[np.uint8]]:
+    def run(self, launch: Run, results: Sequence[FrameworkArray]) -> list[NDArray[np.uint8]]:
         """Poison `results`, launch, and give what they hold then."""
 
     def times(self, candidates: dict[Schedule, list[Run]], rounds: int) -> dict[Schedule, float]:

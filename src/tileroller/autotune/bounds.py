@@ -6,12 +6,13 @@ Wherever that is not certain, the element is `lost`, and any value passes.
 
 from functools import reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tileroller.expr import Expr
 from tileroller.expr.semantics import FUNCTIONS
+from tileroller.numerics.types import NumpyValue
 from tileroller.program.arithmetic import computed
 
 # In units of the last place. The other operators round in one way only. NumPy's fma rounds twice.
@@ -25,23 +26,23 @@ _SLOPES = {"sin": 1, "cos": 1, "silu": 1.2, "gelu": 1.2, "gelu_by_tanh": 1.2}
 
 
 class Bounds(NamedTuple):
-    low: Any
-    high: Any  # the same object, if the value is exact
-    lost: Any = np.False_
+    low: NumpyValue
+    high: NumpyValue  # the same object, if the value is exact
+    lost: NumpyValue = np.False_
 
     @staticmethod
-    def exactly(value: Any) -> "Bounds":
+    def exactly(value: NumpyValue) -> "Bounds":
         return Bounds(value, value)
 
     @property
-    def ends(self) -> tuple[Any, ...]:
+    def ends(self) -> tuple[NumpyValue, ...]:
         return (self.low,) if self.low is self.high else (self.low, self.high)
 
     @property
-    def is_exact(self) -> Any:
+    def is_exact(self) -> NumpyValue:
         return np.True_ if self.low is self.high else ~(self.low < self.high)
 
-    def allow(self, values: Any) -> Any:
+    def allow(self, values: NumpyValue) -> NumpyValue:
         inside = (self.low <= values) & (values <= self.high)
         return self.lost | inside | ((values != values) & (self.low != self.low))
 
@@ -64,7 +65,7 @@ def applied(x: Expr, args: list[Bounds]) -> Bounds:
     return _widened(result, _ERRORS[x.op]) if x.op in _ERRORS and x.dtype.is_float else result
 
 
-def _lost(x: Expr, args: list[Bounds]) -> Any:
+def _lost(x: Expr, args: list[Bounds]) -> NumpyValue:
     if x.op == "select":
         condition, if_true, if_false = args
         return condition.lost | (condition.high & if_true.lost) | (~condition.low & if_false.lost)
@@ -72,7 +73,7 @@ def _lost(x: Expr, args: list[Bounds]) -> Any:
     return lost | np.isnan(args[0].low) | np.isnan(args[1].low) if x.op in ("fast_min", "fast_max") else lost
 
 
-def _is_monotonic(x: Expr, args: list[Bounds], result: Bounds) -> Any:
+def _is_monotonic(x: Expr, args: list[Bounds], result: Bounds) -> NumpyValue:
     first, last, source = args[0], args[-1], x.args[0].dtype
     match x.op:
         case "add" | "sub" if not x.dtype.is_float:  # unless it wraps around
@@ -103,11 +104,11 @@ def _is_monotonic(x: Expr, args: list[Bounds], result: Bounds) -> Any:
     return np.bool_(x.op in _MONOTONIC or x.op in _SLOPES)
 
 
-def _sign(values: Any) -> Any:
+def _sign(values: NumpyValue) -> NumpyValue:
     return values.view(f"i{values.itemsize}") < 0
 
 
-def _width(bounds: Bounds) -> Any:
+def _width(bounds: Bounds) -> NumpyValue:
     return bounds.high.astype(np.float64) - bounds.low.astype(np.float64)
 
 
@@ -115,7 +116,7 @@ def _widened(bounds: Bounds, units: int) -> Bounds:
     """Hardware may take a subnormal for zero."""
     limits = np.finfo(bounds.low.dtype)
 
-    def moved(values: Any, direction: int) -> Any:
+    def moved(values: NumpyValue, direction: int) -> NumpyValue:
         further = values * (1 + np.sign(values) * (direction * units * limits.eps))
         outer = np.where(values * direction > 0, np.copysign(limits.tiny, values), values * 0)
         return np.where((abs(values) < limits.tiny) & (values != 0), outer, further)

@@ -1,7 +1,6 @@
 """Measuring on a GPU, through PyTorch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +18,11 @@ class GpuBench:
         self.device, self.name = gpu, gpu.driver.properties(gpu.ordinal).name
         self.cache_bytes: int = torch.cuda.get_device_properties(gpu.ordinal).L2_cache_size
 
-    def upload(self, data: NDArray[np.uint8]) -> tuple[Any, int]:
+    def upload(self, data: NDArray[np.uint8]) -> tuple[torch.Tensor, int]:
         array = torch.from_numpy(data).cuda(self.device.ordinal)
         return array, array.data_ptr()
 
-    def run(self, launch: Run, results: Sequence[Any]) -> list[NDArray[np.uint8]]:
+    def run(self, launch: Run, results: Sequence[torch.Tensor]) -> list[NDArray[np.uint8]]:
         with torch.cuda.device(self.device.ordinal):
             for result in results:
                 result.fill_(POISON)

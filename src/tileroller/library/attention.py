@@ -3,14 +3,13 @@
 import math
 from functools import reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tileroller.api.kernel import kernel
 from tileroller.library.attention_arguments import check_arrays, check_options
 from tileroller.numerics.types import f32, i32
 from tileroller.tracing import functions as tr
-
-Array = Any  # as in a user's kernel
+from tileroller.tracing.array import Array, ArrayOrNumber
 
 
 @kernel
@@ -20,17 +19,17 @@ def attention(
     v: Array,
     *,
     causal: bool = False,
-    window: Array = None,
-    scale: Array = None,
-    softcap: Array = None,
-    sinks: Array = None,
-    mask: Array = None,
-    lengths: Array = None,
-    page_table: Array = None,
-    query_ends: Array = None,
-    key_ends: Array = None,
+    window: ArrayOrNumber | None = None,
+    scale: ArrayOrNumber | None = None,
+    softcap: ArrayOrNumber | None = None,
+    sinks: Array | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    page_table: Array | None = None,
+    query_ends: Array | None = None,
+    key_ends: Array | None = None,
     return_lse: bool = False,
-) -> Any:
+) -> Array | tuple[Array, Array]:
     """softmax(q @ k.T * scale) @ v, over the keys that each query may see. A row with no key gives 0."""
     keys = check_arrays(q, k, v, sinks, mask, lengths, page_table, query_ends, key_ends)
     window, scale, softcap = check_options(causal, window, scale, softcap, return_lse)
@@ -39,11 +38,13 @@ def attention(
     if mask is not None:
         mask = tr.broadcast_to(mask, (q.shape[0], heads, rows, keys))
 
-    i, queries = tr.arange(rows)[:, None], rows
+    i = tr.arange(rows)[:, None]
+    queries: Array | int = rows
     if query_ends is not None:
         blocks = _blocks_of(query_ends, rows)
         q, mask = blocks.of_rows(q), None if mask is None else blocks.of_rows(mask)
-        k, v, lengths, first_keys = (None if x is None else x[blocks.sequence] for x in (k, v, lengths, first_keys))
+        k, v = k[blocks.sequence], v[blocks.sequence]
+        lengths, first_keys = (None if x is None else x[blocks.sequence] for x in (lengths, first_keys))
         lengths = tr.where(blocks.places[:, 0] < blocks.queries, k.shape[2] if lengths is None else lengths, 0)
         i, queries = blocks.places[:, None, :, None], _each(blocks.queries)
     j = tr.arange(k.shape[2])
@@ -77,7 +78,7 @@ def attention(
     return (result, lse[..., 0]) if return_lse else result
 
 
-def _weighted_mean(scores: Array, v: Array, sinks: Array) -> tuple[Array, Array]:
+def _weighted_mean(scores: Array, v: Array, sinks: Array | None) -> tuple[Array, Array]:
     """With the log-sum-exp of the scores."""
     largest = scores.max(axis=-1, keepdims=True) if scores.shape[-1] else scores.sum(axis=-1, keepdims=True)
     largest = largest if sinks is None else tr.maximum(largest, sinks)
@@ -98,7 +99,9 @@ def _starts(ends: Array) -> Array:
     return tr.pad(ends, (1, 0))[:-1]
 
 
-def _sequences(k: Array, v: Array, lengths: Array, page_table: Array, key_ends: Array) -> tuple[Array, ...]:
+def _sequences(
+    k: Array, v: Array, lengths: Array | None, page_table: Array | None, key_ends: Array | None
+) -> tuple[Array, Array, Array | None, Array | None]:
     """Keys and values with a sequence for each item of the batch, as views. Then their lengths, and any offsets."""
     if key_ends is not None:
         total, ends = k.shape[2], tr.clip(key_ends, 0, k.shape[2]).astype(i32)

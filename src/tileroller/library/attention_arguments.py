@@ -1,7 +1,5 @@
 """What `attention` refuses. Each message names the argument."""
 
-from typing import Any
-
 from tileroller.numerics.types import bf16, f16, f32
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.recording import refuse
@@ -11,8 +9,16 @@ _TYPES = (f16, bf16, f32)
 
 
 def check_arrays(
-    q: Any, k: Any, v: Any, sinks: Any, mask: Any, lengths: Any, page_table: Any, query_ends: Any, key_ends: Any
-) -> Any:
+    q: Array,
+    k: Array,
+    v: Array,
+    sinks: Array | None,
+    mask: Array | None,
+    lengths: Array | None,
+    page_table: Array | None,
+    query_ends: Array | None,
+    key_ends: Array | None,
+) -> int:
     """Returns how many keys the mask has."""
     for name, x in (("q", q), ("k", k), ("v", v)):
         _require(name, x, isinstance(x, Array) and x.ndim == 4, "give an array of [batch, heads, length, dim]")
@@ -64,7 +70,9 @@ def check_arrays(
     return keys
 
 
-def check_options(causal: Any, window: Any, scale: Any, softcap: Any, return_lse: Any) -> tuple[Any, Any, Any]:
+def check_options(
+    causal: object, window: object, scale: object, softcap: object, return_lse: object
+) -> tuple[Array | None, Array | None, Array | None]:
     """Returns the numbers."""
     for name, flag in (("causal", causal), ("return_lse", return_lse)):
         _require(name, flag, isinstance(flag, bool), "use True or False")
@@ -83,11 +91,11 @@ def check_options(causal: Any, window: Any, scale: Any, softcap: Any, return_lse
     return numbers[0], numbers[1], numbers[2]
 
 
-def _is_array(x: Any, kinds: str, rank: int) -> bool:
+def _is_array(x: object, kinds: str, rank: int) -> bool:
     return isinstance(x, Array) and x.ndim == rank and x.dtype.kind in kinds
 
 
-def _require_ends(name: str, ends: Any, packed_name: str, packed: Any) -> None:
+def _require_ends(name: str, ends: Array, packed_name: str, packed: Array) -> None:
     _require(name, ends, _is_array(ends, "iu", 1) and ends.shape[0] > 0, "give the integer end of each sequence")
     _require(packed_name, packed, packed.shape[0] == 1, f"with {name} its sequences lie end to end, in a batch of 1")
 

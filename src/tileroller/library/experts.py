@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import add
-from typing import Any
 
 from tileroller.api.kernel import kernel
 from tileroller.library.experts_arguments import check_activated, check_grouped, check_layer
 from tileroller.numerics.types import f32, i32
 from tileroller.tracing import functions as tr
+from tileroller.tracing.array import Array
 from tileroller.tracing.groups import Groups, only_where, required, scattered
 
-Array = Any  # as in a user's kernel
 _MOST_COMPARED = 2048  # choices that are sorted by comparing each with all others
 _CHUNK = 256
 _MOST_UNROLLED = 10  # as many as a token has experts
@@ -49,8 +48,8 @@ def moe(
     weights: Array,
     *,
     activation: Callable[[Array], Array] | None = None,
-    gate_up_bias: Array = None,
-    down_bias: Array = None,
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
 ) -> Array:
     """For each token, the sum over its `experts` of weight · (activation(x @ gate_up[e].T) @ down[e].T)."""
     check_layer(x, gate_up, down, experts, weights, activation, gate_up_bias, down_bias)
@@ -60,7 +59,7 @@ def moe(
     choices = tr.arange(places.shape[0])
     tokens = scattered(choices // top, places)
 
-    def project(rows: Array, matrices: Array, bias: Array) -> Array:
+    def project(rows: Array, matrices: Array, bias: Array | None) -> Array:
         product = rows @ matrices.T
         return groups.picked(product if bias is None else product + bias[:, None, :]).astype(product.dtype)
 

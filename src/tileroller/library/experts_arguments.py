@@ -1,17 +1,16 @@
 """What `grouped_matmul` and `moe` ask of their arguments."""
 
-from typing import Any
-
+from tileroller.expr import Expr
 from tileroller.numerics.types import i32
 from tileroller.tracing.array import Array
 from tileroller.tracing.recording import refuse, sizes
 
 
-def check_grouped(a: Any, b: Any, ends: Any) -> Any:
+def check_grouped(a: Array, b: Array, ends: Array) -> int:
     """Returns the size that `ends` cuts up."""
     if not all(isinstance(x, Array) for x in (a, b)) or a.ndim != 2 or b.ndim not in (2, 3):
         refuse(f"a is {a!r:.60} and b is {b!r:.60}; give [T, K] and [E, K, N], or [M, T] and [T, N]")
-    known: dict[str, Any] = {}
+    known: dict[str, Expr] = {}
     _fit("a", a, "TK" if b.ndim == 3 else "MT", known)
     _fit("b", b, "EKN" if b.ndim == 3 else "TN", known)
     _fit("ends", ends, "E", known, integers=True)
@@ -23,9 +22,16 @@ def check_grouped(a: Any, b: Any, ends: Any) -> Any:
 
 
 def check_layer(
-    x: Any, gate_up: Any, down: Any, experts: Any, weights: Any, activation: Any, gate_up_bias: Any, down_bias: Any
+    x: Array,
+    gate_up: Array,
+    down: Array,
+    experts: Array,
+    weights: Array,
+    activation: object,
+    gate_up_bias: Array | None,
+    down_bias: Array | None,
 ) -> None:
-    known: dict[str, Any] = {}
+    known: dict[str, Expr] = {}
     _fit("x", x, "TH", known)
     _fit("gate_up", gate_up, "EGH", known)
     _fit("down", down, "EHI", known)
@@ -42,14 +48,14 @@ def check_layer(
         refuse(f"gate_up is {gate_up!r} and experts {experts!r}; give one expert at least, and fewer than 2^31 choices")
 
 
-def check_activated(activated: Any, hidden: Array, down: Array) -> Any:
+def check_activated(activated: object, hidden: Array, down: Array) -> Array:
     wanted = hidden.sizes[0], down.sizes[-1]
     if not isinstance(activated, Array) or activated.ndim != 2 or not all(map(sizes().unify, activated.sizes, wanted)):
         refuse(f"activation makes {activated!r:.60} of {hidden!r}, and down needs {tuple(map(sizes().of, wanted))}")
     return activated
 
 
-def _fit(name: str, array: Any, letters: str, known: dict[str, Any], *, integers: bool = False) -> None:
+def _fit(name: str, array: Array, letters: str, known: dict[str, Expr], *, integers: bool = False) -> None:
     """Each letter stands for one size in all arguments."""
     earlier = dict(known)
     fits = isinstance(array, Array) and array.ndim == len(letters) and (array.dtype.is_integer or not integers)

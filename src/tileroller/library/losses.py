@@ -1,7 +1,5 @@
 """`linear_cross_entropy`, which is a kernel like any user's."""
 
-from typing import Any
-
 from tileroller.api.kernel import kernel
 from tileroller.numerics.types import working_type
 from tileroller.tracing import functions as tr
@@ -11,7 +9,7 @@ from tileroller.tracing.recording import refuse, sizes
 
 
 @kernel
-def linear_cross_entropy(x: Any, w: Any, targets: Any, *, ignore_index: Any = -100) -> Any:
+def linear_cross_entropy(x: Array, w: Array, targets: Array, *, ignore_index: Array | int = -100) -> Array:
     """The loss of each row of the logits x @ w.T, which are never all held. It is 0 where the target is ignored."""
     _check(x, w, targets, ignore_index)
     words, counts = w.shape[0], targets != ignore_index
@@ -19,11 +17,11 @@ def linear_cross_entropy(x: Any, w: Any, targets: Any, *, ignore_index: Any = -1
     targets = required(targets, is_known, "a target must be a row of w, or ignore_index")
     logits = x @ w.T
     logits = tr.transient(logits.astype(working_type(logits.dtype)))
-    own: Any = tr.where(targets[..., None] == tr.arange(words), logits, 0)
+    own: Array = tr.where(targets[..., None] == tr.arange(words), logits, 0)
     return tr.where(counts, tr.logsumexp(logits, -1) - own.sum(-1), 0)
 
 
-def _check(x: Any, w: Any, targets: Any, ignore_index: Any) -> None:
+def _check(x: Array, w: Array, targets: Array, ignore_index: Array | int) -> None:
     if not (isinstance(x, Array) and x.ndim and x.dtype.is_float):
         refuse(f"x is {x!r:.60}; give floats, as [..., hidden]")
     if not (isinstance(w, Array) and w.ndim == 2 and sizes().unify(w.sizes[1], x.sizes[-1])):

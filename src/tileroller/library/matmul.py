@@ -12,7 +12,7 @@ from tileroller.errors import Error
 from tileroller.expr import Stage, convert
 from tileroller.numerics.types import DType, as_dtype, boolean
 from tileroller.program.stages import guarded, or_zero
-from tileroller.runtime.device import NeedsGradient
+from tileroller.runtime.device import FrameworkArray, NeedsGradient
 from tileroller.schedule import Schedule
 from tileroller.tracing.array import Array, array
 from tileroller.tracing.recording import refuse, sizes
@@ -67,17 +67,17 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 
 def matmul(
-    a: Any,
-    b: Any,
-    c: Any = None,
+    a: FrameworkArray,
+    b: FrameworkArray,
+    c: FrameworkArray | None = None,
     *,
-    alpha: Any = None,
-    beta: Any = None,
-    out: Any = None,
+    alpha: FrameworkArray | float | None = None,
+    beta: FrameworkArray | float | None = None,
+    out: FrameworkArray | None = None,
     out_dtype: object = None,
     target: str | None = None,
     schedule: Schedule | None = None,
-) -> Any:
+) -> FrameworkArray:
     """`alpha * (a @ b) + beta * c`. Both factors are 1 if left out, and `c` is never read if `beta` is 0."""
     if in_torch_compile():
         return matmul_in_graph((a, b, c, alpha, beta), out, out_dtype, target, schedule)
@@ -89,7 +89,15 @@ def matmul(
     return gemm(*gemm_arguments(a, b, c, alpha, beta, out_dtype, out), out=out, target=target, schedule=schedule)
 
 
-def gemm_arguments(a: Any, b: Any, c: Any, alpha: Any, beta: Any, out_dtype: object, out: Any) -> tuple[Any, ...]:
+def gemm_arguments(
+    a: FrameworkArray,
+    b: FrameworkArray,
+    c: FrameworkArray,
+    alpha: FrameworkArray | float | None,
+    beta: FrameworkArray | float | None,
+    out_dtype: object,
+    out: FrameworkArray,
+) -> tuple[Any, ...]:
     """Those of `matmul`, checked and as its kernel takes them."""
     if c is None and beta is not None and not (isinstance(beta, Real) and beta == 0):
         raise Error(f"beta is {beta}, but there is no c for it to scale; give c, or leave beta out")
@@ -100,7 +108,7 @@ def gemm_arguments(a: Any, b: Any, c: Any, alpha: Any, beta: Any, out_dtype: obj
     return a, b, c, alpha, None if c is None else beta, dtype
 
 
-def _unwrap(args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> tuple[Kernel, Sequence[Any]]:
+def _unwrap(args: Sequence[Any], kwargs: Mapping[str, Any], out: FrameworkArray) -> tuple[Kernel, Sequence[Any]]:
     names = ("a", "b", "c", "alpha", "beta", "out_dtype")
     given = dict(zip(names[:3], args, strict=False))
     if len(args) > 3 or kwargs.keys() - (names - given.keys()) or not {"a", "b"} <= {*given, *kwargs}:

@@ -1,6 +1,6 @@
 """`Quantized` and `quantize`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NoReturn, cast
 
@@ -36,7 +36,7 @@ from tileroller.numerics.types import f32, i8, u8
 from tileroller.program.indexing import ALONG_ROWS, stored_shape
 from tileroller.program.tensor import swap_last_two
 from tileroller.runtime.arrays import Composite, Stored
-from tileroller.runtime.device import HostMemory
+from tileroller.runtime.device import FrameworkArray, HostMemory
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.targets import find_target
@@ -57,14 +57,14 @@ class Quantized(Composite):
 
     def __init__(
         self,
-        data: Any,
-        scales: Any,
+        data: FrameworkArray,
+        scales: FrameworkArray,
         format: str,
         *,
         block: int | tuple[int, int] | None = None,
-        zeros: Any = None,
-        outer_scale: Any = None,
-        order: Any = None,
+        zeros: FrameworkArray = None,
+        outer_scale: FrameworkArray = None,
+        order: FrameworkArray = None,
         axis: int = -1,
         layout: str = CHECKPOINT,
     ) -> None:
@@ -101,7 +101,13 @@ class Quantized(Composite):
         return f"<Quantized {self.format}{list(self.shape)}, {self.layout} layout>"
 
     @staticmethod
-    def from_checkpoint(tensors: Any, scheme: str, *, block: Any = None, zero_overflow: Any = None) -> "Quantized":
+    def from_checkpoint(
+        tensors: Mapping[str, FrameworkArray],
+        scheme: str,
+        *,
+        block: int | tuple[int, int] | None = None,
+        zero_overflow: str | None = None,
+    ) -> "Quantized":
         """One layer's weight, [..., N, K], from its tensors by the last parts of their names in a checkpoint."""
         return Quantized(**read_layer(tensors, scheme, block, zero_overflow))
 
@@ -127,11 +133,11 @@ class Quantized(Composite):
         twin.layout, twin.parts, twin.is_transposed = self.layout, self.parts, not self.is_transposed
         return twin
 
-    def dequantize(self) -> Any:
+    def dequantize(self) -> FrameworkArray:
         """As f32, in the kind of array that `data` is."""
         return dequantizer(self) if in_torch_compile() else untraced(self._dequantized)
 
-    def _dequantized(self) -> Any:
+    def _dequantized(self) -> FrameworkArray:
         if host := self._host_memory():
             return host.from_numpy(self.with_arrays(host.to_numpy).dequantize())
         if not all(isinstance(part.array, np.ndarray) for part in self.parts):
@@ -159,7 +165,7 @@ class Quantized(Composite):
             scales = rearranged(Stored(scales, u8, stored_shape(ALONG_ROWS, codes.shape), old), new)
         return self._with(data=rearranged(codes, code_order(layout)), scales=scales, layout=layout)
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, FrameworkArray]:
         """Those that it has, by the names of the constructor's parameters."""
         return {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}
 
@@ -172,13 +178,13 @@ class Quantized(Composite):
         device = common_device([device_of(part.array) for part in self.parts])
         return device if isinstance(device, HostMemory) else None
 
-    def with_arrays(self, change: Callable[[Any], Any]) -> "Quantized":
+    def with_arrays(self, change: Callable[[FrameworkArray], FrameworkArray]) -> "Quantized":
         """With `change` applied to each, as for moving them to another device."""
         return self._with(**{name: change(array) for name, array in self.arrays().items()})
 
 
 def quantize(
-    array: Any, format: str, *, block: int | tuple[int, int] | None = None, zero_points: bool = False
+    array: FrameworkArray, format: str, *, block: int | tuple[int, int] | None = None, zero_points: bool = False
 ) -> Quantized:
     """A `block` is a length along the last axis, or rows and columns. -1 is a whole row, and (-1, -1) a matrix."""
     if in_torch_compile():  # which would swap NumPy's functions for its own

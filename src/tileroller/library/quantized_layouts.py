@@ -1,7 +1,5 @@
 """The orders in which a `Quantized` may store its codes and scales, and going from one to another."""
 
-from typing import Any
-
 import numpy as np
 
 from tileroller.api.hooks import mark_unseen
@@ -14,6 +12,7 @@ from tileroller.numerics.types import e8m0, u8
 from tileroller.program import indexing
 from tileroller.program.indexing import Indexing, stored_shape
 from tileroller.runtime.arrays import Stored
+from tileroller.runtime.device import FrameworkArray
 from tileroller.targets import Capability, Target
 from tileroller.tracing.array import Array
 
@@ -44,7 +43,7 @@ def layout_for(target: Target) -> str:
     return SCALE_TILES if any(instruction.scaled_name for instruction in target.instructions) else CHECKPOINT
 
 
-def rearranged(stored: Stored, order: Indexing) -> Any:
+def rearranged(stored: Stored, order: Indexing) -> FrameworkArray:
     """Bytes, in the kind of array that it has."""
     if order == stored.indexing:
         return stored.array

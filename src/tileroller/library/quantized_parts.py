@@ -1,20 +1,18 @@
 """Checking the arrays that a `Quantized` is made of, and saying how a kernel reads each."""
 
-from typing import Any
-
 from tileroller.errors import Error
 from tileroller.numerics.formats import Block, Format
 from tileroller.numerics.types import DType, e2m1, i32, u8
 from tileroller.program.indexing import Indexing, in_blocks, stored_shape
 from tileroller.program.tensor import Strided
 from tileroller.runtime.arrays import Stored, array_kind
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 from tileroller.runtime.emulated import Emulator
 
 Shape = tuple[int, ...]
 
 
-def describe(name: str, array: Any, allowed: tuple[DType, ...] = ()) -> Strided:
+def describe(name: str, array: FrameworkArray, allowed: tuple[DType, ...] = ()) -> Strided:
     if not (kind := array_kind(type(array))):  # type: ignore[arg-type]
         raise Error(f"{name} is a {type(array).__name__}; give an array")
     described = kind.describe(array)
@@ -24,12 +22,12 @@ def describe(name: str, array: Any, allowed: tuple[DType, ...] = ()) -> Strided:
     return described
 
 
-def device_of(array: Any) -> Device:
+def device_of(array: FrameworkArray) -> Device:
     kind = array_kind(type(array))  # type: ignore[arg-type]
     return (kind and kind.device(array)) or Emulator()
 
 
-def unpaired(data: Any, format: Format) -> Any:
+def unpaired(data: FrameworkArray, format: Format) -> FrameworkArray:
     """PyTorch's type for two fp4 codes in a byte becomes that byte."""
     if type(getattr(data, "dtype", None)).__module__ != "torch":
         return data
@@ -42,7 +40,7 @@ def unpaired(data: Any, format: Format) -> Any:
     return data.view(torch.uint8)
 
 
-def codes_of(data: Any, format: Format) -> Stored:
+def codes_of(data: FrameworkArray, format: Format) -> Stored:
     dtype = format.codes
     given = describe("data", data, (u8, dtype) if dtype.bits == 8 else (u8,))
     if not given.shape or 8 * given.shape[-1] % dtype.bits:
@@ -56,7 +54,12 @@ def codes_of(data: Any, format: Format) -> Stored:
 
 
 def for_blocks(
-    role: str, array: Any, types: tuple[DType, ...], shape: Shape, block: Block | None, shuffle: Indexing = ()
+    role: str,
+    array: FrameworkArray,
+    types: tuple[DType, ...],
+    shape: Shape,
+    block: Block | None,
+    shuffle: Indexing = (),
 ) -> Stored:
     """Scales or zeros, for codes of this `shape`."""
     given = describe(role, array, (u8, *types) if types[0].is_float and types[0].bits == 8 else types)
@@ -76,7 +79,7 @@ def for_blocks(
     return Stored(array, dtype, shape, blocks, role)
 
 
-def broadcast(role: str, array: Any, types: tuple[DType, ...], shape: Shape) -> Stored:
+def broadcast(role: str, array: FrameworkArray, types: tuple[DType, ...], shape: Shape) -> Stored:
     given = describe(role, array, types)
     lengths = enumerate(given.shape, -len(given.shape))
     if len(given.shape) > len(shape) or any(length not in (1, shape[d]) for d, length in lengths):
@@ -85,7 +88,7 @@ def broadcast(role: str, array: Any, types: tuple[DType, ...], shape: Shape) -> 
     return Stored(array, given.dtype, given.shape, (), role)
 
 
-def column_order(array: Any, shape: Shape) -> Stored:
+def column_order(array: FrameworkArray, shape: Shape) -> Stored:
     given = describe("order", array, (i32,)).shape
     if given not in (shape[-1:], (*shape[:-2], 1, shape[-1])):
         raise Error(f"order has shape {given}; give {shape[-1:]}, or one such row for each matrix")

@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
         allowed = self.format.scales
         return source if self.format.codes.is_integer and source in allowed else allowed[0]
 
-    def check(self, source: DType, shape: tuple[Any, ...], shown: object) -> None:
+    def check(self, source: DType, shape: tuple[int, ...], shown: object) -> None:
         """`shape` may have the sizes of a trace."""
         multiple = self.format.row_multiple
         if not source.is_float or not shape or shape[-1] % multiple:

@@ -5,14 +5,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.numerics.types import DType, e5m3, i4
+from tileroller.numerics.types import DType, NumpyValue, e5m3, i4
 
 _SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 _EXPONENTS, _MANTISSAS = np.divmod(np.arange(255), 8)
 _E5M3 = np.append(np.ldexp((_EXPONENTS > 0) + _MANTISSAS / 8, np.maximum(_EXPONENTS, 1) - 15), np.nan)
 
 
-def converted(values: Any, dtype: DType) -> Any:
+def converted(values: NumpyValue, dtype: DType) -> NumpyValue:
     """Rounded once, to nearest even. Floats saturate in integer types and in floats of 8 bits or fewer."""
     x = np.asarray(values)
     if x.dtype == e5m3.numpy:
@@ -28,7 +28,7 @@ def converted(values: Any, dtype: DType) -> Any:
     return x.astype(dtype.numpy)[()]
 
 
-def rounded_to_tf32(values: Any) -> Any:
+def rounded_to_tf32(values: NumpyValue) -> NumpyValue:
     """f32 with 10 bits of mantissa, to nearest even. A NaN becomes one that those bits show."""
     bits = np.asarray(values).view(np.uint32)
     rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from tileroller.errors import Error
+
+# An array or a scalar. NumPy's stubs lose track of which, and of the element type, at the first operator.
+NumpyValue: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)

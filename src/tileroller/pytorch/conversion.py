@@ -26,7 +26,7 @@ class Converted(list[str]):
 
 
 def convert(
-    model: Any,
+    model: torch.nn.Module,
     format: str = "mxfp4",
     *,
     block: int | tuple[int, int] | None = None,
@@ -67,7 +67,7 @@ def convert(
     return converted
 
 
-def widening_layers(model: Any, names: Collection[str]) -> set[str]:
+def widening_layers(model: torch.nn.Module, names: Collection[str]) -> set[str]:
     """Those that the model keeps in a wider type than its other weights, because their results overflow that.
 
     T5 does so with `wo`, and converts the layer's input only if its weight is a tensor, which ours is not.
@@ -88,7 +88,7 @@ def widening_layers(model: Any, names: Collection[str]) -> set[str]:
     }
 
 
-def _choose(model: Any, skipped: Collection[Any], multiple: int) -> Converted:
+def _choose(model: torch.nn.Module, skipped: Collection[Any], multiple: int) -> Converted:
     owners = defaultdict(list)
     for module in model.modules():
         for parameter in module.parameters(recurse=False):
@@ -106,7 +106,7 @@ def _choose(model: Any, skipped: Collection[Any], multiple: int) -> Converted:
     return converted
 
 
-def _why_left(module: Any, owners: Mapping[int, list[Any]], multiple: int) -> str | None:
+def _why_left(module: torch.nn.Module, owners: Mapping[int, list[Any]], multiple: int) -> str | None:
     if isinstance(module, _EMBEDDINGS):
         return _EMBEDDING
     if is_experts(module):
@@ -124,7 +124,9 @@ def _why_left(module: Any, owners: Mapping[int, list[Any]], multiple: int) -> st
     return next(filter(None, (_why_weight_is_left(module, weight, owners, multiple) for weight in weights)), None)
 
 
-def _why_weight_is_left(module: Any, weight: Any, owners: Mapping[int, list[Any]], multiple: int) -> str | None:
+def _why_weight_is_left(
+    module: torch.nn.Module, weight: torch.Tensor, owners: Mapping[int, list[Any]], multiple: int
+) -> str | None:
     tensors = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
     if reason := why_not_dense(weight, [name for name, _ in tensors]):
         return f"the layer is not dense: {reason}"
@@ -140,12 +142,12 @@ def _why_weight_is_left(module: Any, weight: Any, owners: Mapping[int, list[Any]
     return None
 
 
-def _is_weight(parameter: Any) -> bool:
+def _is_weight(parameter: torch.Tensor) -> bool:
     """Not a bias or a norm's gain, which nobody expects to be quantised."""
     return not torch.nn.parameter.is_lazy(parameter) and parameter.ndim > 1
 
 
-def _summary(model: Any, left: Mapping[str, str]) -> str | None:
+def _summary(model: torch.nn.Module, left: Mapping[str, str]) -> str | None:
     """Of what the caller may not expect, the largest part first."""
     sizes = {name: p.numel() for name, p in model.named_parameters() if _is_weight(p)}
     elements: Counter[str] = Counter()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 import torch
 
@@ -20,7 +20,7 @@ _DENSE_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _COMPANION = re.compile(r"^weight.|scale|zero|^SCB$")
 
 
-def why_not_dense(weight: Any, siblings: Iterable[str]) -> str | None:
+def why_not_dense(weight: torch.Tensor, siblings: Iterable[str]) -> str | None:
     """`siblings` are the names of the layer's other tensors."""
     if companion := next(filter(_COMPANION.search, siblings), None):
         return f"its weight comes with {companion}"
@@ -33,11 +33,11 @@ def why_not_dense(weight: Any, siblings: Iterable[str]) -> str | None:
     return None
 
 
-def quantized_weight(weight: Any, recipe: Recipe) -> Quantized:
+def quantized_weight(weight: torch.Tensor, recipe: Recipe) -> Quantized:
     if weight.is_meta:
         return zero_weight(tuple(weight.shape), recipe, weight.dtype, weight.device)
 
-    def quantized(values: Any) -> Quantized:
+    def quantized(values: torch.Tensor) -> Quantized:
         return quantize(values, recipe.format.name, block=recipe.block, zero_points=recipe.zero_points)
 
     if weight.is_cuda:
@@ -48,7 +48,7 @@ def quantized_weight(weight: Any, recipe: Recipe) -> Quantized:
     return Quantized(**{part: x.to(weight.device) for part, x in q.arrays().items()}, format=q.format, block=q.block)
 
 
-def zero_weight(shape: tuple[int, ...], recipe: Recipe, dtype: Any, device: Any) -> Quantized:
+def zero_weight(shape: tuple[int, ...], recipe: Recipe, dtype: torch.dtype, device: torch.device) -> Quantized:
     *batch, rows, columns = shape
     format = recipe.format
     if columns % format.row_multiple:

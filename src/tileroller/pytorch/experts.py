@@ -14,6 +14,7 @@ from tileroller.pytorch.gates import Gate, find_gate, gated
 from tileroller.pytorch.module import QuantizedModule, as_rows
 from tileroller.pytorch.weight import Weight
 from tileroller.tracing import functions
+from tileroller.tracing.array import Array, ArrayOrNumber
 
 PROJECTIONS = "gate_up_proj", "down_proj"
 _BIASES = "gate_up_proj_bias", "down_proj_bias"
@@ -35,7 +36,9 @@ class Experts(QuantizedModule):
     def down_proj(self) -> Weight:
         return self._as_the_model_had("down_proj")
 
-    def forward(self, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+    def forward(
+        self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
+    ) -> torch.Tensor:
         x, place = hidden_states, "cuda" if hidden_states.is_cuda else "cpu"
         if torch.is_autocast_enabled(place) and x.dtype != torch.float64:
             x = x.to(torch.get_autocast_dtype(place))
@@ -55,33 +58,36 @@ class Experts(QuantizedModule):
 
 @kernel
 def _experts(
-    x: Any,
-    gate_up: Any,
-    down: Any,
-    experts: Any,
-    weights: Any,
-    gate_up_bias: Any,
-    down_bias: Any,
+    x: Array,
+    gate_up: Array,
+    down: Array,
+    experts: Array,
+    weights: Array,
+    gate_up_bias: Array | None,
+    down_bias: Array | None,
     formula: str,
     is_interleaved: bool,
-    limit: Any,
-    alpha: Any,
-) -> Any:
+    limit: ArrayOrNumber | None,
+    alpha: ArrayOrNumber | None,
+) -> Array:
     """The activation comes as text and numbers, which a compiled graph and a pickled model can hold."""
 
-    def activation(h: Any) -> Any:
-        return gated(functions, h, formula, is_interleaved, limit, alpha)
+    def activation(h: Array) -> Array:
+        activated: Array = gated(functions, h, formula, is_interleaved, limit, alpha)
+        return activated
 
-    biases = {"gate_up_bias": gate_up_bias, "down_bias": down_bias}
-    return moe(x, gate_up, down, experts, weights, activation=activation, **biases).astype(x.dtype)
+    mixed: Array = moe(
+        x, gate_up, down, experts, weights, activation=activation, gate_up_bias=gate_up_bias, down_bias=down_bias
+    )
+    return mixed.astype(x.dtype)
 
 
-def is_experts(module: Any) -> bool:
+def is_experts(module: torch.nn.Module) -> bool:
     """Whether it has transformers' common interface for experts."""
     return hasattr(module, "_apply_gate") and hasattr(module, "is_transposed") and not isinstance(module, Experts)
 
 
-def why_not_experts(module: Any) -> str | None:
+def why_not_experts(module: torch.nn.Module) -> str | None:
     """Of a module that `is_experts`."""
     kind = type(module).__name__
     names = {name for name, _ in chain(module.named_parameters(), module.named_buffers())}
@@ -96,11 +102,11 @@ def why_not_experts(module: Any) -> str | None:
     return None
 
 
-def adopt_experts(module: Any, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
+def adopt_experts(module: torch.nn.Module, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
     gate = _gate_of(module)
     Experts.adopt(module, weights, name, target)
     module._gate = gate
 
 
-def _gate_of(module: Any) -> Gate | None:
+def _gate_of(module: torch.nn.Module) -> Gate | None:
     return find_gate(module, as_rows(module, module.gate_up_proj).shape[-2])

@@ -10,7 +10,7 @@ import torch
 
 from tileroller.api.building import COMPILING
 from tileroller.api.calls import Signature
-from tileroller.api.kernel import CompiledKernel, options_of, signature_of
+from tileroller.api.kernel import CompiledKernel, Kernel, options_of, signature_of
 from tileroller.errors import Error
 from tileroller.library.matmul import gemm
 from tileroller.library.quantized import ARRAYS, Quantized, dequantizer
@@ -29,7 +29,7 @@ _ANY_SIZE = 256  # for one that depends on data
 
 @dataclass
 class Form:
-    kernel: Any
+    kernel: Kernel
     items: tuple[Item, ...]
     keywords: tuple[str, ...]  # of the last items
     options: dict[str, Any]
@@ -37,7 +37,9 @@ class Form:
     returns_tuple: bool = False
     assemblers: tuple[Assembling | None, ...] = ()  # for each thing returned, if it is a Quantized
 
-    def run(self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], out: Any) -> list[Any]:
+    def run(
+        self, tensors: Sequence[torch.Tensor], integers: Sequence[int], floats: Sequence[float], out: Any
+    ) -> list[torch.Tensor]:
         """A quantized result gives its arrays."""
         args, kwargs = self.arguments(tensors, integers, floats)
         if self.kernel is dequantizer:  # which needs no target for CPU tensors
@@ -49,7 +51,7 @@ class Form:
         """With those that a compiled kernel has of its own."""
         return options_of(self.kernel) if isinstance(self.kernel, CompiledKernel) else self.options
 
-    def empty_results(self, tensors: Sequence[Any]) -> list[Any]:
+    def empty_results(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Traces the kernel on example sizes."""
         stand_ins = [Tensor([_example(size) for size in tensor.shape], tensor.dtype) for tensor in tensors]
         integers = [-1 if item[1] else 0 for item in self.items if item[0] == "integer"]  # within 64 bits
@@ -68,7 +70,12 @@ class Form:
         ]
 
     def arguments(
-        self, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], *, has_memory: bool = True
+        self,
+        tensors: Sequence[torch.Tensor],
+        integers: Sequence[int],
+        floats: Sequence[float],
+        *,
+        has_memory: bool = True,
     ) -> tuple[list[Any], dict[str, Any]]:
         given = {"tensor": iter(tensors), "integer": iter(integers), "float": iter(floats)}
 
@@ -137,12 +144,12 @@ def register(
     return name
 
 
-def _example(size: Any) -> int:
+def _example(size: int | torch.SymInt) -> int:
     hint = size.node.hint if isinstance(size, torch.SymInt) else size
     return _ANY_SIZE if hint is None else int(hint)
 
 
-def _symbols(signature: Signature, parts: Sequence[Any], tensors: dict[int, Any]) -> dict[str, Any]:
+def _symbols(signature: Signature, parts: Sequence[Any], tensors: dict[int, torch.Tensor]) -> dict[str, Any]:
     """PyTorch's size for each of the trace's. `tensors` has the one that each stand-in is for, by its `id`."""
     named, symbols = dict(zip(signature.names, parts, strict=False)), dict[str, Any]()
     for argument in signature.trace.program.arguments:

@@ -5,16 +5,17 @@ A formula takes its functions from `f`. So it runs in a kernel, and also in PyTo
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.nn import functional
 
+_Operand: TypeAlias = Any  # a traced array in a kernel, and otherwise a tensor or a number
 _TORCH = SimpleNamespace(
     silu=functional.silu, gelu=functional.gelu, relu=torch.relu, sigmoid=torch.sigmoid, clip=torch.clip
 )
 # Of the functions, the gate, the up projection, and the factor in the sigmoid.
-_FORMULAS: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
+_FORMULAS: dict[str, Callable[[Any, _Operand, _Operand, _Operand], _Operand]] = {
     "silu": lambda f, gate, up, alpha: f.silu(gate) * up,
     "gelu": lambda f, gate, up, alpha: f.gelu(gate) * up,
     "gelu_tanh": lambda f, gate, up, alpha: f.gelu(gate, approximate="tanh") * up,
@@ -24,7 +25,7 @@ _FORMULAS: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
 Gate = tuple[str, bool, float | None, float]  # the last four arguments of `gated`
 
 
-def gated(f: Any, h: Any, formula: str, is_interleaved: bool, limit: Any, alpha: Any) -> Any:
+def gated(f: Any, h: _Operand, formula: str, is_interleaved: bool, limit: _Operand, alpha: _Operand) -> _Operand:
     half = h.shape[-1] // 2
     gate, up = (h[..., ::2], h[..., 1::2]) if is_interleaved else (h[..., :half], h[..., half:])
     if limit is not None:
@@ -32,7 +33,7 @@ def gated(f: Any, h: Any, formula: str, is_interleaved: bool, limit: Any, alpha:
     return _FORMULAS[formula](f, gate, up, alpha)
 
 
-def find_gate(experts: Any, width: int) -> Gate | None:
+def find_gate(experts: torch.nn.Module, width: int) -> Gate | None:
     """By what the module computes, since a model may override any name or flag."""
     limit, alpha = _number(experts, "limit"), _number(experts, "alpha") or 1.0
     random = torch.Generator().manual_seed(0)
@@ -48,6 +49,6 @@ def find_gate(experts: Any, width: int) -> Gate | None:
     return None
 
 
-def _number(experts: Any, name: str) -> float | None:
+def _number(experts: torch.nn.Module, name: str) -> float | None:
     value = getattr(experts, name, getattr(experts, f"swiglu_{name}", None))
     return float(value) if isinstance(value, int | float) else None

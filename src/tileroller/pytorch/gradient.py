@@ -7,19 +7,19 @@ from typing import Any
 import torch
 
 from tileroller.api.gradients import Backward, forward_kernel
-from tileroller.api.kernel import argument_names
+from tileroller.api.kernel import Kernel, argument_names
 from tileroller.errors import Error
 from tileroller.library.quantized import Quantized
 
 Caller = Callable[[Any, Sequence[Any], Mapping[str, Any], Mapping[str, Any]], Any]  # a kernel, arguments and options
 
 
-def directly(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+def directly(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     return kernel(*args, **kwargs, **options)
 
 
 def differentiable_call(
-    kernel: Any,
+    kernel: Kernel,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     out: Any,
@@ -60,17 +60,17 @@ class _Call:
 class _Unread:
     """A tensor of which the backward pass needs only the shape and the type, and so does not hold on to."""
 
-    shape: Any
-    dtype: Any
-    device: Any
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
 
-    def stand_in(self, like: Any) -> Any:
+    def stand_in(self, like: torch.Tensor) -> torch.Tensor:
         return like.new_empty((), dtype=self.dtype, device=self.device).expand(self.shape)
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: _Call, *arguments: Any) -> Any:
+    def forward(ctx: torch.autograd.function.FunctionCtx, call: _Call, *arguments: Any) -> Any:
         *results, (call.saver, kept) = call.caller(call.forward, *call.split(arguments), call.options)
         record, names = call.saver.record, argument_names(call.forward, call.positional, call.keywords)
         tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
@@ -85,7 +85,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
+    def backward(ctx: torch.autograd.function.FunctionCtx, *given: Any) -> tuple[Any, ...]:
         call, saved, gradients = ctx.call, ctx.saved_tensors, [None] * len(ctx.others)
         record, read = call.saver.record, dict(zip(ctx.read, saved, strict=False))
         cotangents = [_dense(x) if has else None for x, has in zip(given, record.has_gradient, strict=True)]
@@ -105,7 +105,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return None, *gradients
 
 
-def _dense(gradient: Any) -> Any:
+def _dense(gradient: torch.Tensor) -> torch.Tensor:
     """That of a sum has strides of 0, which no fast copy reads. That of an embedding may be sparse."""
     if gradient is None:
         return None

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import torch
+
 from tileroller.api.calls import glance
 from tileroller.library.quantized import Quantized
 from tileroller.runtime.device import Key
@@ -16,20 +18,22 @@ class Glance(NamedTuple):
     keys: tuple[Key, ...]
     parts: list[Any]
     addresses: list[int]
-    buffers: list[tuple[str, Any, int, tuple[int, ...]]]  # each one's name, and its array, address and strides then
+    buffers: list[
+        tuple[str, torch.Tensor, int, tuple[int, ...]]
+    ]  # each one's name, and its array, address and strides then
 
 
 class KeptWeight:
     """Its transpose is kept while the buffers stay, since checking one takes longer than a launch."""
 
-    def __init__(self, transposed: Quantized, buffers: list[tuple[str, Any]]) -> None:
+    def __init__(self, transposed: Quantized, buffers: list[tuple[str, torch.Tensor]]) -> None:
         self.transposed, self.buffers = transposed, buffers
         self._last: Glance | None = None
 
-    def is_of(self, buffers: Mapping[str, Any]) -> bool:
+    def is_of(self, buffers: Mapping[str, torch.Tensor]) -> bool:
         return all(buffers[name] is array for name, array in self.buffers)
 
-    def glance(self, buffers: Mapping[str, Any]) -> Glance | None:
+    def glance(self, buffers: Mapping[str, torch.Tensor]) -> Glance | None:
         """The last one again, unless an array has changed in place, as by offloading. None if one was replaced."""
         if last := self._last:
             for name, array, address, strides in last.buffers:

@@ -1,7 +1,5 @@
 """A linear layer with a quantised weight."""
 
-from typing import Any
-
 import torch
 
 from tileroller.library.matmul import matmul
@@ -27,8 +25,8 @@ class Linear(QuantizedModule):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: torch.device | None = None,
+        dtype: torch.dtype | None = None,
         *,
         format: str = "mxfp4",
         block: int | tuple[int, int] | None = None,
@@ -51,7 +49,7 @@ class Linear(QuantizedModule):
     def format(self) -> str:
         return self._quantized_forms["weight"][0]
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         if input.is_nested:
             describe(input)  # which refuses it by name
         dtype, is_eager = input.dtype, not torch.compiler.is_dynamo_compiling()
@@ -78,6 +76,6 @@ class Linear(QuantizedModule):
         return f"{sizes}, bias={self.bias is not None}, {super().extra_repr()}"
 
 
-def adopt_linear(layer: Any, q: Quantized, name: str, target: str | None, *, widens: bool) -> None:
+def adopt_linear(layer: torch.nn.Module, q: Quantized, name: str, target: str | None, *, widens: bool) -> None:
     Linear.adopt(layer, {"weight": q}, name, target)
     layer._widens = widens

@@ -21,12 +21,12 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
 
     target: str | None = None
     _name: str | None = None  # in the model that was converted
-    _dtype: Any  # that the dense weights would have
+    _dtype: torch.dtype  # that the dense weights would have
     _quantized_forms: dict[str, tuple[str, Any, str]]  # each weight's format, block and layout
     _kept: dict[str, KeptWeight]
 
     @classmethod
-    def adopt(cls, layer: Any, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
+    def adopt(cls, layer: torch.nn.Module, weights: Mapping[str, Quantized], name: str, target: str | None) -> None:
         """Make a dense layer one of ours. It stays the same object, so its hooks and references to it stay good."""
         weights = {weight: laid_out(q, target) for weight, q in weights.items()}
         for weight in weights:
@@ -72,11 +72,11 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         self._kept[name] = KeptWeight(q, [(f"{name}_{part}", x) for part, x in arrays.items() if x is not None])
         return q
 
-    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> torch.nn.Module:
         """Behind `to`, `cuda` and `half`. Scales pass as integers, so that no cast rounds them."""
         own = [array for name in self._quantized_forms for array in self._transposed(name).arrays().values()]
 
-        def move(tensor: Any) -> Any:
+        def move(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.is_floating_point() and any(tensor is buffer for buffer in own):
                 return fn(tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))).view(tensor.dtype)
             return fn(tensor)
@@ -86,13 +86,19 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         self._hold({name: self._transposed(name).T for name in self._quantized_forms})
         return self
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(self, destination: dict[str, torch.Tensor], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in self._quantized_forms:
             destination[f"{prefix}{name}_format"] = description(self._transposed(name))
 
     def _load_from_state_dict(
-        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], strict: bool, missing: list[str], *rest: Any
+        self,
+        state: dict[str, torch.Tensor],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        *rest: Any,
     ) -> None:
         assigns = bool(metadata.get("assign_to_params_buffers"))
         given = {name: self._weight_in(state, prefix, name, assigns) for name in self._quantized_forms}
@@ -112,7 +118,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
         self._kept = {}
 
-    def _weight_in(self, state: Mapping[str, Any], prefix: str, name: str, assigns: bool) -> Quantized | None:
+    def _weight_in(self, state: Mapping[str, torch.Tensor], prefix: str, name: str, assigns: bool) -> Quantized | None:
         key, own = prefix + name, self._transposed(name).T
         device = None if assigns else own.data.device
         if any(f"{key}_{part}" in state for part in PARTS):
@@ -140,7 +146,7 @@ class QuantizedModule(torch.nn.Module):  # type: ignore[misc]
         self._quantized_forms = self._quantized_forms | {name: (q.format, q.block, q.layout)}
 
 
-def as_rows(layer: Any, weight: Any) -> Any:
+def as_rows(layer: torch.nn.Module, weight: torch.Tensor) -> torch.Tensor:
     """With a row for each output. Some of transformers' experts have a column."""
     is_transposed = weight.ndim > 2 and getattr(layer, "is_transposed", False)
     return weight.mT if is_transposed else weight

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tileroller.api.kernel import Kernel
 from tileroller.library.matmul import gemm, matmul
 from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import DType, as_dtype
@@ -20,15 +21,21 @@ from tileroller.pytorch.gradient import differentiable_call
 from tileroller.schedule import Schedule
 
 
-def _run(form: str, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float]) -> list[Any]:
+def _run(
+    form: str, tensors: Sequence[torch.Tensor], integers: Sequence[int], floats: Sequence[float]
+) -> list[torch.Tensor]:
     return find_form(form).run(tensors, integers, floats, None)
 
 
-def _run_into(form: str, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], out: Any) -> None:
+def _run_into(
+    form: str, tensors: Sequence[torch.Tensor], integers: Sequence[int], floats: Sequence[float], out: Any
+) -> None:
     find_form(form).run(tensors, integers, floats, out)
 
 
-def _run_with_gradient(name: str, tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float]) -> Any:
+def _run_with_gradient(
+    name: str, tensors: Sequence[torch.Tensor], integers: Sequence[int], floats: Sequence[float]
+) -> Any:
     form = find_form(name)
     if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors):
         return form.run(tensors, integers, floats, None)
@@ -40,8 +47,8 @@ def _run_with_gradient(name: str, tensors: Sequence[Any], integers: Sequence[int
     return flattened(differentiable_call(form.kernel, args, kwargs, None, form.all_options, _traced))
 
 
-def _traced(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    tensors: list[Any] = []
+def _traced(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    tensors: list[torch.Tensor] = []
     integers: list[int] = []
     floats: list[float] = []
     items = tuple(_describe(argument, tensors, integers, floats) for argument in (*args, *kwargs.values()))
@@ -51,7 +58,7 @@ def _traced(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options
     return _assembled(torch.ops.tileroller.kernel(form, tensors, integers, floats), form)
 
 
-def _check(form: str, tensors: Sequence[Any], *rest: Any) -> None:
+def _check(form: str, tensors: Sequence[torch.Tensor], *rest: Any) -> None:
     find_form(form).empty_results(tensors)
 
 
@@ -87,7 +94,7 @@ outside_graph = torch.compiler.disable(
 
 
 def call_operator(
-    kernel: Any,
+    kernel: Kernel,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     out: Any,
@@ -95,7 +102,7 @@ def call_operator(
     schedule: Any = None,
     passes: Any = None,
 ) -> Any:
-    tensors: list[Any] = []
+    tensors: list[torch.Tensor] = []
     integers: list[int] = []
     floats: list[float] = []
     items = tuple([_describe(argument, tensors, integers, floats) for argument in (*args, *kwargs.values())])
@@ -138,7 +145,7 @@ def call_matmul(operands: tuple[Any, ...], out: Any, dtype: Any, target: Any, sc
     return call_operator(gemm, arguments, {}, out, target, schedule)
 
 
-def _assembled(tensors: Sequence[Any], form: str) -> list[Any]:
+def _assembled(tensors: Sequence[torch.Tensor], form: str) -> list[Any]:
     """No graph can make a `Quantized`."""
     parts = iter(tensors)
     return [assemble(parts) if assemble else next(parts) for assemble in find_form(form).assemblers]
@@ -148,7 +155,7 @@ def needs_gradient(arguments: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(isinstance(x, torch.Tensor) and x.requires_grad for x in arguments)
 
 
-def _describe(argument: Any, tensors: list[Any], integers: list[int], floats: list[float]) -> Item:
+def _describe(argument: Any, tensors: list[torch.Tensor], integers: list[int], floats: list[float]) -> Item:
     """Adds the parts that can change from call to call to the lists, and returns the rest: () if it is of no kind."""
     if isinstance(argument, torch.Tensor):
         tensors.append(argument)

@@ -7,7 +7,6 @@ makes its result in the shape that the layer returns. That saves two views and m
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 
@@ -27,8 +26,13 @@ _element_type = cache(as_dtype)
 
 
 def projected(
-    input: Any, weight: KeptWeight, buffers: Mapping[str, Any], bias: Any, dtype: Any, target: str | None
-) -> Any:
+    input: torch.Tensor,
+    weight: KeptWeight,
+    buffers: Mapping[str, torch.Tensor],
+    bias: torch.Tensor | None,
+    dtype: torch.dtype,
+    target: str | None,
+) -> torch.Tensor:
     """None if it takes `matmul` itself, as a gradient, a copy of the input or a weight that was replaced does."""
     if type(input) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
         return None
@@ -51,7 +55,13 @@ def projected(
 
 
 def _prepared(
-    input: Any, key: Key, weight: Quantized, seen: Glance, bias: Any, dtype: Any, target: str | None
+    input: torch.Tensor,
+    key: Key,
+    weight: Quantized,
+    seen: Glance,
+    bias: torch.Tensor | None,
+    dtype: torch.dtype,
+    target: str | None,
 ) -> Call | None:
     shape, weight_shape = key[0], seen.parts[0].shape
     if len(shape) < 2 or len(weight_shape) != 2 or not (input.is_contiguous() or _has_even_rows(shape, key[1])):

@@ -39,7 +39,7 @@ def _guarded(save: Callable[..., Any]) -> Callable[..., Any]:
     parameters = inspect.signature(save)
 
     @wraps(save)
-    def save_pretrained(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def save_pretrained(model: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         if not any(hasattr(module, "_quantized_forms") for module in model.modules()):
             return save(model, *args, **kwargs)
         call = parameters.bind(model, *args, **kwargs)
@@ -59,7 +59,7 @@ def _guarded(save: Callable[..., Any]) -> Callable[..., Any]:
     return save_pretrained
 
 
-def _with_stand_ins(state: dict[str, Any]) -> dict[str, Any]:
+def _with_stand_ins(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """A `weight` of the wrong shape stops even a loader that brings its own config, or one with strict=False."""
     keys = filter(None, map(described_weight, state))
     return state | {key: torch.tensor(list(_ADVICE.encode()), dtype=torch.uint8, device="cpu") for key in keys}

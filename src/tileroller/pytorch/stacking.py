@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import gcd
-from typing import Any
 
 import torch
 
@@ -27,7 +26,7 @@ def concatenated(matrices: Sequence[Quantized], names: Sequence[str]) -> Quantiz
     height = height if first.block else rows // len(first.scales)
     shared = gcd(height, rows) if first.block else 1  # no block may reach across the seam
 
-    def joined(part: str, repeats: int, length: int) -> Any:
+    def joined(part: str, repeats: int, length: int) -> torch.Tensor | None:
         if all(getattr(q, part) is None for q in matrices):
             return None
         return torch.cat([_part(q, part).repeat_interleave(repeats, 0)[:length] for q in matrices])
@@ -45,7 +44,7 @@ def concatenated(matrices: Sequence[Quantized], names: Sequence[str]) -> Quantiz
 
 def stacked(matrices: Iterable[Quantized], count: int, name: str) -> Quantized:
     """Along a new first axis. Each is copied in as it comes, so they are never all in memory twice."""
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, torch.Tensor] = {}
     first = None
     for index, q in enumerate(matrices):
         first = first or q
@@ -67,13 +66,13 @@ def unstacked(q: Quantized) -> Iterator[Quantized]:
         yield Quantized(**arrays, format=q.format, block=q.block, layout=q.layout)
 
 
-def _neutral(q: Quantized, part: str) -> Any:
+def _neutral(q: Quantized, part: str) -> torch.Tensor:
     if part == "zeros":
         return torch.zeros_like(q.scales, dtype=torch.int8)
     return torch.arange(q.shape[-1], dtype=torch.int32, device=q.data.device)
 
 
-def _part(q: Quantized, part: str) -> Any:
+def _part(q: Quantized, part: str) -> torch.Tensor:
     return _neutral(q, part) if getattr(q, part) is None else getattr(q, part)
 
 

@@ -19,7 +19,7 @@ WEIGHT_NAMES = "weight", "gate_up_proj", "down_proj"
 _DESCRIPTION_BYTES = {1: 128, 2: 256}  # always, for loaders that fill the tensors of an existing state
 
 
-def description(q: Quantized) -> Any:
+def description(q: Quantized) -> torch.Tensor:
     """JSON as bytes, since files such as safetensors hold nothing but tensors."""
     fields: dict[str, Any] = {"version": 1, "format": q.format, "layout": q.layout}
     if q.format not in mx.FORMATS:
@@ -34,7 +34,9 @@ def described_weight(key: str) -> str | None:
     return weight if weight != key and weight.rpartition(".")[2] in WEIGHT_NAMES else None
 
 
-def stored_weight(state: Mapping[str, Any], name: str, format: str | None, device: Any) -> Quantized:
+def stored_weight(
+    state: Mapping[str, torch.Tensor], name: str, format: str | None, device: torch.device | None
+) -> Quantized:
     """It must have `format`, and is moved to `device`, where those are given."""
     key = f"{name}_format"
     arrays = {part: state[f"{name}_{part}"] for part in ARRAYS if f"{name}_{part}" in state}
@@ -56,7 +58,7 @@ def stored_weight(state: Mapping[str, Any], name: str, format: str | None, devic
         raise Error(f"{name}_data cannot be loaded: {error}") from None
 
 
-def _types(arrays: Mapping[str, Any]) -> dict[str, str]:
+def _types(arrays: Mapping[str, torch.Tensor]) -> dict[str, str]:
     return {part: str(array.dtype).removeprefix("torch.") for part, array in arrays.items()}
 
 
@@ -64,7 +66,9 @@ def _incomplete(key: str) -> Error:
     return Error(f"the state has no {key}; a weight's data, scales and format are loaded together")
 
 
-def _read_description(key: str, described: Any, format: str | None) -> tuple[dict[str, Any], dict[str, str | None]]:
+def _read_description(
+    key: str, described: torch.Tensor, format: str | None
+) -> tuple[dict[str, Any], dict[str, str | None]]:
     """The arguments of a Quantized that are no arrays, and the type of each array, if that was recorded."""
     try:
         saved = json.loads(bytes(described.flatten().tolist()))

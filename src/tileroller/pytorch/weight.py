@@ -17,7 +17,7 @@ class _NoSuchAttribute(Error, AttributeError):
 class Weight(Quantized):
     """With the `device` and `dtype` that models ask for. Any other use as a tensor is refused, naming the layer."""
 
-    def __init__(self, q: Quantized, dtype: Any, layer_name: str | None) -> None:
+    def __init__(self, q: Quantized, dtype: torch.dtype, layer_name: str | None) -> None:
         self._quantized, self._layer_name = q, layer_name
         self.scales, self.format, self.axis, self.layout = q.scales, q.format, q.axis, q.layout
         self.zeros, self.outer_scale, self.order, self.block = q.zeros, q.outer_scale, q.order, q.block
@@ -25,11 +25,11 @@ class Weight(Quantized):
         self.device, self.dtype = q.data.device, dtype
 
     @property
-    def data(self) -> Any:
+    def data(self) -> torch.Tensor:
         return self._quantized.data
 
     @data.setter
-    def data(self, values: Any) -> None:
+    def data(self, values: torch.Tensor) -> None:
         raise Error("assigning to the data of a quantised weight would not change its layer; use load_state_dict")
 
     @property

@@ -6,13 +6,14 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tileroller.errors import Error
 from tileroller.numerics.types import DType
 from tileroller.program.indexing import Indexing, stored_shape
 from tileroller.program.tensor import Strided, Tensor
 from tileroller.runtime import emulated
-from tileroller.runtime.device import Device, Key, Lazy
+from tileroller.runtime.device import Device, FrameworkArray, Key, Lazy
 
 # By package and class name, so that no framework is imported to look for its arrays: the module that handles them.
 _FRAMEWORKS = {
@@ -24,17 +25,19 @@ _FRAMEWORKS = {
 
 
 class ArrayKind(NamedTuple):
-    glance: Callable[[Any], tuple[Key, int]]  # quickly: all that picks a kernel and its sizes, and the address
-    describe: Callable[[Any], Strided]
-    device: Callable[[Any], Device | None]
-    lazy: Callable[[Any], Lazy | None] = lambda array: None
-    stride_bits: Callable[[Any], int] = lambda array: 8  # the unit of the strides in its key
+    glance: Callable[
+        [FrameworkArray], tuple[Key, int]
+    ]  # quickly: all that picks a kernel and its sizes, and the address
+    describe: Callable[[FrameworkArray], Strided]
+    device: Callable[[FrameworkArray], Device | None]
+    lazy: Callable[[FrameworkArray], Lazy | None] = lambda array: None
+    stride_bits: Callable[[FrameworkArray], int] = lambda array: 8  # the unit of the strides in its key
 
 
 class Stored(NamedTuple):
     """An array of bytes that holds a tensor of another type and shape, packed along its last dimension."""
 
-    array: Any
+    array: FrameworkArray
     dtype: DType
     shape: tuple[int, ...]
     indexing: Indexing
@@ -60,7 +63,7 @@ def glance_at_stored(stored: Stored) -> tuple[Key, int]:
     return (shape, key[1], key[2:], dtype.name, indexing, role), address
 
 
-def described_with(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Strided:
+def described_with(array: FrameworkArray, shape: tuple[int, ...], strides: tuple[int, ...]) -> Strided:
     """As if these were in its key."""
     if isinstance(array, Stored):
         return _as_stored(array._replace(shape=shape), described_with(array.array, shape, strides))
@@ -79,7 +82,7 @@ def _as_stored(stored: Stored, plain: Strided) -> Strided:
     return Strided(stored_shape(stored.indexing, stored.shape), stored.dtype, strides, plain.address, stored.indexing)
 
 
-def _glance_at_numpy(array: Any) -> tuple[Key, int]:
+def _glance_at_numpy(array: NDArray[Any]) -> tuple[Key, int]:
     address = array.ctypes.data
     return (array.shape, array.strides, array.dtype, array.flags.writeable, address % 16), address
 

@@ -1,7 +1,7 @@
 """What the rest of the library needs from a place where kernels run."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -11,10 +11,12 @@ from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.numerics.types import DType
 from tileroller.targets import Target
 
-Allocator = Callable[[], tuple[Any, int]]  # gives an array and its address
+# An array of NumPy, PyTorch, CuPy or JAX. They have no type in common, and none but NumPy may be imported.
+FrameworkArray: TypeAlias = Any
+Allocator = Callable[[], tuple[FrameworkArray, int]]  # gives an array and its address
 Key = tuple[Any, ...]  # of an argument: its shape, its strides, and then all else that picks a kernel
 LaunchValues = Mapping[str, Any]
-Launcher = Callable[[LaunchValues, Iterable[Any]], object]  # takes the values that change, and the arrays
+Launcher = Callable[[LaunchValues, Iterable[FrameworkArray]], object]  # takes the values that change, and the arrays
 
 
 class NeedsGradient(Error):
@@ -33,17 +35,19 @@ class Launchable(Protocol):
 class Lazy(NamedTuple):
     """The way to an array whose memory does not hold its values."""
 
-    read: Callable[[], Any]  # gives a plain array of the values
-    write: Callable[[], tuple[Any, Callable[[], object]]]  # gives a plain array to fill, and what to call afterwards
+    read: Callable[[], FrameworkArray]  # gives a plain array of the values
+    write: Callable[
+        [], tuple[FrameworkArray, Callable[[], object]]
+    ]  # gives a plain array to fill, and what to call afterwards
 
 
 @runtime_checkable
 class HostMemory(Protocol):
     """The device of a framework's arrays that NumPy can reach."""
 
-    def to_numpy(self, array: Any) -> NDArray[Any]: ...
+    def to_numpy(self, array: FrameworkArray) -> NDArray[Any]: ...
 
-    def from_numpy(self, array: NDArray[Any]) -> Any: ...
+    def from_numpy(self, array: NDArray[Any]) -> FrameworkArray: ...
 
 
 class Device(Protocol):

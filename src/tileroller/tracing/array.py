@@ -103,12 +103,14 @@ class Array(Value):
     packed_codes: Value | None = None  # if its bytes hold narrower elements, which are stored as they are
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[int, ...]:
+        """A size that is no constant is a `Size`, which acts as an int."""
         return tuple(size_of(size, self.recording.sizes) for size in self.sizes)
 
     @property
-    def size(self) -> Any:
-        return size_of(count(self.sizes), self.recording.sizes)
+    def size(self) -> int:
+        size: int = size_of(count(self.sizes), self.recording.sizes)
+        return size
 
     def __len__(self) -> int:
         return int(self.shape[0]) if self.ndim else refuse(f"{self!r} has no dimensions, and so no length")
@@ -176,7 +178,7 @@ class Array(Value):
     argmax = _reduction(partial(reductions.place_of_extreme, "max"))
     argmin = _reduction(partial(reductions.place_of_extreme, "min"))
 
-    def var(self, axis: object = None, *, ddof: int = 0, **options: Any) -> Array:
+    def var(self, axis: object = None, *, ddof: float = 0, **options: object) -> Array:
         return _reduction(partial(reductions.variance, ddof=ddof))(self, axis, **options)
 
     def std(self, axis: object = None, **options: Any) -> Array:
@@ -246,6 +248,9 @@ class Array(Value):
         if name.startswith("_"):
             raise AttributeError(name)
         refuse(f"a traced value has no .{name}; use {_INSTEAD.get(name, 'a function of tileroller, or do it outside')}")
+
+
+ArrayOrNumber = Array | float
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any)
     returned = function(*own, **kwargs)
     results = _results(returned)
 
-    def pullback(given: Any) -> tuple[Any, ...]:
+    def pullback(given: object) -> tuple[Array | None, ...]:
         reversal = Reversal(results, sources.values(), current().twins, sizes())
         found = reversal.gradients(_cotangents(results, as_cotangents(given, returned)))
         return tuple(_gradient(x, found.get(sources[i])) if i in sources else None for i, x in enumerate(args))
@@ -51,7 +51,7 @@ def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any)
     return returned, pullback
 
 
-def as_cotangents(given: Any, returned: Any) -> Sequence[Any]:
+def as_cotangents(given: Any, returned: object) -> Sequence[Any]:
     """One for each result."""
     count, is_tuple = len(_things(returned)), isinstance(returned, tuple | list)
     if isinstance(given, tuple | list) != is_tuple or len(_things(given)) != count:
@@ -60,11 +60,11 @@ def as_cotangents(given: Any, returned: Any) -> Sequence[Any]:
     return _things(given)
 
 
-def _things(returned: Any) -> Sequence[Any]:
+def _things(returned: object) -> Sequence[Any]:
     return returned if isinstance(returned, tuple | list) else [returned]
 
 
-def _results(returned: Any) -> list[TracedResult]:
+def _results(returned: object) -> list[TracedResult]:
     """What is no plain array of floats has a formula that no gradient reaches."""
     return [
         TracedResult(x.sizes, x.element)
@@ -74,7 +74,7 @@ def _results(returned: Any) -> list[TracedResult]:
     ]
 
 
-def _cotangents(results: Sequence[TracedResult], given: Sequence[Any]) -> list[Expr | None]:
+def _cotangents(results: Sequence[TracedResult], given: Sequence[object]) -> list[Expr | None]:
     found: list[Expr | None] = []
     for (shape, formula), each in zip(results, given, strict=True):
         if each is None or not formula.dtype.is_float:
@@ -106,7 +106,9 @@ class ForwardRecord:
     needed: frozenset[str]  # the arrays that a backward pass reads, with or without what is kept
     kernels: dict[Hashable, Any] = field(default_factory=dict)  # that have been made of it
 
-    def gradients(self, arguments: Sequence[Any], kept: Sequence[Any] | None, cotangents: Sequence[Any]) -> list[Array]:
+    def gradients(
+        self, arguments: Sequence[Any], kept: Sequence[Array] | None, cotangents: Sequence[Array | None]
+    ) -> list[Array]:
         """With no `kept` arrays it computes all again, and can itself be differentiated."""
         sizes().absorb(self.assumed)
         current().twins |= self.twins
@@ -135,7 +137,7 @@ class Saver:
         return self, tuple(next(arrays) for _ in self.record.kept)
 
 
-def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int]) -> tuple[Any, ...]:
+def forward_pass(returned: object, arguments: Sequence[Any], wanted: Sequence[int]) -> tuple[Any, ...]:
     """What a kernel has `returned` for its own `arguments`, and then what it keeps for the `wanted` gradients."""
     results, twins = _results(returned), dict(current().twins)
     reversal = Reversal(results, [_memory(arguments[i]) for i in wanted], twins, sizes())

@@ -1,6 +1,6 @@
 """Rows that come in groups, whose sizes only the device knows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tileroller.expr import ONE, ZERO, Expr, const, convert, equal
 from tileroller.numerics.types import i32, index
@@ -29,7 +29,7 @@ class Groups(NamedTuple):
     table: Array  # as `RowGroup` has it
 
     @staticmethod
-    def of(lengths: Any) -> "Groups":
+    def of(lengths: Array) -> "Groups":
         heights = tr.maximum(tr.arange(TALLEST_TILE // HEIGHT_STEP + 1) * HEIGHT_STEP, 1)[:, None]
         tiles = tr.where(lengths > 0, (lengths - 1) // heights + 1, 0)
         return Groups(tr.cumsum(tr.pad(tiles, ((0, 0), (1, 0))), axis=1))

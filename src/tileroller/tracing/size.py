@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tileroller.expr import Expr, apply, const, convert, equal, select
 from tileroller.expr.watched import value_of
@@ -32,7 +33,7 @@ def _formula(number: object, known: Sizes) -> Expr | None:
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], op: str) -> tuple[Method, Method]:
-    def forward(size: "Size", a: Any, b: Any) -> Any:
+    def forward(size: "Size", a: object, b: object) -> Any:
         x, y = _formula(a, size.known), _formula(b, size.known)
         if x is not None and y is not None:
             function(*(n.example if type(n) is Size else n for n in (a, b)))  # which may divide by zero
@@ -55,7 +56,7 @@ def _symbolic(op: str, x: Expr, y: Expr, known: Sizes) -> Expr | None:
 
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Method:
-    def compare(size: "Size", other: Any) -> Any:
+    def compare(size: "Size", other: object) -> Any:
         x, y = size.formula, _formula(other.item() if isinstance(other, np.generic) else other, size.known)
         if y is None:
             return NotImplemented
@@ -133,7 +134,7 @@ class Size:
 
     __trunc__ = __int__
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         return np.array(self.value(), dtype)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from tileroller.errors import Error
 from tileroller.expr import Expr, evaluate
 from tileroller.program.tensor import Strided, Tensor
 from tileroller.runtime.arrays import array_kind
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 
 _ADVICE = "pass arrays like those that it was compiled for, or compile and save it for these"
 
@@ -23,7 +23,7 @@ class GivenArray(NamedTuple):
 
 
 def described_arrays(
-    interface: Interface, arguments: Sequence[Any], out: Sequence[Any]
+    interface: Interface, arguments: Sequence[Any], out: Sequence[FrameworkArray]
 ) -> tuple[list[GivenArray], Device | None]:
     """Those of a call, and where they are."""
     parameters = [p for p in interface.parameters if not p.constant]

@@ -21,6 +21,7 @@ from tileroller.program.program import value_name
 from tileroller.program.stages import Memory
 from tileroller.program.tensor import Tensor
 from tileroller.runtime.arrays import Composite, Stored, array_kind
+from tileroller.runtime.device import FrameworkArray
 from tileroller.targets import Target
 
 Tracer = Callable[[Sequence[Any], Mapping[str, Any], Sequence[Any]], Signature]
@@ -35,7 +36,7 @@ class Example:
         function: inspect.Signature,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        out: Sequence[Any],
+        out: Sequence[FrameworkArray],
     ) -> None:
         self.signature, self._tracer = tracer(args, kwargs, out), tracer
         self._keywords, self._positional = list(kwargs), len(args)

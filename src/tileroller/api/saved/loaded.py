@@ -16,7 +16,7 @@ from tileroller.api.saved.checking import CheckedCall, described_arrays
 from tileroller.api.saved.contents import Contents, Step
 from tileroller.expr import FALSE
 from tileroller.numerics.recipes import Assembler, Recipe
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 from tileroller.runtime.emulated import Emulator
 
 
@@ -32,7 +32,7 @@ class SavedKernel:
     def __repr__(self) -> str:
         return f"<saved kernel {self._contents.interface.name} for {self._contents.code.target}>"
 
-    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, out: FrameworkArray | None = None, **kwargs: Any) -> Any:
         if in_torch_compile():
             return outside_graph(self, *args, **kwargs, out=out)
         results = as_list(out)
@@ -47,7 +47,7 @@ class SavedKernel:
             mark_written(results)
         return call.run(parts, values)
 
-    def _prepare(self, arguments: Sequence[Any], out: Sequence[Any]) -> Call:
+    def _prepare(self, arguments: Sequence[Any], out: Sequence[FrameworkArray]) -> Call:
         interface = self._contents.interface
         given, own_device = described_arrays(interface, arguments, out)
         checked, device = CheckedCall(interface, given), self._device or own_device or Emulator()

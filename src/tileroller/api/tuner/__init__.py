@@ -12,7 +12,7 @@ from tileroller.api.workers import Pool, open_pool
 from tileroller.autotune.bench import Bench
 from tileroller.autotune.validation import Uncheckable
 from tileroller.errors import Error
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 from tileroller.runtime.emulated import Emulator
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
@@ -29,7 +29,7 @@ def tune(
     function: Any,
     /,
     *args: Any,
-    out: Any = None,
+    out: FrameworkArray | None = None,
     target: str | None = None,
     schedule: Schedule | None = None,
     candidates: int = CANDIDATES,

@@ -10,6 +10,7 @@ from tileroller.api.kernel import Kernel, example_of
 from tileroller.api.saved import Example
 from tileroller.errors import Error
 from tileroller.runtime.arrays import Composite
+from tileroller.runtime.device import FrameworkArray
 
 Unwrap = Callable[[Sequence[Any], Mapping[str, Any], Any], tuple[Kernel, Sequence[Any]]]  # takes args, kwargs and out
 _wrappers: dict[object, Unwrap] = {}
@@ -26,7 +27,7 @@ class TuningRequest:
     numbers: Mapping[str, Any]  # the values of the scalar arguments
 
     @staticmethod
-    def of(function: object, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> "TuningRequest":
+    def of(function: object, args: Sequence[Any], kwargs: Mapping[str, Any], out: FrameworkArray) -> "TuningRequest":
         if isfunction(function) and function in _wrappers:
             (function, args), kwargs = _wrappers[function](args, kwargs, out), {}
         if not isinstance(function, Kernel):

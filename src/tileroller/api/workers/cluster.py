@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any
 
 from tileroller.api.workers.jobs import Reply, WorkersUnusable
 from tileroller.errors import Error
@@ -42,7 +41,7 @@ class ClusterPool:
     def close(self) -> None:
         self._client.close()
 
-    def _ready(self, futures: list[Any]) -> list[Any]:
+    def _ready(self, futures: list[distributed.Future]) -> list[distributed.Future]:
         """Those that are done within a second."""
         for _ in range(50):
             if ready := [future for future in futures if future.done()]:
@@ -64,10 +63,10 @@ async def _greet(address: str) -> None:
         await (await distributed.comm.connect(address, **credentials)).close()
 
 
-def _task(source: str) -> Callable[[bytes], Any]:
+def _task(source: str) -> Callable[[bytes], Reply]:
     """A nested function travels whole, so the scheduler needs no tileroller, and a worker can say that it has none."""
 
-    def task(job: bytes) -> Any:
+    def task(job: bytes) -> "Reply":
         try:
             from tileroller.api.workers.jobs import perform
         except ImportError as error:
@@ -77,7 +76,7 @@ def _task(source: str) -> Callable[[bytes], Any]:
     return task
 
 
-def _reply(future: Any) -> Reply:
+def _reply(future: distributed.Future) -> Reply:
     try:
         reply: Reply = future.result()
     except distributed.KilledWorker:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,10 @@ from tileroller.numerics.formats import spelled
 from tileroller.numerics.rounding import converted
 from tileroller.numerics.types import DType, e8m0
 from tileroller.schedule import Schedule
+from tileroller.tracing.array import Array
 
 Table = NDArray[Any]
+HostOrTraced: TypeAlias = Any  # an operand of a formula that runs in a kernel, and in NumPy for the wanted result
 Random = np.random.Generator
 Comparison = Callable[[Table, Table], str | None]  # of a result and what is wanted: what is wrong, if anything
 
@@ -100,7 +102,7 @@ def block_scaled(
     return Quantized(data, scales.T.copy() if has_scales else None, name, axis=-2).T, values
 
 
-def product(a: Any, b: Any) -> Any:
+def product(a: Array, b: Array) -> Array:
     return a @ b.T
 
 

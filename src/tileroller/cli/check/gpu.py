@@ -55,21 +55,21 @@ class TorchMachine:
         known = (f"{limit} {getattr(self._properties, limit)}" for limit in _LIMITS if hasattr(self._properties, limit))
         return {"device": f"{name}, {target}, {units} compute units", "device limits": ", ".join(known)}
 
-    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
+    def upload(self, buffer: GuardedBuffer) -> tuple[torch.Tensor, int]:
         with _as_memory_error():
             copy = torch.from_numpy(buffer.data).cuda()
         return copy, copy.data_ptr() + buffer.offset
 
-    def download(self, copy: Any) -> NDArray[np.uint8]:
+    def download(self, copy: torch.Tensor) -> NDArray[np.uint8]:
         torch.cuda.synchronize()
         return np.asarray(copy.cpu().numpy())
 
-    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
+    def as_array(self, copy: torch.Tensor, buffer: GuardedBuffer) -> torch.Tensor:
         shape, dtype, strides, *_ = buffer.tensor
         steps = [bits // dtype.bits for bits in strides]
         return copy.view(element_type(dtype)).as_strided(shape, steps, buffer.offset // dtype.itemsize)
 
-    def upload_rows(self, array: NDArray[Any]) -> Any:
+    def upload_rows(self, array: NDArray[Any]) -> torch.Tensor:
         dense, steps = upload(array.copy()), [stride // array.itemsize for stride in array.strides]
         with _as_memory_error():
             rows = dense.new_empty_strided(array.shape, steps)
@@ -77,10 +77,10 @@ class TorchMachine:
             row.copy_(values)
         return rows
 
-    def replayer(self, launch: Run) -> Callable[[Any], object]:
+    def replayer(self, launch: Run) -> Callable[[torch.Tensor], object]:
         graph = Sample([launch], 1)
 
-        def replay(copy: Any) -> None:
+        def replay(copy: torch.Tensor) -> None:
             copy.fill_(POISON)
             graph.time()
 

@@ -14,7 +14,7 @@ from tileroller.autotune.bench import Run
 from tileroller.autotune.buffers import GuardedBuffer
 from tileroller.errors import Error
 from tileroller.runtime import cache
-from tileroller.runtime.device import Device
+from tileroller.runtime.device import Device, FrameworkArray
 from tileroller.runtime.emulated import Emulator
 from tileroller.targets import Target
 
@@ -22,16 +22,16 @@ _PACKAGES = "numpy", "ziglang", "rocm-bindings-hip", "cuda-bindings", "nvidia-cu
 
 
 class CheckMemory(Protocol):
-    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
+    def upload(self, buffer: GuardedBuffer) -> tuple[FrameworkArray, int]:
         """A copy of it, and the address of its tensor there."""
 
-    def download(self, copy: Any) -> NDArray[np.uint8]:
+    def download(self, copy: FrameworkArray) -> NDArray[np.uint8]:
         """All its bytes, once every launch has ended."""
 
-    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
+    def as_array(self, copy: FrameworkArray, buffer: GuardedBuffer) -> FrameworkArray:
         """Its tensor, as a user would pass it."""
 
-    def upload_rows(self, array: NDArray[Any]) -> Any:
+    def upload_rows(self, array: NDArray[Any]) -> FrameworkArray:
         """An array with the same strides. What lies between its rows is never touched."""
 
 
@@ -39,7 +39,7 @@ class TimedGpu(CheckMemory, Protocol):
     device: Device
     cache_bytes: int
 
-    def replayer(self, launch: Run) -> Callable[[Any], object]:
+    def replayer(self, launch: Run) -> Callable[[FrameworkArray], object]:
         """Captures it in a graph. The function poisons the copy that it is given, and replays the graph."""
 
     def times(self, candidates: Mapping[str, Sequence[Run]]) -> dict[str, float]:
@@ -47,17 +47,17 @@ class TimedGpu(CheckMemory, Protocol):
 
 
 class NumpyMemory:
-    def upload(self, buffer: GuardedBuffer) -> tuple[Any, int]:
+    def upload(self, buffer: GuardedBuffer) -> tuple[FrameworkArray, int]:
         view = replace(buffer, data=buffer.data.copy()).view()
         return view, view.ctypes.data
 
-    def download(self, copy: Any) -> NDArray[np.uint8]:
+    def download(self, copy: FrameworkArray) -> NDArray[np.uint8]:
         return np.asarray(copy.base)
 
-    def as_array(self, copy: Any, buffer: GuardedBuffer) -> Any:
+    def as_array(self, copy: FrameworkArray, buffer: GuardedBuffer) -> FrameworkArray:
         return copy
 
-    def upload_rows(self, array: NDArray[Any]) -> Any:
+    def upload_rows(self, array: NDArray[Any]) -> FrameworkArray:
         return array
 
 

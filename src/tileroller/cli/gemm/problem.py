@@ -18,6 +18,7 @@ from tileroller.numerics.rounding import converted
 from tileroller.numerics.types import DType, e4m3, e4m3fnuz, e5m2, e5m2fnuz, e5m3, e8m0, f64, u8
 from tileroller.program.indexing import stored_shape
 from tileroller.program.tensor import Tensor
+from tileroller.runtime.device import FrameworkArray
 from tileroller.schedule import Schedule
 from tileroller.targets import Target
 
@@ -59,7 +60,7 @@ class Matrix:
         blocks = (rows, columns // self.block) if self.block_axis == -1 else (rows // self.block, columns)
         return blocks if self.scaling == "Separate" else ()
 
-    def argument(self, data: Any, scales: Any = None) -> Any:
+    def argument(self, data: FrameworkArray, scales: FrameworkArray | None = None) -> FrameworkArray:
         """From the arrays that are stored, of any kind."""
         if self.is_quantized:
             format = spelled(self.dtype, self.scale_type, self.block)
@@ -113,7 +114,9 @@ class GemmProblem:
         kernel: CompiledKernel = self.call(compiled, *(self.matrix(name).stand_in() for name in "ABCD"))
         return kernel
 
-    def call(self, kernel: Callable[..., Any], a: Any, b: Any, c: Any, d: Any) -> Any:
+    def call(
+        self, kernel: Callable[..., Any], a: FrameworkArray, b: FrameworkArray, c: FrameworkArray, d: FrameworkArray
+    ) -> FrameworkArray:
         return kernel(a, b, c, *self.factors, None, out=d)
 
     def check(self, note: Note) -> None:

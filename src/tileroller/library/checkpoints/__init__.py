@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 from tileroller.errors import Error
 from tileroller.library.checkpoints import readers
 from tileroller.library.checkpoints.layer import Fields, Layer
+from tileroller.runtime.device import FrameworkArray
 
 _READERS: dict[str, Callable[[Layer], Fields]] = {
     "gptq": readers.gptq,
@@ -19,7 +19,7 @@ _READERS: dict[str, Callable[[Layer], Fields]] = {
 }
 
 
-def read_layer(tensors: Mapping[str, Any], scheme: str, block: Any, zero_overflow: str | None) -> Fields:
+def read_layer(tensors: Mapping[str, FrameworkArray], scheme: str, block: object, zero_overflow: str | None) -> Fields:
     if not isinstance(scheme, str) or scheme not in _READERS:
         raise Error(f"unknown scheme {scheme!r}; use one of {', '.join(_READERS)}")
     read = _READERS[scheme]

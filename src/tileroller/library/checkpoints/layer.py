@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.errors import Error
+from tileroller.runtime.device import FrameworkArray
 
 Fields = dict[str, Any]  # the arguments of a Quantized
 Shape = tuple[int, ...]
@@ -20,7 +21,7 @@ ACTIVATION_SCALE = re.compile(
 
 
 class Layer:
-    def __init__(self, tensors: Mapping[str, Any], scheme: str, block: Any) -> None:
+    def __init__(self, tensors: Mapping[str, FrameworkArray], scheme: str, block: object) -> None:
         if not isinstance(tensors, Mapping):
             raise Error(f"tensors is a {type(tensors).__name__}; give a dictionary of one layer's arrays, by name")
         self._tensors, self.scheme, self.block = tensors, scheme, _checked(block)
@@ -72,7 +73,7 @@ def _checked(block: Any) -> tuple[int, int] | None:
     return int(lengths[0]), int(lengths[1])
 
 
-def _to_numpy(name: str, tensor: Any, types: tuple[str, ...], scheme: str) -> tuple[NDArray[Any], Any]:
+def _to_numpy(name: str, tensor: FrameworkArray, types: tuple[str, ...], scheme: str) -> tuple[NDArray[Any], Any]:
     torch = sys.modules.get("torch")
     is_torch = torch is not None and isinstance(tensor, torch.Tensor)
     if not is_torch and not isinstance(tensor, np.ndarray | np.generic):
@@ -90,7 +91,7 @@ def _to_numpy(name: str, tensor: Any, types: tuple[str, ...], scheme: str) -> tu
     return TorchCpu().to_numpy(plain.detach().cpu()), tensor.device
 
 
-def _from_numpy(array: NDArray[Any], device: Any) -> Any:
+def _from_numpy(array: NDArray[Any], device: Any) -> FrameworkArray:
     # A tensor that is mapped from a file can start at any byte, and fast copies need 16.
     if not (array.flags.c_contiguous and array.flags.writeable) or array.ctypes.data % 16:
         array = array.copy()

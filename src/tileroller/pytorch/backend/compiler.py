@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch.fx import Graph, GraphModule, Node
 
 from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.errors import Error
 from tileroller.pytorch.backend.formulas import Inexpressible, RegionFormula
 from tileroller.pytorch.backend.generation import ExampleCall, fill_cache
 from tileroller.pytorch.backend.kernel_calls import is_kernel_call, shown_name
-from tileroller.pytorch.backend.nodes import Node, is_item, name_of, tensors_of, value
+from tileroller.pytorch.backend.nodes import is_item, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.progress import with_progress
@@ -35,7 +36,7 @@ class BackendOptions(NamedTuple):
 
 
 def compile_aten_graph(
-    module: Any, example_inputs: Sequence[Any], *, name: str, options: BackendOptions
+    module: GraphModule, example_inputs: Sequence[object], *, name: str, options: BackendOptions
 ) -> CompiledGraph:
     compiler = _Compiler(tidied(module), name, options)
     while not compiler.generate_kernels():
@@ -47,7 +48,7 @@ def compile_aten_graph(
 
 
 class _Compiler:
-    def __init__(self, graph: Any, name: str, options: BackendOptions) -> None:
+    def __init__(self, graph: Graph, name: str, options: BackendOptions) -> None:
         self.graph, self.symbols = graph, Symbols(graph.find_nodes(op="placeholder"))
         device = _device(graph)
         self._name, self._options, self._target = name, options, options.target or _default_target(graph, device)
@@ -138,15 +139,15 @@ def _does_work(node: Node) -> bool:
     return not getattr(node.target, "is_view", False) and name_of(node) != "aten._assert_tensor_metadata"
 
 
-def _tensors(graph: Any) -> Iterator[Any]:
+def _tensors(graph: Graph) -> Iterator[torch.Tensor]:
     return (x for node in graph.nodes for x in tensors_of(node))
 
 
-def _device(graph: Any) -> Any:
+def _device(graph: Graph) -> torch.device:
     return next((x.device for x in _tensors(graph) if x.device.type != "cpu"), torch.device("cpu"))
 
 
-def _default_target(graph: Any, device: Any) -> str | None:
+def _default_target(graph: Graph, device: torch.device) -> str | None:
     """None for a GPU model's bookkeeping on the CPU, which a graph break may leave in a graph of its own."""
     if device.type == "cuda":
         return TorchGpu(device.index, torch.version.hip is not None).default_target.name

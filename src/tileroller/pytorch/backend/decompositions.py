@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
@@ -28,7 +27,7 @@ _MEAN = 1  # among the reductions of a loss
 
 
 @cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions() -> dict[torch._ops.OpOverload, Callable[..., object]]:
     return {
         **get_decompositions([getattr(aten, name) for name in _PYTORCHS.split()]),
         aten.addmm.default: _product_and_sum,
@@ -46,7 +45,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
-def _product_and_sum(c: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+def _product_and_sum(
+    c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, beta: float = 1, alpha: float = 1
+) -> torch.Tensor:
     if not a.is_floating_point():  # its factors are truncated
         alpha, beta = int(alpha), int(beta)
     product = torch.mm(a, b) if a.ndim == 2 else torch.bmm(a, b)
@@ -54,11 +55,11 @@ def _product_and_sum(c: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -
     return product if beta == 0 else product + (c if beta == 1 else c * beta)
 
 
-def _outer_product(a: Any, b: Any) -> Any:
+def _outer_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return (a * b).contiguous() if is_one(a.shape[-1]) else NotImplemented
 
 
-def _cat(pieces: Sequence[Any], dim: int = 0) -> Any:
+def _cat(pieces: Sequence[torch.Tensor], dim: int = 0) -> torch.Tensor:
     """Without the empty pieces, which may even have another number of dimensions."""
     kept = [piece for piece in pieces if not has_no_elements(piece)]
     if len(kept) in (0, len(pieces)) or any(piece.dtype != kept[0].dtype for piece in pieces):
@@ -66,25 +67,29 @@ def _cat(pieces: Sequence[Any], dim: int = 0) -> Any:
     return torch.cat(kept, dim)
 
 
-def _index_copy(x: Any, dim: int, indices: Any, values: Any) -> Any:
+def _index_copy(x: torch.Tensor, dim: int, indices: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     if not x.ndim or not values.ndim:
         return NotImplemented
     return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], values)
 
 
-def _index_fill(x: Any, dim: int, indices: Any, number: Any) -> Any:
+def _index_fill(x: torch.Tensor, dim: int, indices: torch.Tensor, number: float) -> torch.Tensor:
     if not x.ndim:
         return NotImplemented
     return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], x.new_full((), number))
 
 
-def _index_add(x: Any, dim: int, indices: Any, values: Any, *, alpha: Any = 1) -> Any:
+def _index_add(
+    x: torch.Tensor, dim: int, indices: torch.Tensor, values: torch.Tensor, *, alpha: float = 1
+) -> torch.Tensor:
     if not x.ndim or not values.ndim:
         return NotImplemented
     return aten.index_put(x, [*[None] * (dim % x.ndim), indices.reshape(-1)], values * alpha, True)
 
 
-def _masked_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
+def _masked_put(
+    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool = False
+) -> torch.Tensor:
     """`x[mask] = number`, whose shapes do not depend on the data."""
     mask = indices[0]
     if len(indices) != 1 or mask is None or mask.dtype != torch.bool or values.ndim or mask.device != x.device:
@@ -93,7 +98,7 @@ def _masked_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = 
     return aten.copy(x, torch.where(mask, x + values if accumulate else values, x))  # with the strides of x
 
 
-def _dropout(x: Any, p: float, train: bool | None) -> Any:
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> object:
     if train is False or not 0 < p < 1 or not x.is_floating_point():
         return NotImplemented
     kept = uniform(x.shape, x.device) >= p
@@ -101,8 +106,14 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
 
 
 def _nll_loss_backward(
-    gradient: Any, x: Any, targets: Any, weights: Any, reduction: int, ignored: int, total_weight: Any
-) -> Any:
+    gradient: torch.Tensor,
+    x: torch.Tensor,
+    targets: torch.Tensor,
+    weights: torch.Tensor | None,
+    reduction: int,
+    ignored: int,
+    total_weight: torch.Tensor,
+) -> torch.Tensor:
     """By a comparison, where PyTorch's scatters into an array of zeros."""
     is_counted = targets != ignored
     gradient = gradient / total_weight if reduction == _MEAN else gradient

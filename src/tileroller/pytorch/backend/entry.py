@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
 
 from tileroller.errors import Error
 from tileroller.pytorch.backend.compiler import BackendOptions, compile_aten_graph
@@ -16,7 +17,7 @@ from tileroller.targets import find_target
 
 
 def compile_dynamo_graph(
-    module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any], mode: str | None
+    module: GraphModule, example_inputs: Sequence[object], options: Mapping[str, Any], mode: str | None
 ) -> Callable[..., Any]:
     if mode is not None:
         raise Error(f"mode={mode!r} is Inductor's; leave it out, and for CUDA graphs use torch.cuda.graph")
@@ -34,7 +35,7 @@ def compile_dynamo_graph(
     return compiled
 
 
-def _guard_signs(module: Any) -> None:
+def _guard_signs(module: GraphModule) -> None:
     """An integer argument can be a size of a kernel only while it is not negative. Asking adds the guard."""
     for node in module.graph.find_nodes(op="placeholder"):
         if isinstance(seen := node.meta.get("example_value"), torch.SymInt) and seen.node.hint is not None:

@@ -3,18 +3,17 @@
 Computed again in other kernels, they would be rounded at other places, and no element might equal the largest.
 """
 
-from typing import Any
-
 import torch
+from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from tileroller.pytorch.backend.nodes import Node, operands, rule_of, value
+from tileroller.pytorch.backend.nodes import operands, rule_of, value
 from tileroller.pytorch.backend.rules import OpKind
 
 aten = torch.ops.aten
 
 
-def keep_compared_floats(joint: Any) -> None:
+def keep_compared_floats(joint: GraphModule) -> None:
     """Unless a checkpoint has both sides computed again, which then agree."""
     for test in joint.graph.find_nodes(op="call_function", target=aten.eq.Tensor):
         sides = [_exact_source(x) for x in operands(test) if value(x).is_floating_point()]

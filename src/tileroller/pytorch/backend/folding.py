@@ -6,15 +6,16 @@ A model may work out from `arange` which positions belong to one sequence. If al
 from typing import Any
 
 import torch
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tileroller.pytorch.backend.nodes import Node, elements, is_random, mutates, rule_of, value
+from tileroller.pytorch.backend.nodes import elements, is_random, mutates, rule_of, value
 
 _MOST_ELEMENTS = 2**20
 
 
-def fold_uniform_values(graph: Any) -> None:
+def fold_uniform_values(graph: Graph) -> None:
     known: dict[Node, Any] = {}
     for node in graph.nodes:
         if _is_small_table(node) and all(x in known for x in node.all_input_nodes):
@@ -38,6 +39,6 @@ def _evaluated(node: Node, known: dict[Node, Any]) -> Any:
         return node.target(*args, **{name: "cpu" if name == "device" else x for name, x in kwargs.items()})
 
 
-def _only_value(table: Any) -> Any:
+def _only_value(table: torch.Tensor) -> Any:
     with _disable_current_modes():
         return table.max().item() if torch.equal(table.min(), table.max()) else None

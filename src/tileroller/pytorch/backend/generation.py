@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from torch.fx import Node
+
 from tileroller.api.building import COMPILING
 from tileroller.api.kernel import CompiledKernel, Kernel, example_of
 from tileroller.api.workers import CompileJob, compile_all, open_pool
@@ -15,7 +17,7 @@ from tileroller.numerics.types import u8
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import RegionFormula, RegionParameter
 from tileroller.pytorch.backend.kernel_calls import InlinedKernel, QuantizedArgument
-from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.nodes import value
 from tileroller.pytorch.backend.progress import with_progress
 from tileroller.pytorch.backend.sizes import Symbolic, Symbols
 from tileroller.pytorch.backend.translation import Argument, Translation, stand_in

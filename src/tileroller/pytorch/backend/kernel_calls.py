@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from tileroller.api.kernel import Kernel, function_of
 from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import as_dtype
 from tileroller.pytorch import operators  # noqa: F401 (it defines the operator)
-from tileroller.pytorch.backend.nodes import Node, name_of
+from tileroller.pytorch.backend.nodes import name_of
 from tileroller.pytorch.backend.rules import ResultSpec
 from tileroller.pytorch.forms import Item, find_form
 from tileroller.targets import find_target

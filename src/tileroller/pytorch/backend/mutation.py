@@ -3,8 +3,9 @@
 from collections.abc import Container, Sequence
 
 import torch
+from torch.fx import Node
 
-from tileroller.pytorch.backend.nodes import Node, is_item, is_mutated, mutates, operands, reads_memory
+from tileroller.pytorch.backend.nodes import is_item, is_mutated, mutates, operands, reads_memory
 
 aten = torch.ops.aten
 _PARTIAL_WRITES = aten.index_put.default, aten.slice_scatter.default, aten.select_scatter.default

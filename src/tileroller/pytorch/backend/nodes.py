@@ -5,10 +5,10 @@ from math import prod
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from tileroller.pytorch.backend.rules import OpRule, find_rule
 
-Node = Any  # of `torch.fx`
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _ANY_SIZE = 256  # for one that depends on data
 
@@ -18,7 +18,7 @@ def value(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def tensors_of(node: Node) -> list[Any]:
+def tensors_of(node: Node) -> list[torch.Tensor]:
     seen = value(node)
     return [x for x in (seen if isinstance(seen, tuple | list) else [seen]) if isinstance(x, torch.Tensor)]
 
@@ -28,17 +28,17 @@ def operands(node: Node) -> list[Node]:
     return [x for x in node.all_input_nodes if not isinstance(value(x), (*SYMBOLIC, int, float))]
 
 
-def hint(size: Any) -> int:
+def hint(size: int | torch.SymInt) -> int:
     """Its value in the call that is being compiled."""
     known = size.node.hint if isinstance(size, SYMBOLIC) else size
     return _ANY_SIZE if known is None else int(known)
 
 
-def is_one(size: Any) -> bool:
+def is_one(size: int | torch.SymInt) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def has_no_elements(tensor: Any) -> bool:
+def has_no_elements(tensor: torch.Tensor) -> bool:
     return any(hint(size) == 0 for size in tensor.shape)
 
 
@@ -50,7 +50,7 @@ def size_in_bytes(node: Node) -> int:
     return sum(prod(map(hint, x.shape)) * x.element_size() for x in tensors_of(node))
 
 
-def is_broadcast(tensor: Any) -> bool:
+def is_broadcast(tensor: torch.Tensor) -> bool:
     return any(hint(stride) == 0 and hint(size) > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 

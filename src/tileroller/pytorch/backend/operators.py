@@ -4,10 +4,11 @@ PyTorch would pick one of its own attention kernels while tracing, and first mak
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
 
 from tileroller.numerics.random import random_words
 from tileroller.pytorch.backend.nodes import SYMBOLIC, has_no_elements, hint
@@ -16,7 +17,7 @@ from tileroller.pytorch.backend.nodes import SYMBOLIC, has_no_elements, hint
 _ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float scale, float gain"
 
 
-def keep_attention_whole(module: Any) -> None:
+def keep_attention_whole(module: GraphModule) -> None:
     """In TorchDynamo's graph, and in those of its checkpointed parts."""
     for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         for node in part.graph.nodes:
@@ -29,25 +30,26 @@ def keep_attention_whole(module: Any) -> None:
         part.recompile()
 
 
-def _is_plain(x: Any) -> bool:
+def _is_plain(x: object) -> bool:
     is_ordinary = isinstance(x, torch._subclasses.FakeTensor) and not x.is_nested
     return is_ordinary and not has_no_elements(x) and not torch._C._functorch.is_functorch_wrapped_tensor(x)
 
 
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
     order: Sequence[int],
-) -> Any:
+) -> torch.Tensor:
     """The result's dimensions lie in memory in the `order` that TorchDynamo has seen, since views may rely on it."""
-    q, k, v, mask = (_autocast(x) for x in (query, key, value, attn_mask))
+    q, k, v = (_autocast(x) for x in (query, key, value))
+    mask = None if attn_mask is None else _autocast(attn_mask)
     if enable_gqa:
         k, v = (_repeated(x, q.shape[-3] // x.shape[-3]) for x in (k, v))
     batch = torch.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v)))
@@ -61,22 +63,22 @@ def scaled_dot_product_attention(
     return _attention(q, k, v, mask, kept, scale, float(1 / (1 - dropout_p) if dropout_p < 1 else 0), order)[0]
 
 
-def _autocast(x: Any) -> Any:
-    if x is None or not x.is_floating_point() or x.dtype == torch.float64 or x.is_meta:
+def _autocast(x: torch.Tensor) -> torch.Tensor:
+    if not x.is_floating_point() or x.dtype == torch.float64 or x.is_meta:
         return x
     return x.to(torch.get_autocast_dtype(x.device.type)) if torch.is_autocast_enabled(x.device.type) else x
 
 
-def _repeated(heads: Any, times: int) -> Any:
+def _repeated(heads: torch.Tensor, times: int) -> torch.Tensor:
     *batch, count, length, dim = heads.shape
     return heads.unsqueeze(-3).expand(*batch, count, times, length, dim).reshape(*batch, count * times, length, dim)
 
 
-def _wide(x: Any) -> Any:
+def _wide(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _scores(q: Any, k: Any, mask: Any, scale: float) -> Any:
+def _scores(q: torch.Tensor, k: torch.Tensor, mask: torch.Tensor | None, scale: float) -> torch.Tensor:
     scores = _wide(q) @ _wide(k).mT * scale
     if mask is None:
         return scores
@@ -84,8 +86,15 @@ def _scores(q: Any, k: Any, mask: Any, scale: float) -> Any:
 
 
 def _attention_in_pytorch(
-    q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, gain: float, order: Any
-) -> tuple[Any, Any]:
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    mask: torch.Tensor | None,
+    kept: torch.Tensor | None,
+    scale: float,
+    gain: float,
+    order: Sequence[int],
+) -> tuple[torch.Tensor, torch.Tensor]:
     scores = _scores(q, k, mask, scale)
     lse = scores.logsumexp(-1)
     lse = lse.masked_fill(lse == -math.inf, 0)
@@ -94,14 +103,25 @@ def _attention_in_pytorch(
     return result.copy_(weights @ _wide(v)), lse.contiguous()
 
 
-def _empty_attention(q: Any, k: Any, v: Any, *others: Any) -> tuple[Any, Any]:
+def _empty_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *others: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
     result = torch.empty_permuted((*q.shape[:-1], v.shape[-1]), others[-1], dtype=q.dtype, device=q.device)
     return result, _wide(q.new_empty(q.shape[:-1]))
 
 
 def _gradients_in_pytorch(
-    gradient: Any, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: float, gain: float, lse: Any, delta: Any
-) -> tuple[Any, ...]:
+    gradient: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    mask: torch.Tensor | None,
+    kept: torch.Tensor | None,
+    scale: float,
+    gain: float,
+    lse: torch.Tensor,
+    delta: torch.Tensor,
+) -> tuple[torch.Tensor, ...]:
     weights, kept = (_scores(q, k, mask, scale) - lse[..., None]).exp(), 1 if kept is None else kept * gain
     of_scores = weights * (_wide(gradient) @ _wide(v).mT * kept - delta[..., None])
     found = of_scores @ _wide(k) * scale, of_scores.mT @ _wide(q) * scale, (weights * kept).mT @ _wide(gradient)
@@ -109,19 +129,23 @@ def _gradients_in_pytorch(
     return tuple(room.copy_(x) for room, x in zip(empty, (*found, of_scores), strict=True))
 
 
-def _empty_gradients(gradient: Any, q: Any, k: Any, v: Any, *others: Any) -> tuple[Any, ...]:
+def _empty_gradients(
+    gradient: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *others: Any
+) -> tuple[torch.Tensor, ...]:
     """Of q, k and v, laid out as the result's is; and of the scores, which is computed only if a mask needs it."""
     order = sorted(range(q.ndim - 1), key=lambda d: -hint(gradient.stride(d)))
     own = (torch.empty_permuted(x.shape, [*order, q.ndim - 1], dtype=x.dtype, device=x.device) for x in (q, k, v))
     return *own, _wide(q.new_empty((*q.shape[:-1], k.shape[-2])))
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
+def _save(ctx: torch.autograd.function.FunctionCtx, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
     *tensors, ctx.scale, ctx.gain, _ = inputs
     ctx.save_for_backward(*tensors, *output)
 
 
-def _backward(ctx: Any, gradient: Any, of_lse: Any) -> tuple[Any, ...]:
+def _backward(
+    ctx: torch.autograd.function.FunctionCtx, gradient: torch.Tensor, of_lse: torch.Tensor
+) -> tuple[torch.Tensor | None, ...]:
     q, k, v, mask, kept, result, lse = ctx.saved_tensors
     delta = (_wide(gradient) * _wide(result)).sum(-1)
     *own, of_scores = _attention_backward(gradient, q, k, v, mask, kept, ctx.scale, ctx.gain, lse, delta)
@@ -129,17 +153,19 @@ def _backward(ctx: Any, gradient: Any, of_lse: Any) -> tuple[Any, ...]:
     return *own, of_mask, None, None, None, None
 
 
-def uniform(shape: Sequence[Any], device: Any) -> Any:
+def uniform(shape: Sequence[int | torch.SymInt], device: torch.device) -> torch.Tensor:
     """Numbers from 0 to 1 that follow from a seed, so that a mask of them need not be kept."""
     return _uniform(torch.randint(2**62, (1,), device=device), shape)
 
 
-def _uniform_in_pytorch(seed: Any, shape: Sequence[int]) -> Any:
+def _uniform_in_pytorch(seed: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     words = torch.from_numpy(random_words(tuple(shape), int(seed)).astype("int64"))
     return ((words >> 8) * 2.0**-24).to(seed.device, torch.float32)
 
 
-def _define(name: str, schema: str, run: Any, fake: Any) -> Any:
+def _define(
+    name: str, schema: str, run: Callable[..., object], fake: Callable[..., object]
+) -> torch.library.CustomOpDef:
     defined = torch.library.custom_op(f"tileroller::{name}", run, mutates_args=(), schema=schema)
     defined.register_fake(fake)
     return defined

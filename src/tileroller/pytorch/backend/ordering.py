@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from torch.fx import Node
+
 from tileroller.program.walking import postorder
-from tileroller.pytorch.backend.nodes import Node, is_random, mutates
+from tileroller.pytorch.backend.nodes import is_random, mutates
 from tileroller.pytorch.backend.steps import GraphStep
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import torch
+from torch.fx import Node
 
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.mutation import Mutation, changes_only_itself
-from tileroller.pytorch.backend.nodes import Node, is_item, operands, reads_memory, size_in_bytes, value
+from tileroller.pytorch.backend.nodes import is_item, operands, reads_memory, size_in_bytes, value
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, wants_stored_operands

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from tileroller.pytorch.backend.nodes import Node, elements, operands, size_in_bytes, tensors_of
+from torch.fx import Node
+
+from tileroller.pytorch.backend.nodes import elements, operands, size_in_bytes, tensors_of
 from tileroller.pytorch.backend.rules import OpKind
 
 

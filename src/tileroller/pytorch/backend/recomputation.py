@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tileroller.pytorch.backend.equality import keep_compared_floats
@@ -12,7 +13,7 @@ from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.tidying import simplify
 
 
-def split_joint_graph(joint: Any, inputs: Any, **options: Any) -> Any:
+def split_joint_graph(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
     """By PyTorch's minimum cut, which takes every operand of a product to be in memory. Positional ones are not."""
     keep_compared_floats(joint)
     simplify(joint.graph, joint)
@@ -25,4 +26,5 @@ def split_joint_graph(joint: Any, inputs: Any, **options: Any) -> Any:
             again.add(node)
         if node in again and "recompute" not in node.meta:
             node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 2**62}
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    return forward, backward

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import filterfalse
 
 import torch
+from torch.fx import Node
 
 from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.components import connected
-from tileroller.pytorch.backend.nodes import Node, elements, is_broadcast, is_item, operands, value
+from tileroller.pytorch.backend.nodes import elements, is_broadcast, is_item, operands, value
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.stages import has_few_rows

@@ -7,8 +7,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx import Node
 
-from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.nodes import value
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -73,18 +74,18 @@ class Symbols:
                     self._add(seen.size(d), SymbolSource(number, "size", d))
                     self._add(seen.stride(d), SymbolSource(number, "stride", d))
 
-    def _add(self, size: Any, source: SymbolSource) -> None:
+    def _add(self, size: int | torch.SymInt, source: SymbolSource) -> None:
         if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.hint is not None:
             self.sources.setdefault(name := size.node.expr.name, source)
             self.example[name] = int(size.node.hint)
 
-    def find(self, size: Any) -> Size | None:
+    def find(self, size: int | torch.SymInt) -> Size | None:
         """None unless it follows from these symbols by whole-number arithmetic."""
         if isinstance(size, torch.SymInt):
             return self._converted(size.node.expr)
         return size if type(size) is int else None
 
-    def all_of(self, sizes: Iterable[Any]) -> tuple[Size, ...]:
+    def all_of(self, sizes: Iterable[int | torch.SymInt]) -> tuple[Size, ...]:
         found = tuple(map(self.find, sizes))
         assert None not in found
         return tuple(size for size in found if size is not None)

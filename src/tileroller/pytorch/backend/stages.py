@@ -15,11 +15,11 @@ from itertools import pairwise
 from math import prod
 
 import torch
+from torch.fx import Node
 
 from tileroller.pytorch.backend.components import connected
 from tileroller.pytorch.backend.kernel_calls import is_kernel_call
 from tileroller.pytorch.backend.nodes import (
-    Node,
     elements,
     hint,
     is_item,

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Protocol
 
 import torch
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from tileroller.api.kernel import Kernel
 from tileroller.errors import EmulatorError, Error, GraphError
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
-from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.nodes import value
 from tileroller.pytorch.backend.refusals import Refusals
 from tileroller.pytorch.backend.regions import Region
 from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, SymbolSource, evaluated
@@ -115,7 +116,7 @@ class KernelStep:
                 self._refusals.add(symbols, error)
         self._in_pytorch.run(values, symbols)
 
-    def _launch(self, results: list[Any], values: Values, symbols: Mapping[str, int]) -> None:
+    def _launch(self, results: list[torch.Tensor], values: Values, symbols: Mapping[str, int]) -> None:
         for number, shape in self._shapes:
             results[number] = results[number].view([evaluated(size, symbols) for size in shape])
         arguments = []
@@ -131,7 +132,7 @@ class KernelStep:
         self._kernel(*arguments, out=results)
 
 
-def _aligned(x: Any) -> Any:
+def _aligned(x: torch.Tensor) -> torch.Tensor:
     """A weight that is mapped from a file may start at any byte."""
     return x.clone() if isinstance(x, torch.Tensor) and x.data_ptr() % x.element_size() else x
 
@@ -140,16 +141,16 @@ def _aligned(x: Any) -> Any:
 class _Allocation:
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
-    dtype: Any
-    device: Any
+    dtype: torch.dtype
+    device: torch.device
     is_fixed: bool
 
     @staticmethod
-    def like(seen: Any, symbols: Symbols) -> "_Allocation":
+    def like(seen: torch.Tensor, symbols: Symbols) -> "_Allocation":
         shape, strides = symbols.all_of(seen.shape), symbols.all_of(seen.stride())
         return _Allocation(shape, strides, seen.dtype, seen.device, all(type(x) is int for x in (*shape, *strides)))
 
-    def tensor(self, symbols: Mapping[str, int]) -> Any:
+    def tensor(self, symbols: Mapping[str, int]) -> torch.Tensor:
         layout: Any = self.shape, self.strides
         if not self.is_fixed:
             layout = [[evaluated(size, symbols) for size in sizes] for sizes in layout]
@@ -158,7 +159,7 @@ class _Allocation:
 
 class CompiledGraph:
     def __init__(
-        self, graph: Any, constants: Values, sources: Mapping[str, SymbolSource], steps: Sequence[GraphStep]
+        self, graph: Graph, constants: Values, sources: Mapping[str, SymbolSource], steps: Sequence[GraphStep]
     ) -> None:
         self._boxed_call = True  # AOTAutograd then passes a list, which we empty so that saved values can be freed
         self._inputs = [node for node in graph.nodes if node.op == "placeholder"]

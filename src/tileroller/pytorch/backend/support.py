@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx import Graph, Node
 
 from tileroller.pytorch.backend import kernel_calls
 from tileroller.pytorch.backend.nodes import (
-    Node,
     elements,
     has_no_elements,
     is_broadcast,
@@ -38,7 +38,7 @@ class BoundRule(NamedTuple):
 class Support:
     """`lowerings` has the nodes that have a rule, and `reasons` the other operators."""
 
-    def __init__(self, graph: Any, symbols: Symbols, device: Any, target: str | None) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, device: torch.device, target: str | None) -> None:
         self._symbols, self._device, self._target = symbols, device, target
         self.lowerings: dict[Node, BoundRule] = {}
         self.reasons: dict[Node, str] = {}
@@ -75,7 +75,7 @@ class Support:
         return kernel_calls.why_not_inlined(node, self._target) if is_kernel else _obstacle_to_rule(node, given)
 
 
-def is_number(tensor: Any, device: Any) -> bool:
+def is_number(tensor: torch.Tensor, device: torch.device) -> bool:
     """PyTorch lets a CPU tensor of no dimensions meet a GPU's."""
     return bool(tensor.ndim == 0 and tensor.device.type == "cpu" and device.type != "cpu")
 

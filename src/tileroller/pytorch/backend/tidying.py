@@ -3,10 +3,11 @@
 from typing import Any
 
 import torch
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tileroller.pytorch.backend.folding import fold_uniform_values
-from tileroller.pytorch.backend.nodes import Node, is_mutated, is_operator, mutates, tensors_of, value
+from tileroller.pytorch.backend.nodes import is_mutated, is_operator, mutates, tensors_of, value
 
 aten = torch.ops.aten
 _ALIASES = aten.alias.default, aten.detach.default
@@ -16,7 +17,7 @@ _SCATTERS = aten.slice_scatter.default, aten.select_scatter.default
 _RESHAPES = aten.view.default, aten._unsafe_view.default
 
 
-def tidied(module: Any) -> Any:
+def tidied(module: GraphModule) -> GraphModule:
     """A new graph, of one pass."""
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
@@ -26,7 +27,7 @@ def tidied(module: Any) -> Any:
     return graph
 
 
-def simplify(graph: Any, module: Any) -> None:
+def simplify(graph: Graph, module: GraphModule) -> None:
     views: dict[str, Node] = {}
     for node in list(graph.nodes):
         _write_out_number(node, module)
@@ -73,7 +74,7 @@ def _are_alike(a: Node, b: Node) -> bool:
     return _kind_of(a) == _kind_of(b) and str(value(a).stride()) == str(value(b).stride())
 
 
-def _write_out_number(node: Node, module: Any) -> None:
+def _write_out_number(node: Node, module: GraphModule) -> None:
     """`torch.tensor(0.5)` is a constant of the module, which may then be moved. A kernel wants just the number."""
     if node.target not in (aten.lift_fresh_copy.default, *_MOVES) or value(node).ndim:
         return
@@ -98,7 +99,7 @@ def _move_number(node: Node) -> None:
                 node.meta = node.meta | {"val": torch.empty((), dtype=value(node).dtype, device=device)}
 
 
-def _read_before_writing(graph: Any) -> None:
+def _read_before_writing(graph: Graph) -> None:
     """The inputs are written last, in turn. One that is copied to another is therefore copied first."""
     for node in [node for node in graph.nodes if mutates(node) and node.target is aten.copy_.default]:
         source = base = node.args[1]

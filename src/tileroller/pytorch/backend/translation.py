@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+from torch.fx import Node
 
 from tileroller.numerics.types import DType, as_dtype
 from tileroller.program.tensor import Tensor
 from tileroller.pytorch.backend.formulas import Earlier, Number, RegionFormula, RegionParameter, RuleCall
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument, shown_name
-from tileroller.pytorch.backend.nodes import SYMBOLIC, Node, hint, is_item, tensors_of, value
+from tileroller.pytorch.backend.nodes import SYMBOLIC, hint, is_item, tensors_of, value
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.regions import Region
 from tileroller.pytorch.backend.rules import OpKind
@@ -18,7 +19,7 @@ from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, symbols_in
 from tileroller.pytorch.backend.support import BoundRule, is_number
 
 # A symbol is passed as the length of an empty array, since the sizes of a kernel come only from its arrays.
-Argument = Node | QuantizedArgument | Symbolic
+Argument: TypeAlias = Node | QuantizedArgument | Symbolic
 _HEAVY = OpKind.PRODUCT, OpKind.REDUCTION, OpKind.UPDATE
 
 
@@ -104,11 +105,11 @@ def _stored_like(node: Node, results: Sequence[Node], placement: StoragePlan) ->
     return next((x for x in alike if _rows_of(value(x)) == _rows_of(own)), node)
 
 
-def _rows_of(tensor: Any) -> str:
+def _rows_of(tensor: torch.Tensor) -> str:
     return str((tensor.numel(), tensor.shape[-1]))
 
 
-def _is_row_major(tensor: Any) -> bool:
+def _is_row_major(tensor: torch.Tensor) -> bool:
     sizes = [*map(hint, tensor.shape)]
     return all(size == 1 or hint(tensor.stride(d)) == prod(sizes[d + 1 :]) for d, size in enumerate(sizes))
 

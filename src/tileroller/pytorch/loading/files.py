@@ -35,7 +35,7 @@ class CheckpointTensors:
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> torch.Tensor:
         return self._files[key].get_tensor(key)
 
     def lazy(self, key: str) -> Any:
@@ -44,7 +44,7 @@ class CheckpointTensors:
     def is_dense(self, key: str) -> bool:
         return self.dense_type(key) is not None
 
-    def dense_type(self, key: str) -> Any:
+    def dense_type(self, key: str) -> torch.dtype | None:
         return _DENSE_TYPES.get(self.lazy(key).get_dtype())
 
 

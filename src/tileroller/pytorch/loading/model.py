@@ -25,7 +25,9 @@ from tileroller.pytorch.module import check_target
 from tileroller.pytorch.saving import CONFIG_KEY
 
 
-def load(folder: str | os.PathLike[str], *, target: str | None = None, zero_overflow: str | None = None) -> Any:
+def load(
+    folder: str | os.PathLike[str], *, target: str | None = None, zero_overflow: str | None = None
+) -> torch.nn.Module:
     """The transformers model in `folder`, on the CPU. It runs there if it has a `target`.
 
     `zero_overflow` is that of `Quantized.from_checkpoint`, for the few GPTQ checkpoints that need it.
@@ -70,7 +72,7 @@ def _check_packages() -> None:
             raise Error(f"load needs the package {name}, {oldest[0]}.{oldest[1]} or later; install it")
 
 
-def _skeleton(path: Path) -> Any:
+def _skeleton(path: Path) -> torch.nn.Module:
     """The dense model, on the meta device."""
     import transformers
 
@@ -97,7 +99,7 @@ def _forget_loader_settings(config: Any) -> None:
             _forget_loader_settings(inner)
 
 
-def _first_type(tensors: CheckpointTensors) -> Any:
+def _first_type(tensors: CheckpointTensors) -> torch.dtype | None:
     """For a config that names none. A norm's gain or a bias has the model's, and is small."""
     keys = (key for key in tensors if key.endswith((".weight", ".bias")) and tensors.is_dense(key))
     key = min(keys, key=lambda key: tensors.lazy(key).get_shape()[1:], default=None)
@@ -105,7 +107,7 @@ def _first_type(tensors: CheckpointTensors) -> Any:
 
 
 def _dense_tensors(
-    skeleton: Any, tensors: CheckpointTensors, layers: Sequence[StoredLayer], places: Sequence[WeightSlot]
+    skeleton: torch.nn.Module, tensors: CheckpointTensors, layers: Sequence[StoredLayer], places: Sequence[WeightSlot]
 ) -> dict[str, Any]:
     own = skeleton.state_dict()
     own_names = {key.rpartition(".")[2] for key in own}
@@ -122,14 +124,16 @@ def _dense_tensors(
     return {key: tensors.lazy(key) for key in tensors if key not in taken}
 
 
-def _stand_in(skeleton: Any, place: WeightSlot, dtype: Any) -> Any:
+def _stand_in(skeleton: torch.nn.Module, place: WeightSlot, dtype: torch.dtype) -> torch.Tensor:
     """Of the type that transformers wants, since its cast would write out every element."""
     plan = skeleton._get_dtype_plan(dtype)
     dtype = next((kept for name, kept in plan.items() if re.search(name.replace("*", ".*"), place.key)), dtype)
     return torch.zeros((), dtype=dtype, device="cpu").expand(skeleton.get_parameter(place.key).shape)
 
 
-def _dense_model(path: Path, skeleton: Any, state: dict[str, Any], dtype: Any, *, is_strict: bool) -> Any:
+def _dense_model(
+    path: Path, skeleton: torch.nn.Module, state: dict[str, torch.Tensor], dtype: torch.dtype, *, is_strict: bool
+) -> torch.nn.Module:
     """Another writer's tensor that the model has no use for may be a transform, or a scale."""
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True, "use_kernels": False}
     try:
@@ -151,7 +155,7 @@ def _dense_model(path: Path, skeleton: Any, state: dict[str, Any], dtype: Any, *
     return model
 
 
-def _restore_types(model: Any, tensors: CheckpointTensors) -> None:
+def _restore_types(model: torch.nn.Module, tensors: CheckpointTensors) -> None:
     """What we saved comes back bit for bit. transformers has given each tensor the type that it would choose."""
     for key, tensor in model.state_dict(keep_vars=True).items():
         if key in tensors and tensors.dense_type(key) not in (None, tensor.dtype):
@@ -159,7 +163,11 @@ def _restore_types(model: Any, tensors: CheckpointTensors) -> None:
 
 
 def _quantize(
-    model: Any, places: Sequence[WeightSlot], tensors: CheckpointTensors, target: str | None, overflow: str | None
+    model: torch.nn.Module,
+    places: Sequence[WeightSlot],
+    tensors: CheckpointTensors,
+    target: str | None,
+    overflow: str | None,
 ) -> None:
     by_module: dict[str, dict[str, WeightSlot]] = defaultdict(dict)
     for place in places:

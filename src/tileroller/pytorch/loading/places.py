@@ -46,7 +46,7 @@ class WeightSlot(NamedTuple):
         return laid_out(checked(self.layers[0][0], self.shape), target)
 
 
-def find_places(model: Any, layers: Sequence[StoredLayer]) -> list[WeightSlot]:
+def find_places(model: torch.nn.Module, layers: Sequence[StoredLayer]) -> list[WeightSlot]:
     """`model` may be on the meta device."""
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
@@ -90,7 +90,9 @@ def _expert_number(layer: StoredLayer, converter: Any) -> int:
     return int(number[1])
 
 
-def _place(model: Any, key: str, found: dict[tuple[int, int], StoredLayer], width: int | None) -> WeightSlot:
+def _place(
+    model: torch.nn.Module, key: str, found: dict[tuple[int, int], StoredLayer], width: int | None
+) -> WeightSlot:
     owner, _, name = key.rpartition(".")
     module, some = model.get_submodule(owner), next(iter(found.values()))
     shape = tuple(as_rows(module, getattr(module, name)).shape)

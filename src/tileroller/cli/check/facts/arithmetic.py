@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tileroller.cli.check.case import Case, Check, Random, Table, exact, integers, within
+from tileroller.cli.check.case import Case, Check, HostOrTraced, Random, Table, exact, integers, within
 from tileroller.numerics.random import lfsr_step, random_words
 from tileroller.numerics.types import DType, bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i8, i32, i64, u32
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
 from tileroller.tracing import functions as tr
 from tileroller.tracing import random as draws
+from tileroller.tracing.array import Array
 
 _NARROW_FLOATS = f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz
 _SHUFFLES = "lanes exchange values"
@@ -94,7 +95,7 @@ def _extremes(random: Random) -> Case:
 def _wide_integers(random: Random) -> Case:
     x, y = (random.integers(-(2**bits), 2**bits, 256, i64.numpy) for bits in (62, 40))
 
-    def formula(x: Any, y: Any) -> Any:
+    def formula(x: HostOrTraced, y: HostOrTraced) -> HostOrTraced:
         return x * y + x // y + (x >> (y & 63))
 
     return Case(formula, (x, y), formula(x, y))
@@ -113,7 +114,7 @@ def _function(name: str, random: Random) -> Case:
 
 
 def _generator(target: Target, random: Random) -> Case:
-    def third(x: Any, seed: Any) -> Any:
+    def third(x: Array, seed: Array) -> Array:
         generator = draws.Generator(seed)
         return x + [generator.next() for _ in range(3)][-1]
 
@@ -137,7 +138,7 @@ def _stochastic(dtype: DType, kind: str, random: Random) -> Case:
         mismatch = within(0.06)(is_up.mean(1), chance[:, 0])
         return mismatch and f"the share of each row that was rounded up is {mismatch}"
 
-    def rounded(x: Any, seed: Any) -> Any:
+    def rounded(x: Array, seed: Array) -> Array:
         return draws.stochastic_round(x, dtype, draws.Generator(seed, per_thread=True))
 
     return Case(rounded, (x, 11), x.astype(dtype.numpy), uses="v_cvt_sr_", compare=biased)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tileroller.api.kernel import kernel
-from tileroller.cli.check.case import Case, Check, Random, exact, integers, product_case
+from tileroller.cli.check.case import Case, Check, HostOrTraced, Random, exact, integers, product_case
 from tileroller.errors import Unfit
 from tileroller.numerics.types import f16, f32, i8
 from tileroller.schedule import Schedule
@@ -49,7 +48,7 @@ def checks(target: Target, *, on_gpu: bool) -> Iterator[Check]:
 def _arguments(random: Random) -> Case:
     x, y = (integers(random, (1024,), f32) for _ in range(2))
 
-    def formula(x: Any, factor: Any, y: Any, shift: Any) -> Any:
+    def formula(x: HostOrTraced, factor: HostOrTraced, y: HostOrTraced, shift: HostOrTraced) -> HostOrTraced:
         return x * factor + y + shift
 
     return Case(formula, (x, 0.5, y, -7), formula(x, 0.5, y, -7))
@@ -86,7 +85,7 @@ def _large_grid(random: Random) -> Case:
 def _centred(size: int, random: Random) -> Case:
     """Sums along both axes take two launches."""
 
-    def formula(x: Any) -> Any:
+    def formula(x: HostOrTraced) -> HostOrTraced:
         return x - x.sum(axis=0) - x.sum(axis=1, keepdims=True)
 
     x = integers(random, (size, size), f32)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tileroller.numerics import mx
 from tileroller.numerics.types import DType, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, f16, f32, i8, i32
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
+from tileroller.tracing.array import Array
 
 _WIDTH = 64  # to take of an instruction that comes in many
 _ONE_OF_EACH_WIDTH = e4m3, e2m3, e2m1
@@ -59,7 +59,7 @@ def _laid_out(row: MatrixInstruction, values: Table) -> Table:
     return np.asfortranarray(values) if row.run_axis == "row" else values
 
 
-def _negated_product(a: Any, b: Any) -> Any:
+def _negated_product(a: Array, b: Array) -> Array:
     return -a @ b.T
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from tileroller.cli.check.case import Case, Check, Peer, Random, Table, integers, product, within
+from tileroller.cli.check.case import Case, Check, HostOrTraced, Peer, Random, Table, integers, product, within
 from tileroller.library.attention import attention
 from tileroller.numerics.types import DType, bf16, f16, f32
+from tileroller.runtime.device import FrameworkArray
 from tileroller.tracing import functions as tr
+from tileroller.tracing.array import Array
 
 _FACT = "whole formulas, with default schedules"
 _TOLERANCE = 2.0**-9  # of the terms' sizes: four roundings to f16
@@ -62,8 +63,9 @@ def _attention(heads: tuple[int, int], queries: int, keys: int, random: Random) 
         weights = _numpy_softmax(np.where(is_seen, own_q @ own_k.T * 128**-0.5, -np.inf))
         wanted[head], size[head] = weights @ own_v, weights @ abs(own_v)
 
-    def attend(q: Any, k: Any, v: Any) -> Any:
-        return attention(q, k, v, causal=queries > 1)
+    def attend(q: Array, k: Array, v: Array) -> Array:
+        attended: Array = attention(q, k, v, causal=queries > 1)
+        return attended
 
     return Case(attend, (q, k, v), wanted.astype(np.float16), compare=within(_TOLERANCE * size + _SMALLEST))
 
@@ -77,7 +79,7 @@ def _softmax(rows: int, random: Random) -> Case:
 
 
 def _norm(rows: int, random: Random) -> Case:
-    def formula(x: Any, gain: Any) -> Any:
+    def formula(x: HostOrTraced, gain: HostOrTraced) -> HostOrTraced:
         return (x - x.mean(axis=-1, keepdims=True)) * (x.var(axis=-1, keepdims=True) + _EPSILON) ** -0.5 * gain
 
     x, gain = _normal(random, (rows, 4096)), _normal(random, (4096,))
@@ -85,13 +87,13 @@ def _norm(rows: int, random: Random) -> Case:
     return Case(formula, (x, gain), wanted.astype(np.float16), compare=within(_TOLERANCE * (abs(wanted) + 2**-8)))
 
 
-def _torch_attention(q: Any, k: Any, v: Any) -> Any:
+def _torch_attention(q: FrameworkArray, k: FrameworkArray, v: FrameworkArray) -> FrameworkArray:
     from torch.nn.functional import scaled_dot_product_attention
 
     return scaled_dot_product_attention(q, k, v, is_causal=q.shape[-2] > 1)
 
 
-def _torch_norm(x: Any, gain: Any) -> Any:
+def _torch_norm(x: FrameworkArray, gain: FrameworkArray) -> FrameworkArray:
     from torch.nn.functional import layer_norm
 
     return layer_norm(x, gain.shape, gain, eps=_EPSILON)

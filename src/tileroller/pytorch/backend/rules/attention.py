@@ -1,29 +1,38 @@
 """Scaled dot-product attention and its gradients, as formulas. Arrays are [..., length, dim]."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from tileroller.api.gradients import vjp
 from tileroller.numerics.types import boolean, working_type
 from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, rule, typed
 from tileroller.tracing import functions as tr
+from tileroller.tracing.array import Array
 
 
-def _scores(q: Any, k: Any, mask: Any, scale: Any) -> Any:
+def _scores(q: Array, k: Array, mask: Array | None, scale: float) -> Array:
     scores = typed(q @ k.T, wide := working_type(q.dtype)) * scale
     if mask is None:
         return scores
     return tr.where(mask, scores, -math.inf) if mask.dtype is boolean else scores + typed(mask, wide)
 
 
-def _dropped(weights: Any, kept: Any) -> Any:
+def _dropped(weights: Array, kept: Array | None) -> Array:
     return weights if kept is None else tr.where(kept, weights, 0)
 
 
 @rule(OpKind.PRODUCT, "tileroller::attention")
 def _attention(
-    result: ResultSpec, q: Any, k: Any, v: Any, mask: Any, kept: Any, scale: Any, gain: Any, order: Any
-) -> Any:
+    result: ResultSpec,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    kept: Array | None,
+    scale: float,
+    gain: float,
+    order: Sequence[int],
+) -> tuple[Array, Array]:
     """With each row's log-sum-exp. A row with no key gives 0 for both."""
     scores = _scores(q, k, mask, scale)
     largest = scores.max(axis=-1, keepdims=True)
@@ -37,20 +46,20 @@ def _attention(
 @rule(OpKind.PRODUCT, "tileroller::attention_backward")
 def _attention_gradients(
     result: ResultSpec,
-    gradient: Any,
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Any,
-    kept: Any,
-    scale: Any,
-    gain: Any,
-    lse: Any,
-    delta: Any,
-) -> Any:
+    gradient: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    kept: Array | None,
+    scale: float,
+    gain: float,
+    lse: Array,
+    delta: Array,
+) -> tuple[Array | None, ...]:
     """Each row's log-sum-exp is held fixed. What would flow through it is `-delta` for each of the row's weights."""
 
-    def attend(q: Any, k: Any, v: Any, mask: Any) -> Any:
+    def attend(q: Array, k: Array, v: Array, mask: Array | None) -> tuple[Array, Array]:
         weights = tr.exp(_scores(q, k, mask, scale) - lse[..., None])
         mixed = (weights if kept is None else _dropped(weights * gain, kept)).astype(v.dtype) @ v
         return mixed, weights.sum(axis=-1)

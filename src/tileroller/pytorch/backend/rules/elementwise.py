@@ -2,51 +2,51 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tileroller.numerics.types import bf16, boolean, f16, f32, f64, i64
 from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, filled, rule, typed
 from tileroller.tracing import functions as tr
-from tileroller.tracing.array import Array
+from tileroller.tracing.array import Array, ArrayOrNumber
 from tileroller.tracing.random import random
 from tileroller.tracing.recording import current, refuse
 
 
-def _promoted(function: Callable[..., Any]) -> Callable[..., Any]:
-    def lower(result: ResultSpec, *operands: Any, **options: Any) -> Any:
+def _promoted(function: Callable[..., Array]) -> Callable[..., Array]:
+    def lower(result: ResultSpec, *operands: ArrayOrNumber, **options: object) -> Array:
         return function(*(typed(x, result.operand_dtype) for x in operands), **options)
 
     return lower
 
 
-def _of_rounded(comparison: Callable[..., Any]) -> Callable[..., Any]:
+def _of_rounded(comparison: Callable[..., Array]) -> Callable[..., Array]:
     """A 16-bit value must equal its stored copy, as where the gradient of `amax` looks for the largest element."""
 
-    def lower(result: ResultSpec, *operands: Any) -> Any:
+    def lower(result: ResultSpec, *operands: ArrayOrNumber) -> Array:
         return comparison(*(_rounded(typed(_rounded(x), result.operand_dtype)) for x in operands))
 
     return lower
 
 
-def _rounded(x: Any) -> Any:
+def _rounded(x: ArrayOrNumber) -> ArrayOrNumber:
     return x.astype(x.dtype) if isinstance(x, Array) and not x.is_number and x.dtype in (f16, bf16) else x
 
 
-def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
+def _add(a: Array, b: ArrayOrNumber, alpha: ArrayOrNumber = 1) -> Array:
     return a + b if isinstance(alpha, int | float) and alpha == 1 else a + b * alpha
 
 
-def _subtract(a: Any, b: Any, alpha: Any = 1) -> Any:
+def _subtract(a: Array, b: ArrayOrNumber, alpha: ArrayOrNumber = 1) -> Array:
     return a - b if isinstance(alpha, int | float) and alpha == 1 else a - b * alpha
 
 
-def _truncated(x: Any) -> Any:
+def _truncated(x: Array) -> Array:
     return tr.where(x < 0, tr.ceil(x), tr.floor(x)) if x.dtype.is_float else x
 
 
-def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+def _divide(a: Array, b: ArrayOrNumber, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
         return a / b
     floor = a // b
@@ -55,13 +55,13 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return _truncated(a / b) if floor.dtype.is_float else floor + ((floor < 0) & (a % b != 0))
 
 
-def _fmod(a: Any, b: Any) -> Any:
+def _fmod(a: Array, b: Any) -> Array:
     """With the sign of `a`."""
     magnitude = abs(a) % abs(b)
     return tr.where(a < 0, -magnitude, magnitude)
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: ArrayOrNumber, exponent: ArrayOrNumber) -> Array:
     if isinstance(exponent, float) and exponent == -0.5:
         return tr.rsqrt(base)
     if isinstance(exponent, Array) and exponent.dtype.is_integer:
@@ -71,11 +71,11 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+def _clamp(x: Array, min: ArrayOrNumber | None = None, max: ArrayOrNumber | None = None) -> Array:
     return tr.clip(x, min, max)
 
 
-_CHEAP: dict[str, Callable[..., Any]] = {
+_CHEAP: dict[str, Callable[..., Array]] = {
     "add": _add,
     "sub": _subtract,
     "rsub": lambda a, b, alpha=1: _subtract(b, a, alpha),
@@ -114,7 +114,7 @@ _CHEAP: dict[str, Callable[..., Any]] = {
     "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
     "logical_not": lambda x: ~x if x.dtype is boolean else x == 0,
 }
-_COMPARISONS: dict[str, Callable[..., Any]] = {
+_COMPARISONS: dict[str, Callable[..., Array]] = {
     "eq": operator.eq,
     "ne": operator.ne,
     "lt": operator.lt,
@@ -127,7 +127,7 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
     "isneginf": lambda x: x == -math.inf,
 }
 _FUNCTIONS = tr.exp, tr.exp2, tr.log, tr.log2, tr.log1p, tr.sqrt, tr.rsqrt, tr.sin, tr.cos, tr.tanh, tr.erf
-_COSTLY: dict[str, Callable[..., Any]] = {
+_COSTLY: dict[str, Callable[..., Array]] = {
     **{function.__name__: function for function in (*_FUNCTIONS, tr.sigmoid, tr.silu, tr.gelu)},
     "log10": lambda x: tr.log2(x) * math.log10(2),
     "expm1": lambda x: tr.tanh(x * 0.5) * (tr.exp(x) + 1),  # in which nothing cancels
@@ -141,33 +141,33 @@ for _name, _function in _COMPARISONS.items():
 
 
 @rule(OpKind.MAP, "where")
-def _where(result: ResultSpec, condition: Any, x: Any, y: Any) -> Any:
+def _where(result: ResultSpec, condition: Array, x: ArrayOrNumber, y: ArrayOrNumber) -> Array:
     return tr.where(condition, typed(x, result.dtype), typed(y, result.dtype))
 
 
 @rule(OpKind.MAP, "masked_fill")
-def _masked_fill(result: ResultSpec, x: Any, mask: Any, value: Any) -> Any:
+def _masked_fill(result: ResultSpec, x: Array, mask: Array, value: ArrayOrNumber) -> Array:
     return tr.where(mask, filled(value, (), result.dtype), x)
 
 
 @rule(OpKind.MAP, "clone", "lift_fresh_copy")
-def _clone(result: ResultSpec, x: Any) -> Any:
+def _clone(result: ResultSpec, x: Array) -> Array:
     return x
 
 
 @rule(OpKind.MAP, "_to_copy", "prims::convert_element_type")
-def _converted(result: ResultSpec, x: Any, dtype: object = None) -> Any:
+def _converted(result: ResultSpec, x: Array, dtype: object = None) -> Array:
     """A cast that the model asks for rounds. One to a wider float has nothing to round."""
     is_wider = x.dtype.is_float and result.dtype is f32
     return typed(x, f32) if is_wider and x.dtype is not f64 else x.astype(result.dtype)
 
 
 @rule(OpKind.MAP, "copy", "copy_", "fill")
-def _copy(result: ResultSpec, destination: Any, source: Any, non_blocking: bool = False) -> Any:
+def _copy(result: ResultSpec, destination: Array, source: ArrayOrNumber, non_blocking: bool = False) -> Array:
     return filled(source, result.shape, result.dtype)
 
 
-def _constant(number: int, result: ResultSpec, *shapes: Any) -> Any:
+def _constant(number: int, result: ResultSpec, *shapes: object) -> int:
     return number
 
 
@@ -177,12 +177,12 @@ rule(OpKind.MAP, "ones", "ones_like", "new_ones")(partial(_constant, 1))
 
 
 @rule(OpKind.MAP, "full", "full_like", "new_full", "scalar_tensor")
-def _full(result: ResultSpec, *arguments: Any) -> Any:
+def _full(result: ResultSpec, *arguments: ArrayOrNumber) -> ArrayOrNumber:
     return arguments[-1]
 
 
 @rule(OpKind.MAP, "arange")
-def _arange(result: ResultSpec, *limits: Any) -> Any:
+def _arange(result: ResultSpec, *limits: float) -> Array:
     start, step = limits[0] if len(limits) > 1 else 0, limits[2] if len(limits) > 2 else 1
     places = tr.arange(result.shape[0], dtype=i64)
     if not result.dtype.is_float and any(isinstance(x, float) for x in limits):
@@ -192,21 +192,21 @@ def _arange(result: ResultSpec, *limits: Any) -> Any:
 
 
 @rule(OpKind.MAP, "tril")
-def _lower_triangle(result: ResultSpec, x: Any, diagonal: Any = 0) -> Any:
+def _lower_triangle(result: ResultSpec, x: Array, diagonal: int = 0) -> Array:
     return tr.where(_above_diagonal(x) <= diagonal, x, filled(0, (), x.dtype))
 
 
 @rule(OpKind.MAP, "triu")
-def _upper_triangle(result: ResultSpec, x: Any, diagonal: Any = 0) -> Any:
+def _upper_triangle(result: ResultSpec, x: Array, diagonal: int = 0) -> Array:
     return tr.where(_above_diagonal(x) >= diagonal, x, filled(0, (), x.dtype))
 
 
-def _above_diagonal(x: Any) -> Any:
+def _above_diagonal(x: Array) -> Array:
     return tr.arange(x.shape[-1]) - tr.arange(x.shape[-2])[:, None]
 
 
 @rule(OpKind.MAP, "tileroller::uniform")
-def _uniform(result: ResultSpec, seed: Any, shape: Any) -> Any:
+def _uniform(result: ResultSpec, seed: Array, shape: Sequence[int]) -> Array:
     """Each has a seed of its own, and must give the same numbers in every kernel that computes it again."""
     current().uses["counter"] = 0
     return random(result.shape, seed)

@@ -6,44 +6,55 @@ from tileroller.api.gradients import vjp
 from tileroller.library.experts import grouped_matmul
 from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, rule
 from tileroller.tracing import functions as tr
+from tileroller.tracing.array import Array
 from tileroller.tracing.recording import refuse
 
 
 @rule(OpKind.PRODUCT, "mm.default", "bmm.default", "mv", "dot", "_int_mm")
-def _product(result: ResultSpec, a: Any, b: Any) -> Any:
+def _product(result: ResultSpec, a: Array, b: Array) -> Array:
     return a @ b
 
 
 @rule(OpKind.PRODUCT, "_grouped_mm", "transformers::grouped_mm_fallback")
-def _grouped(result: ResultSpec, a: Any, b: Any, ends: Any = None, bias: Any = None, dtype: object = None) -> Any:
+def _grouped(
+    result: ResultSpec, a: Array, b: Array, ends: Array | None = None, bias: Array | None = None, dtype: object = None
+) -> Array:
     if a.ndim != 2 or ends is None or bias is not None:
         refuse("only the rows of a matrix, or the depth of two, can be grouped, and with no bias")
-    return grouped_matmul(a, b, ends)
+    product: Array = grouped_matmul(a, b, ends)
+    return product
 
 
 @rule(OpKind.PRODUCT, "transformers::grouped_mm_fallback_backward")
-def _grouped_gradients(result: ResultSpec, a: Any, b: Any, ends: Any, gradient: Any) -> Any:
+def _grouped_gradients(result: ResultSpec, a: Array, b: Array, ends: Array, gradient: Array) -> tuple[Array, ...]:
     return grouped_matmul(gradient, b.mT, ends), grouped_matmul(a.mT, gradient, ends)
 
 
 @rule(OpKind.PRODUCT, "convolution")
-def _convolution(result: ResultSpec, x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+def _convolution(result: ResultSpec, x: Array, weight: Array, bias: Array | None, *geometry: Any) -> Array:
     total = _convolved(x, weight, *geometry)
     return total if bias is None else total + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
 @rule(OpKind.PRODUCT, "convolution_backward")
 def _convolution_gradients(
-    result: ResultSpec, gradient: Any, x: Any, weight: Any, bias_shape: Any, *others: Any
-) -> Any:
+    result: ResultSpec, gradient: Array, x: Array, weight: Array, bias_shape: object, *others: Any
+) -> tuple[Array, ...]:
     *geometry, _ = others
     _, pullback = vjp(lambda x, weight: _convolved(x, weight, *geometry), x, weight)
     return *pullback(gradient), gradient.sum((0, *range(2, x.ndim)))
 
 
 def _convolved(
-    x: Any, weight: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any, groups: Any
-) -> Any:
+    x: Array,
+    weight: Array,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    transposed: bool,
+    output_padding: tuple[int, ...],
+    groups: int,
+) -> Array:
     if transposed or groups != 1:
         refuse("it is transposed, or has groups")
     rank = x.ndim - 2

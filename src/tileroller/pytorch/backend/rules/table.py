@@ -6,11 +6,12 @@ It calls `refuse` for arguments that it cannot express, and the operator then ru
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
+from tileroller.api.gradients import vjp
 from tileroller.numerics.types import DType, f32, f64
 from tileroller.tracing import functions as tr
-from tileroller.tracing.array import Array, array
+from tileroller.tracing.array import Array, ArrayOrNumber, array
 from tileroller.tracing.value import as_value
 
 _Lower = TypeVar("_Lower", bound=Callable[..., Any])
@@ -30,7 +31,7 @@ class OpKind(Enum):
 class ResultSpec(NamedTuple):
     """For an operator with several results, it describes the first."""
 
-    shape: tuple[Any, ...]
+    shape: tuple[int, ...]
     dtype: DType
     operand_dtype: DType  # that its operands are promoted to
     is_in_place: bool  # it is stored in the memory of the first operand
@@ -54,11 +55,15 @@ def rule(kind: OpKind, *names: str) -> Callable[[_Lower], _Lower]:
     return register
 
 
-def find_rule(name: str, overload: str) -> OpRule | None:
-    return _RULES.get(f"{name}.{overload}") or _RULES.get(name)
+def find_rule(name: str, overload_name: str) -> OpRule | None:
+    return _RULES.get(f"{name}.{overload_name}") or _RULES.get(name)
 
 
-def typed(x: Any, dtype: DType) -> Any:
+@overload
+def typed(x: Array, dtype: DType) -> Array: ...
+@overload
+def typed(x: float, dtype: DType) -> float: ...
+def typed(x: ArrayOrNumber, dtype: DType) -> ArrayOrNumber:
     """In `dtype`. A float keeps its 32 bits until it is stored or multiplied, and a number stays a number."""
     if not isinstance(x, Array) or x.dtype is dtype or x.is_number:
         return x
@@ -68,12 +73,18 @@ def typed(x: Any, dtype: DType) -> Any:
     return Array(single.sizes, dtype, single.element)
 
 
-def filled(number: Any, shape: tuple[Any, ...], dtype: DType) -> Array:
+def gradient_by(x: Array, function: Callable[[Array], Array], cotangent: Array) -> Array:
+    _, pullback = vjp(function, x)
+    gradient: Array = pullback(cotangent)[0]
+    return gradient
+
+
+def filled(number: ArrayOrNumber, shape: tuple[int, ...], dtype: DType) -> Array:
     """`number` may also be an array that broadcasts to the shape."""
     return tr.broadcast_to(array(as_value(number)).astype(dtype), shape)
 
 
-def conformed(x: Any, shape: tuple[Any, ...], dtype: DType) -> Array:
+def conformed(x: ArrayOrNumber, shape: tuple[int, ...], dtype: DType) -> Array:
     """What a rule gave, as PyTorch's operator gives it. Integers of 8 bits wrap around after each operator."""
     if not isinstance(x, Array) or x.is_number:
         return filled(x, shape, dtype)
