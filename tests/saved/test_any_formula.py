@@ -1,5 +1,6 @@
 """Saved kernels of several launches, views and temporaries, at other sizes than they were compiled for."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -248,7 +249,7 @@ def test_build_keeps_every_launch(tmp_path, monkeypatch):
     monkeypatch.setattr(building, "generate", None)
     rng = np.random.default_rng(7)
     x, a, b = (integers(rng, shape) for shape in ((3, 300), (300, 136), (136, 4)))
-    compiled = tr.kernel(lambda x, a, b: tr.relu(x @ a) @ b).compile(x, a, b)
+    compiled = runpy.run_path("layers.py")["mlp"].compile(x, a, b)
     assert compiled.report.launches == 2
     for kernel in (compiled, tr.load("out/mlp-M3.gfx950.tr")):
         assert_same(kernel(x, a, b), np.maximum(exact(x) @ a, 0) @ b)
