@@ -14,7 +14,16 @@ from tileroller.expr import Expr, apply
 from tileroller.numerics.recipes import Assembler, Assembling
 from tileroller.program.sizes import count
 from tileroller.tracing import indexing, reductions, views
-from tileroller.tracing.arithmetic import Kind, arithmetic, astype, compared, inverted, magnitude, power, shifted
+from tileroller.tracing.arithmetic import (
+    OperandClass,
+    arithmetic,
+    astype,
+    compared,
+    inverted,
+    magnitude,
+    power,
+    shifted,
+)
 from tileroller.tracing.products import product
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.reductions import Reduction
@@ -69,7 +78,7 @@ def _both_ways(function: Callable[[object, object], Value]) -> tuple[Method, Met
 
 
 def _operator(
-    function: Callable[..., Expr], kind: Kind = "number", on_booleans: Callable[..., Expr] | None = None
+    function: Callable[..., Expr], kind: OperandClass = "number", on_booleans: Callable[..., Expr] | None = None
 ) -> tuple[Method, Method]:
     return _both_ways(partial(arithmetic, function, kind=kind, on_booleans=on_booleans))
 
@@ -94,12 +103,14 @@ class Array(Value):
     packed_codes: Value | None = None  # if its bytes hold narrower elements, which are stored as they are
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[int, ...]:
+        """A size that is no constant is a `Size`, which acts as an int."""
         return tuple(size_of(size, self.recording.sizes) for size in self.sizes)
 
     @property
-    def size(self) -> Any:
-        return size_of(count(self.sizes), self.recording.sizes)
+    def size(self) -> int:
+        size: int = size_of(count(self.sizes), self.recording.sizes)
+        return size
 
     def __len__(self) -> int:
         return int(self.shape[0]) if self.ndim else refuse(f"{self!r} has no dimensions, and so no length")
@@ -167,7 +178,7 @@ class Array(Value):
     argmax = _reduction(partial(reductions.place_of_extreme, "max"))
     argmin = _reduction(partial(reductions.place_of_extreme, "min"))
 
-    def var(self, axis: object = None, *, ddof: int = 0, **options: Any) -> Array:
+    def var(self, axis: object = None, *, ddof: float = 0, **options: object) -> Array:
         return _reduction(partial(reductions.variance, ddof=ddof))(self, axis, **options)
 
     def std(self, axis: object = None, **options: Any) -> Array:
@@ -216,9 +227,9 @@ class Array(Value):
         return (self[i] for i in range(len(self)))
 
     @property
-    def at(self) -> Places:
+    def at(self) -> AtIndexer:
         """`x.at[key].set(y)` and `.add(y)` give `x` with those elements changed, as in JAX."""
-        return Places(self)
+        return AtIndexer(self)
 
     # Refusals, each of which names the user's line
 
@@ -239,13 +250,16 @@ class Array(Value):
         refuse(f"a traced value has no .{name}; use {_INSTEAD.get(name, 'a function of tileroller, or do it outside')}")
 
 
+ArrayOrNumber = Array | float
+
+
 @dataclass(frozen=True, eq=False)
-class Places:
+class AtIndexer:
     whole: Array
     key: object = ...
 
-    def __getitem__(self, key: object) -> Places:
-        return Places(self.whole, key)
+    def __getitem__(self, key: object) -> AtIndexer:
+        return AtIndexer(self.whole, key)
 
     def set(self, values: object, *, mode: str | None = None) -> Array:
         return array(indexing.updated(as_value(self.whole), self.key, as_value(values), adds=False, mode=mode))

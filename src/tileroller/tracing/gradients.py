@@ -18,13 +18,13 @@ from tileroller.tracing.value import Value, as_value, named, spread
 
 
 @dataclass(frozen=True, repr=False)
-class Source(Map):
+class GradientSource(Map):
     """A copy that a gradient is taken by. It is told apart from all other uses of the same values."""
 
     use: int
 
 
-class Result(NamedTuple):
+class TracedResult(NamedTuple):
     shape: Shape
     formula: Expr
 
@@ -35,7 +35,7 @@ def is_differentiable(x: object) -> bool:
 
 def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> tuple[Any, Callable[[Any], Any]]:
     sources = {
-        i: Source(x.sizes, in_type(x.element, x.dtype, working_type(x.dtype)), next_use(Source))
+        i: GradientSource(x.sizes, in_type(x.element, x.dtype, working_type(x.dtype)), next_use(GradientSource))
         for i, x in enumerate(args)
         if is_differentiable(x)
     }
@@ -43,7 +43,7 @@ def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any)
     returned = function(*own, **kwargs)
     results = _results(returned)
 
-    def pullback(given: Any) -> tuple[Any, ...]:
+    def pullback(given: object) -> tuple[Array | None, ...]:
         reversal = Reversal(results, sources.values(), current().twins, sizes())
         found = reversal.gradients(_cotangents(results, as_cotangents(given, returned)))
         return tuple(_gradient(x, found.get(sources[i])) if i in sources else None for i, x in enumerate(args))
@@ -51,7 +51,7 @@ def vjp_in_trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Any)
     return returned, pullback
 
 
-def as_cotangents(given: Any, returned: Any) -> Sequence[Any]:
+def as_cotangents(given: Any, returned: object) -> Sequence[Any]:
     """One for each result."""
     count, is_tuple = len(_things(returned)), isinstance(returned, tuple | list)
     if isinstance(given, tuple | list) != is_tuple or len(_things(given)) != count:
@@ -60,19 +60,21 @@ def as_cotangents(given: Any, returned: Any) -> Sequence[Any]:
     return _things(given)
 
 
-def _things(returned: Any) -> Sequence[Any]:
+def _things(returned: object) -> Sequence[Any]:
     return returned if isinstance(returned, tuple | list) else [returned]
 
 
-def _results(returned: Any) -> list[Result]:
+def _results(returned: object) -> list[TracedResult]:
     """What is no plain array of floats has a formula that no gradient reaches."""
     return [
-        Result(x.sizes, x.element) if is_differentiable(x) and not isinstance(x, Assembled) else Result((), const(0))
+        TracedResult(x.sizes, x.element)
+        if is_differentiable(x) and not isinstance(x, Assembled)
+        else TracedResult((), const(0))
         for x in _things(returned)
     ]
 
 
-def _cotangents(results: Sequence[Result], given: Sequence[Any]) -> list[Expr | None]:
+def _cotangents(results: Sequence[TracedResult], given: Sequence[object]) -> list[Expr | None]:
     found: list[Expr | None] = []
     for (shape, formula), each in zip(results, given, strict=True):
         if each is None or not formula.dtype.is_float:
@@ -92,10 +94,10 @@ def _gradient(argument: Value, formula: Expr | None) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class ForwardRecord:
     """What the trace of a forward pass leaves for that of its backward pass, which has arguments of the same names."""
 
-    results: tuple[Result, ...]
+    results: tuple[TracedResult, ...]
     wanted: tuple[int, ...]  # of the arguments
     twins: Twins
     assumed: Sizes
@@ -104,7 +106,9 @@ class Record:
     needed: frozenset[str]  # the arrays that a backward pass reads, with or without what is kept
     kernels: dict[Hashable, Any] = field(default_factory=dict)  # that have been made of it
 
-    def gradients(self, arguments: Sequence[Any], kept: Sequence[Any] | None, cotangents: Sequence[Any]) -> list[Array]:
+    def gradients(
+        self, arguments: Sequence[Any], kept: Sequence[Array] | None, cotangents: Sequence[Array | None]
+    ) -> list[Array]:
         """With no `kept` arrays it computes all again, and can itself be differentiated."""
         sizes().absorb(self.assumed)
         current().twins |= self.twins
@@ -126,14 +130,14 @@ class Record:
 class Saver:
     """Makes the last thing that a forward pass returns: itself, and the arrays that are kept."""
 
-    record: Record
+    record: ForwardRecord
     returns_tuple: bool
 
     def __call__(self, arrays: Iterator[Any]) -> tuple["Saver", tuple[Any, ...]]:
         return self, tuple(next(arrays) for _ in self.record.kept)
 
 
-def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int]) -> tuple[Any, ...]:
+def forward_pass(returned: object, arguments: Sequence[Any], wanted: Sequence[int]) -> tuple[Any, ...]:
     """What a kernel has `returned` for its own `arguments`, and then what it keeps for the `wanted` gradients."""
     results, twins = _results(returned), dict(current().twins)
     reversal = Reversal(results, [_memory(arguments[i]) for i in wanted], twins, sizes())
@@ -144,7 +148,7 @@ def forward_pass(returned: Any, arguments: Sequence[Any], wanted: Sequence[int])
     kept = to_keep(formulas, reversal.forward, reversal.pivots, sizes())
     kept = kept if len(kept) + len(results) <= MOST_RESULTS else []
     needed = frozenset(memories_read(formulas))
-    record = Record(tuple(results), tuple(wanted), twins, sizes().copy(), tuple(kept), has_gradient, needed)
+    record = ForwardRecord(tuple(results), tuple(wanted), twins, sizes().copy(), tuple(kept), has_gradient, needed)
     parts = tuple(Array(stage.shape, dtype, read_whole(stage)) for stage, dtype in kept)
     saver = Saver(record, isinstance(returned, tuple | list))
     return *_things(returned), Assembled((), f32, const(0, f32), parts=parts, assemble=saver)

@@ -4,9 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any
 
-from tileroller.api.workers.jobs import Refused, Reply
+from tileroller.api.workers.jobs import Reply, WorkersUnusable
 from tileroller.errors import Error
 
 try:
@@ -27,7 +26,7 @@ class ClusterPool:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except Exception as error:  # whatever is at that address may say anything
             cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
-            raise Refused(f"cannot reach a Dask scheduler at {address}: {cause}; check the address") from None
+            raise WorkersUnusable(f"cannot reach a Dask scheduler at {address}: {cause}; check the address") from None
 
     def replies(self, source: str, jobs: Sequence[bytes]) -> Iterator[tuple[int, Reply]]:
         try:
@@ -37,12 +36,12 @@ class ClusterPool:
                 for future in self._ready(list(numbers)):
                     yield numbers.pop(future), _reply(future)
         except (OSError, CancelledError, distributed.client.ClosedClientError) as error:
-            raise Refused(f"lost the Dask scheduler at {self._address}: {error}") from None
+            raise WorkersUnusable(f"lost the Dask scheduler at {self._address}: {error}") from None
 
     def close(self) -> None:
         self._client.close()
 
-    def _ready(self, futures: list[Any]) -> list[Any]:
+    def _ready(self, futures: list[distributed.Future]) -> list[distributed.Future]:
         """Those that are done within a second."""
         for _ in range(50):
             if ready := [future for future in futures if future.done()]:
@@ -51,7 +50,9 @@ class ClusterPool:
         try:
             self._client.wait_for_workers(1, timeout=IDLE_SECONDS)
         except TimeoutError:
-            raise Refused(f"the Dask scheduler at {self._address} has had no worker for {IDLE_SECONDS} s") from None
+            raise WorkersUnusable(
+                f"the Dask scheduler at {self._address} has had no worker for {IDLE_SECONDS} s"
+            ) from None
         return []
 
 
@@ -62,10 +63,10 @@ async def _greet(address: str) -> None:
         await (await distributed.comm.connect(address, **credentials)).close()
 
 
-def _task(source: str) -> Callable[[bytes], Any]:
+def _task(source: str) -> Callable[[bytes], Reply]:
     """A nested function travels whole, so the scheduler needs no tileroller, and a worker can say that it has none."""
 
-    def task(job: bytes) -> Any:
+    def task(job: bytes) -> "Reply":
         try:
             from tileroller.api.workers.jobs import perform
         except ImportError as error:
@@ -75,7 +76,7 @@ def _task(source: str) -> Callable[[bytes], Any]:
     return task
 
 
-def _reply(future: Any) -> Reply:
+def _reply(future: distributed.Future) -> Reply:
     try:
         reply: Reply = future.result()
     except distributed.KilledWorker:

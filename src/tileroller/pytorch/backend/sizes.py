@@ -7,8 +7,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx import Node
 
-from tileroller.pytorch.backend.nodes import Node, value
+from tileroller.pytorch.backend.nodes import value
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -47,7 +48,7 @@ def symbols_in(sizes: Iterable[Size]) -> Iterator[str]:
             yield from symbols_in(size.arguments) if size.arguments else [size.name]
 
 
-class Source(NamedTuple):
+class SymbolSource(NamedTuple):
     """Where a call finds a symbol's value: in an input, or in one of its sizes or strides."""
 
     input: int
@@ -63,28 +64,28 @@ class Symbols:
     """Those that a graph's inputs give a value to, and that are never negative."""
 
     def __init__(self, inputs: Iterable[Node]) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, SymbolSource] = {}
         self.example: dict[str, int] = {}
         for number, seen in enumerate(map(value, inputs)):
             if isinstance(seen, torch.SymInt) and seen.node.shape_env.bound_sympy(seen.node.expr).lower >= 0:
-                self._add(seen, Source(number))
+                self._add(seen, SymbolSource(number))
             elif isinstance(seen, torch.Tensor) and seen.layout == torch.strided:
                 for d in range(seen.ndim):
-                    self._add(seen.size(d), Source(number, "size", d))
-                    self._add(seen.stride(d), Source(number, "stride", d))
+                    self._add(seen.size(d), SymbolSource(number, "size", d))
+                    self._add(seen.stride(d), SymbolSource(number, "stride", d))
 
-    def _add(self, size: Any, source: Source) -> None:
+    def _add(self, size: int | torch.SymInt, source: SymbolSource) -> None:
         if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.hint is not None:
             self.sources.setdefault(name := size.node.expr.name, source)
             self.example[name] = int(size.node.hint)
 
-    def find(self, size: Any) -> Size | None:
+    def find(self, size: int | torch.SymInt) -> Size | None:
         """None unless it follows from these symbols by whole-number arithmetic."""
         if isinstance(size, torch.SymInt):
             return self._converted(size.node.expr)
         return size if type(size) is int else None
 
-    def all_of(self, sizes: Iterable[Any]) -> tuple[Size, ...]:
+    def all_of(self, sizes: Iterable[int | torch.SymInt]) -> tuple[Size, ...]:
         found = tuple(map(self.find, sizes))
         assert None not in found
         return tuple(size for size in found if size is not None)

@@ -23,7 +23,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-class Tensors:
+class CheckpointTensors:
     """Each is read when it is asked for, into memory of its own: pages of a mapped file would stay resident."""
 
     def __init__(self, files: dict[str, Any]) -> None:
@@ -35,7 +35,7 @@ class Tensors:
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> torch.Tensor:
         return self._files[key].get_tensor(key)
 
     def lazy(self, key: str) -> Any:
@@ -44,12 +44,12 @@ class Tensors:
     def is_dense(self, key: str) -> bool:
         return self.dense_type(key) is not None
 
-    def dense_type(self, key: str) -> Any:
+    def dense_type(self, key: str) -> torch.dtype | None:
         return _DENSE_TYPES.get(self.lazy(key).get_dtype())
 
 
 @contextmanager
-def open_tensors(folder: Path) -> Iterator[Tensors]:
+def open_tensors(folder: Path) -> Iterator[CheckpointTensors]:
     from safetensors import SafetensorError, safe_open
 
     files: dict[str, Any] = {}
@@ -61,7 +61,7 @@ def open_tensors(folder: Path) -> Iterator[Tensors]:
                 if twice := files.keys() & keys:
                     raise Error(f"{min(twice)} is in {path.name}, and also in another of the files in {folder}")
                 files |= dict.fromkeys(keys, file)
-            yield Tensors(files)
+            yield CheckpointTensors(files)
         except (OSError, SafetensorError) as error:
             raise Error(f"the weights in {folder} cannot be read, as safetensors: {error}") from None
 
