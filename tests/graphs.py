@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tileroller.api.calls import glance
+from tileroller.api.calls import keys_and_values
 from tileroller.expr import evaluate
 from tileroller.graph.coordinates import Tensor
 from tileroller.graph.interpreter import Bytes, Interpreter
@@ -22,7 +22,7 @@ def stages(kernel, arguments, out, target, schedule, passes=None):
     signature = kernel._function.signature(arguments, {}, out)
     (only,) = signature.launches().each
     choice = next(choices(only.problem, only.sizes, find_target(target), schedule))
-    _, parts, values = glance([*arguments, *out])
+    _, parts, values = keys_and_values([*arguments, *out])
     given = {name: getattr(part, "array", part) for name, part in zip(signature.names, parts, strict=True)}
     launch = dict(zip(signature.names, values, strict=True))
     launch |= launch_values(only.sizes, only.tensors)

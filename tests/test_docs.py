@@ -44,7 +44,7 @@ def test_examples(code, excerpts, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILEROLLER_TUNED", str(tmp_path / "tuned.json"))
     Path("example.py").write_text(code, "utf-8")
-    runpy.run_path("example.py", run_name="__main__")
+    runpy.run_path(str(tmp_path / "example.py"), run_name="__main__")
     printed = iter(capsys.readouterr().out.splitlines())
     for line in excerpts.splitlines():
         if line.strip() not in ("", "…"):

@@ -15,7 +15,7 @@ import tileroller as tr
 from benchmarks.model.timings import Timings
 from benchmarks.model.workloads import TARGET, Workload, drawn, product
 from tileroller.api.building import Built, build_choice
-from tileroller.api.calls import Call, glance
+from tileroller.api.calls import Call, keys_and_values
 from tileroller.api.kernel import signature_of
 from tileroller.autotune.bench import sets_to_rotate
 from tileroller.errors import Unfit
@@ -82,11 +82,11 @@ def _units():
 
 def _times(workload, ways, codes):
     kernel, *first = workload.call("cuda")
-    size = sum(x.nbytes for x in glance(first)[1] if isinstance(x, torch.Tensor))
+    size = sum(x.nbytes for x in keys_and_values(first)[1] if isinstance(x, torch.Tensor))
     count = sets_to_rotate(size, torch.cuda.get_device_properties().L2_cache_size)
     sets = [first, *(workload.call("cuda")[1:] for _ in range(count - 1))]
     signature, sides = signature_of(kernel, first, {}), []
-    layout, turns = signature.layout(tr.Schedule()), cycle([(x, *glance(x)[1:]) for x in sets])
+    layout, turns = signature.layout(tr.Schedule()), cycle([(x, *keys_and_values(x)[1:]) for x in sets])
     if len(layout.launches) > 1:
         layout = layout._replace(launches=[signature.launches().main])
     for way in ways:

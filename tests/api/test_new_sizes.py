@@ -183,6 +183,7 @@ def test_a_tuned_schedule_is_taken_at_a_new_size(dry, monkeypatch, tmp_path):
     (launch,) = signature_of(kernel, (hollow((104, 64)), b), {}).launches().each
     with results.editing("any", key_of(launch.problem, launch.sizes, find_target("gfx942"), tr.Schedule())) as result:
         result.best = spell(tuned)  # as another process would, so that nothing is forgotten here
+    monkeypatch.setattr("tileroller.api.tuned._FRESH_SECONDS", 0)
     assert [tile(m) for m in (103, 104, 105)] == [usual, tuned.tile, usual]
 
 

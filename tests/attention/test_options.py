@@ -178,7 +178,7 @@ def test_memory_grows_with_the_length(is_packed):
 @on_hopper
 @pytest.mark.parametrize("dim", [8, 16])
 def test_shallow_heads_of_few_rows_with_a_loaded_mask(target, dim):
-    """ptxas would serialise every schedule that overlaps their products."""
+    """ptxas serialises their products under every schedule."""
     generator = np.random.default_rng(dim)
     q, mask = generator.normal(size=(2, 7, 2, dim)).astype(BF16).swapaxes(1, 2), generator.random((2, 1, 7, 7)) < 0.7
     found, wanted = (run(tr.attention, x, q, q, q, mask=mask, scale=1.0) for x in (target, "gfx942"))

@@ -112,14 +112,14 @@ def _group_of(schedule: Schedule) -> dict[str, int]:
 
 def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
     """Its place in the ranking, and what is made of it."""
-    faults, largest = [], dict[tuple[str, str], float]()  # by the ways into LDS
+    faults, largest = [], inf
     for place, choice in enumerate(ranking):
-        if (volume := prod(choice.plan.tile)) <= largest.get(choice.plan.loads, inf):
+        if (volume := prod(choice.plan.tile)) <= largest:
             try:
                 return place, make(choice)
             except Unfit as fault:
                 faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
-                largest[choice.plan.loads] = volume / 2 if len(faults) >= _NEAR_MISSES else inf
+                largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf
     raise Unfit(faults[0])
 
 

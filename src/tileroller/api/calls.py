@@ -19,7 +19,7 @@ from tileroller.numerics.types import DType, as_dtype, bf16, u8
 from tileroller.plan.partition import partition
 from tileroller.program.program import value_name
 from tileroller.program.tensor import Strided, Tensor
-from tileroller.runtime.arrays import Composite, array_kind, described_with, glance_at_stored
+from tileroller.runtime.arrays import Composite, array_kind, described_with, stored_key_and_address
 from tileroller.runtime.device import Device, Key, Launcher, LaunchValues
 from tileroller.runtime.overlap import OverlapCheck, can_be_in_place
 from tileroller.schedule import Schedule
@@ -36,7 +36,7 @@ def as_list(out: Any) -> Sequence[Any]:
     return () if out is None else out if type(out) in (tuple, list) else (out,)
 
 
-def glance(arguments: Sequence[Any]) -> tuple[tuple[Key, ...], list[Any], list[Any]]:
+def keys_and_values(arguments: Sequence[Any]) -> tuple[tuple[Key, ...], list[Any], list[Any]]:
     """What decides a call's signature; the arguments' parts; and what may change: each part's address or value."""
     keys: list[Key] = []
     parts, values = [], []
@@ -47,7 +47,7 @@ def glance(arguments: Sequence[Any]) -> tuple[tuple[Key, ...], list[Any], list[A
             values.append(value)
         else:
             for part in argument.parts:
-                key, value = glance_at_stored(part)
+                key, value = stored_key_and_address(part)
                 keys.append(key)
                 parts.append(part)
                 values.append(value)
@@ -58,11 +58,11 @@ def glance(arguments: Sequence[Any]) -> tuple[tuple[Key, ...], list[Any], list[A
 
 @cache
 def _look(cls: type) -> Callable[[Any], tuple[Key, Any]] | None:
-    """How to glance at an argument of this class, unless it has parts."""
+    """How to take the key and value of an argument of this class, unless it has parts."""
     if issubclass(cls, Composite):
         return None
     if kind := array_kind(cls):  # type: ignore[arg-type]
-        return kind.glance
+        return kind.key_and_address
     return _constant if issubclass(cls, _CONSTANTS) else _other
 
 
@@ -302,7 +302,7 @@ class Call:
         return twin
 
     def run(self, arguments: list[Any], values: list[Any]) -> Any:
-        """Both lists are as for `glance`, with `out` last, and are used up."""
+        """Both lists are as for `keys_and_values`, with `out` last, and are used up."""
         names, is_tensor, _, results, _, is_one_array = self._places
         for allocate in self._allocators:
             result, address = allocate()
@@ -333,7 +333,7 @@ def _launch_with_views(
 
 
 class Calls(OrderedDict[Hashable, Call]):
-    """Those that a kernel has prepared, by what `glance` sees of their arguments. The oldest makes room."""
+    """Those that a kernel has prepared, by what `keys_and_values` sees of their arguments. The oldest makes room."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -24,7 +24,7 @@ _MOST_MEMORIES = 8192  # families and paths that a kernel keeps, of a few kiloby
 
 
 def family_of(keys: Sequence[Key], *rest: Hashable) -> tuple[tuple[Hashable, ...], list[int]]:
-    """What `glance` has seen, in two: all but the sizes and strides, after the `rest` of the call; and those."""
+    """The keys in two parts: all but the sizes and strides, after the `rest` of the call; and those."""
     form = list(rest)
     numbers: list[int] = []
     for key in keys:

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakSet
 
 from tileroller.api.building import COMPILING, Built, Options, build
-from tileroller.api.calls import Call, Calls, Signature, as_list, glance
+from tileroller.api.calls import Call, Calls, Signature, as_list, keys_and_values
 from tileroller.api.families import Families, Family, family_of
 from tileroller.api.guards import Guard
 from tileroller.api.hooks import in_torch_compile, kernel_in_graph, mark_written, with_gradient
@@ -19,7 +19,6 @@ from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report, report
 from tileroller.api.saved import Contents, Example, save
 from tileroller.api.tuned import look_again, tuned_schedule
-from tileroller.emulator import Statistics
 from tileroller.errors import Error
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.graph.verify import verify
@@ -28,7 +27,7 @@ from tileroller.passes.pipeline import PASSES, built_in, lower, run_built_in
 from tileroller.plan.problem import Problem
 from tileroller.program.program import Program, value_name
 from tileroller.runtime.device import Device, Key, NeedsGradient
-from tileroller.runtime.emulated import Emulator
+from tileroller.runtime.emulated import Emulator, Statistics
 from tileroller.runtime.gpu import Gpu
 from tileroller.schedule import Schedule
 from tileroller.tracing.recording import is_tracing, refuse
@@ -108,12 +107,12 @@ class _Dispatcher:
         if is_tracing():
             return self._inlined(args, kwargs, out)
         if out is None and not kwargs:
-            keys, arguments, values = glance(args)
+            keys, arguments, values = keys_and_values(args)
             key: Hashable = keys
             results: Sequence[Any] = ()
         else:
             results = as_list(out)
-            keys, arguments, values = glance([*args, *kwargs.values(), *results])
+            keys, arguments, values = keys_and_values([*args, *kwargs.values(), *results])
             key = (len(args), keys, *kwargs)
         if (guard := self.function.guard).reads and not guard.holds():
             self.function.follow_changes()
@@ -125,7 +124,7 @@ class _Dispatcher:
         return call.run(arguments, values)
 
     def prepared(self, args: Sequence[Any], keys: tuple[Key, ...], parts: Sequence[Any]) -> Call | None:
-        """For a caller that has had its own `glance`, and whose function reads no state. None if an array is lazy."""
+        """For a caller that has the keys already, and whose function reads no state. None if an array is lazy."""
         return self.calls.get(keys) or self._new_call(keys, keys, parts, args, {}, ())
 
     def _new_call(
@@ -405,4 +404,4 @@ def run_on(
     with COMPILING:
         signature = dispatcher.function.signature(args, kwargs or {}, as_list(out))
         call = dispatcher.call_for(signature, device, allocates=out is None)
-    return call.run(*glance(arguments)[1:])
+    return call.run(*keys_and_values(arguments)[1:])

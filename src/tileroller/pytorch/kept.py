@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tileroller.api.calls import glance
+from tileroller.api.calls import keys_and_values
 from tileroller.library.quantized import Quantized
 from tileroller.runtime.device import Key
 
 
-class Glance(NamedTuple):
-    """What `glance` gave for a weight."""
+class Snapshot(NamedTuple):
+    """What `keys_and_values` gave for a weight."""
 
     form: Hashable  # stands for the keys, and is quicker to hash
     keys: tuple[Key, ...]
     parts: list[Any]
     addresses: list[int]
-    buffers: list[
-        tuple[str, torch.Tensor, int, tuple[int, ...]]
-    ]  # each one's name, and its array, address and strides then
+    # Each one's name, and its array, address and strides then
+    buffers: list[tuple[str, torch.Tensor, int, tuple[int, ...]]]
 
 
 class KeptWeight:
@@ -28,12 +27,12 @@ class KeptWeight:
 
     def __init__(self, transposed: Quantized, buffers: list[tuple[str, torch.Tensor]]) -> None:
         self.transposed, self.buffers = transposed, buffers
-        self._last: Glance | None = None
+        self._last: Snapshot | None = None
 
     def is_of(self, buffers: Mapping[str, torch.Tensor]) -> bool:
         return all(buffers[name] is array for name, array in self.buffers)
 
-    def glance(self, buffers: Mapping[str, torch.Tensor]) -> Glance | None:
+    def snapshot(self, buffers: Mapping[str, torch.Tensor]) -> Snapshot | None:
         """The last one again, unless an array has changed in place, as by offloading. None if one was replaced."""
         if last := self._last:
             for name, array, address, strides in last.buffers:
@@ -44,9 +43,9 @@ class KeptWeight:
                 return last
         if not self.is_of(buffers):
             return None
-        keys, parts, addresses = glance([self.transposed])
+        keys, parts, addresses = keys_and_values([self.transposed])
         states = [(name, array, array.data_ptr(), array.stride()) for name, array in self.buffers]
-        self._last = fresh = Glance(_token(keys), keys, parts, addresses, states)
+        self._last = fresh = Snapshot(_token(keys), keys, parts, addresses, states)
         return fresh
 
 

@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import torch
 
-from tileroller.api.calls import Call, glance
+from tileroller.api.calls import Call, keys_and_values
 from tileroller.api.kernel import dispatcher_of
 from tileroller.library.matmul import gemm
 from tileroller.library.quantized import Quantized
 from tileroller.numerics.types import as_dtype
-from tileroller.pytorch.kept import Glance, KeptWeight
+from tileroller.pytorch.kept import KeptWeight, Snapshot
 from tileroller.runtime import pytorch
 from tileroller.runtime.device import Key, NeedsGradient
 
@@ -37,9 +37,9 @@ def projected(
     if type(input) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
         return None
     try:
-        input_key, input_address = pytorch.glance(input)
-        seen = weight.glance(buffers)
-        bias_key, bias_address = _NO_BIAS if bias is None else pytorch.glance(bias)
+        input_key, input_address = pytorch.key_and_address(input)
+        seen = weight.snapshot(buffers)
+        bias_key, bias_address = _NO_BIAS if bias is None else pytorch.key_and_address(bias)
     except NeedsGradient:
         return None
     if seen is None:
@@ -58,7 +58,7 @@ def _prepared(
     input: torch.Tensor,
     key: Key,
     weight: Quantized,
-    seen: Glance,
+    seen: Snapshot,
     bias: torch.Tensor | None,
     dtype: torch.dtype,
     target: str | None,
@@ -67,7 +67,7 @@ def _prepared(
     if len(shape) < 2 or len(weight_shape) != 2 or not (input.is_contiguous() or _has_even_rows(shape, key[1])):
         return None
     rows, others = input.flatten(0, -2), (bias, None, None, result_type := _element_type(dtype))
-    (rows_key, *other_keys), _, _ = glance([rows, *others])
+    (rows_key, *other_keys), _, _ = keys_and_values([rows, *others])
     keys, parts = (rows_key, *seen.keys, *other_keys), [rows, *seen.parts, bias]
     call = _dispatcher(target).prepared((rows, weight, *others), keys, parts)
     return call.reshaped((*shape[:-1], weight_shape[0]), result_type) if call else None

@@ -25,9 +25,8 @@ _FRAMEWORKS = {
 
 
 class ArrayKind(NamedTuple):
-    glance: Callable[
-        [FrameworkArray], tuple[Key, int]
-    ]  # quickly: all that picks a kernel and its sizes, and the address
+    # This one is quick, for warm calls. The key has all that picks a kernel and its sizes.
+    key_and_address: Callable[[FrameworkArray], tuple[Key, int]]
     describe: Callable[[FrameworkArray], Strided]
     device: Callable[[FrameworkArray], Device | None]
     lazy: Callable[[FrameworkArray], Lazy | None] = lambda array: None
@@ -57,9 +56,9 @@ def _inner(stored: Stored) -> ArrayKind:
     return kind
 
 
-def glance_at_stored(stored: Stored) -> tuple[Key, int]:
+def stored_key_and_address(stored: Stored) -> tuple[Key, int]:
     array, dtype, shape, indexing, role = stored
-    key, address = _inner(stored).glance(array)
+    key, address = _inner(stored).key_and_address(array)
     return (shape, key[1], key[2:], dtype.name, indexing, role), address
 
 
@@ -82,7 +81,7 @@ def _as_stored(stored: Stored, plain: Strided) -> Strided:
     return Strided(stored_shape(stored.indexing, stored.shape), stored.dtype, strides, plain.address, stored.indexing)
 
 
-def _glance_at_numpy(array: NDArray[Any]) -> tuple[Key, int]:
+def _key_and_address(array: NDArray[Any]) -> tuple[Key, int]:
     address = array.ctypes.data
     return (array.shape, array.strides, array.dtype, array.flags.writeable, address % 16), address
 
@@ -94,9 +93,9 @@ def array_kind(cls: type) -> ArrayKind | None:
     if issubclass(cls, np.ndarray):
         if hasattr(cls, "mask"):
             raise Error("a kernel would ignore the mask of a masked array; pass its .filled(), or the mask beside it")
-        return ArrayKind(_glance_at_numpy, emulated.describe, lambda array: emulated.Emulator())
+        return ArrayKind(_key_and_address, emulated.describe, lambda array: emulated.Emulator())
     if cls is Stored:
-        return ArrayKind(glance_at_stored, _describe_stored, lambda stored: _inner(stored).device(stored.array))
+        return ArrayKind(stored_key_and_address, _describe_stored, lambda stored: _inner(stored).device(stored.array))
     if cls is Tensor:
         return ArrayKind(
             lambda tensor: ((tensor.shape, tensor.strides, Tensor), 0), Tensor.strided, lambda tensor: None
@@ -104,7 +103,7 @@ def array_kind(cls: type) -> ArrayKind | None:
     for base in cls.__mro__:
         if name := _FRAMEWORKS.get((base.__module__.partition(".")[0], base.__name__)):
             framework = import_module(f"tileroller.runtime.{name}")
-            kind = ArrayKind(framework.glance, framework.describe, framework.device)
+            kind = ArrayKind(framework.key_and_address, framework.describe, framework.device)
             return kind._replace(
                 **{name: own for name in kind._field_defaults if (own := getattr(framework, name, None))}
             )

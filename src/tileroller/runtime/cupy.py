@@ -12,7 +12,7 @@ from tileroller.runtime.device import Allocator, Key, Launchable, Launcher, Laun
 from tileroller.runtime.gpu import Gpu
 
 
-def glance(array: Any) -> tuple[Key, int]:
+def key_and_address(array: Any) -> tuple[Key, int]:
     memory = array.data
     return (array.shape, array.strides, "cupy", array.dtype, memory.device_id, memory.ptr % 16), memory.ptr
 

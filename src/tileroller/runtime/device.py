@@ -36,9 +36,8 @@ class Lazy(NamedTuple):
     """The way to an array whose memory does not hold its values."""
 
     read: Callable[[], FrameworkArray]  # gives a plain array of the values
-    write: Callable[
-        [], tuple[FrameworkArray, Callable[[], object]]
-    ]  # gives a plain array to fill, and what to call afterwards
+    # Gives a plain array to fill, and what to call afterwards
+    write: Callable[[], tuple[FrameworkArray, Callable[[], object]]]
 
 
 @runtime_checkable

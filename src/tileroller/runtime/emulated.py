@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tileroller.codegen import Code
-from tileroller.emulator import Memory, Program, Statistics
+from tileroller.emulator import Memory, Program
+from tileroller.emulator import Statistics as Statistics
 from tileroller.errors import Error
 from tileroller.graph.interpreter import Bytes
 from tileroller.numerics.types import DType, as_dtype

@@ -24,7 +24,7 @@ _DEFAULT_STREAM = 0
 _unseen: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id: the only arrays that may be written
 
 
-def glance(array: Any) -> tuple[Key, int]:
+def key_and_address(array: Any) -> tuple[Key, int]:
     address = _address(array)
     return (array.shape, _strides(array), "jax", array.dtype, array.format, address % 16), address
 

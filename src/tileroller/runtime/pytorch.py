@@ -25,7 +25,7 @@ _IS_AMD = torch.version.hip is not None
 _LOW_ADDRESS = 2**40
 
 
-def glance(tensor: Any) -> tuple[Key, int]:
+def key_and_address(tensor: Any) -> tuple[Key, int]:
     """Every warm call runs this for each tensor, and each question to PyTorch takes about 0.1 µs."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise NeedsGradient(
@@ -169,7 +169,7 @@ class TorchCpu:
         return run
 
     def to_numpy(self, tensor: Any) -> NDArray[Any]:
-        glance(tensor)  # for its refusals
+        key_and_address(tensor)  # for its refusals
         deferred = lazy(tensor)
         return _in_place(deferred.read() if deferred else tensor)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tileroller.api.building import Built, Options, Runnable, build
-from tileroller.api.calls import Signature, glance, part_name
+from tileroller.api.calls import Signature, keys_and_values, part_name
 from tileroller.api.launches import Launches
 from tileroller.api.saved.assumptions import Assumptions
 from tileroller.api.saved.contents import Contents
@@ -82,7 +82,7 @@ class Example:
             name: ArrayLayout(tuple(map(program.sizes.of, memories[name].shape)), tensor.strides, tensor.address % 16)
             for name, tensor in self.signature.tensors.items()
         }
-        numbers = {p.value_name: glance([given[p.name]])[2][0] for p in interface.parameters if p.number}
+        numbers = {p.value_name: keys_and_values([given[p.name]])[2][0] for p in interface.parameters if p.number}
         return Formula(program, arrays, numbers)
 
     def _unmerged(self, merged: Launches, options: Options, target: Target) -> tuple[Launches, list[Built]] | None:
@@ -140,7 +140,7 @@ def _parameter(name: str, argument: Any, is_positional: bool, arrays: Mapping[st
         return Parameter(name, is_positional, own, is_quantized=True, is_transposed=argument.is_transposed)
     if value_name(name) in arrays:
         return Parameter(name, is_positional, (arrays[value_name(name)],))
-    (value,) = glance([argument])[2]
+    (value,) = keys_and_values([argument])[2]
     if value is None:
         return Parameter(name, is_positional, constant=constant_text(argument))
     return Parameter(name, is_positional, number=as_dtype(value.dtype), value_name=value_name(name))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tileroller.api.building import COMPILING
-from tileroller.api.calls import Call, Calls, Layout, SettledLaunch, as_list, glance
+from tileroller.api.calls import Call, Calls, Layout, SettledLaunch, as_list, keys_and_values
 from tileroller.api.hooks import in_torch_compile, mark_written, outside_graph
 from tileroller.api.lazy import any_lazy, call_on_plain_arrays
 from tileroller.api.report import Report
@@ -37,7 +37,7 @@ class SavedKernel:
             return outside_graph(self, *args, **kwargs, out=out)
         results = as_list(out)
         given = bind(self._contents.interface, args, kwargs)
-        key, parts, values = glance([*given, *results])
+        key, parts, values = keys_and_values([*given, *results])
         if (call := self._calls.get(key)) is None:
             if any_lazy(parts):
                 return call_on_plain_arrays(lambda a, k, out: self(*a, **k, out=out), args, kwargs, results)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from inspect import isfunction
 from typing import Any
 
-from tileroller.api.calls import glance
+from tileroller.api.calls import keys_and_values
 from tileroller.api.kernel import Kernel, example_of
 from tileroller.api.saved import Example
 from tileroller.errors import Error
@@ -35,9 +35,9 @@ class TuningRequest:
         if "passes" in kwargs:
             raise Error("a kernel with passes of your own cannot be tuned; tune it without, and pass on the schedule")
         example = example_of(function, args, kwargs, out)
-        # Only numbers get a `glance`, which would refuse a stand-in or an array that needs a gradient.
+        # Only numbers go through `keys_and_values`, which would refuse a stand-in or an array that needs a gradient.
         parts = [p for x in (*args, *kwargs.values()) for p in (x.parts if isinstance(x, Composite) else [x])]
         named = zip(example.signature.names, parts, strict=False)
         return TuningRequest(
-            example, {name: glance([x])[2][0] for name, x in named if name not in example.signature.tensors}
+            example, {name: keys_and_values([x])[2][0] for name, x in named if name not in example.signature.tensors}
         )

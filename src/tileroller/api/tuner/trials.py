@@ -43,7 +43,7 @@ class Trials:
         return self.validation.fault(self._bench.run(runs[0], [array for array, _ in self._results.values()]))
 
     def _upload(self) -> tuple[dict[str, Any], list[Any]]:
-        """The arguments by name, and what `glance` would give for each."""
+        """The arguments by name, and what `keys_and_values` would give for each."""
         arrays, values = dict.fromkeys(self._layout.names), dict(self.validation.numbers)
         for name, buffer in self.validation.buffers.items():
             arrays[name], address = self._results.get(name) or self._bench.upload(buffer.data)

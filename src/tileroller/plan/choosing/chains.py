@@ -30,14 +30,7 @@ _WORTH_SPLITTING = 512  # places along the loop
 
 
 def chain_schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:
-    """Best first. ptxas cannot overlap the products of some very shallow chains, and without a producer none do."""
-    yield from _by_size(problem, sizes, target, given)
-    if target.has(Capability.TENSOR_COPY) and not (given.load_b or given.ping_pong):
-        yield from _by_size(problem, sizes, target, replace(given, load_b="registers"))
-
-
-def _by_size(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Schedule]:
-    """The largest tiles that the rows fill come first."""
+    """Best first: the largest tiles that the rows fill."""
     nest, rows, instructions = problem.nest, max(sizes["m"], 1), _instructions(problem, target)
     reads_lds, length = instructions[0].reads_lds, max(sizes[x.depth] for x in nest.products)
     matrices = prod(sizes[axis] for axis in nest.axes[:-2])
