@@ -69,6 +69,13 @@ def test_more_arrays_and_products_than_one_launch_takes():
     assert_same(got, np.full((4, 4), sum(range(40)) + 4 * sum(range(10))))
 
 
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_as_many_products_in_f64_where_lanes_multiply(target):
+    arrays = [np.full((40, 40), i, np.float64) for i in range(9)]
+    got = tr.kernel(lambda *x: total([tr.relu(x[1] @ y) for y in x[1:]]))(*arrays, target=target)
+    assert_same(got, np.full((40, 40), 40 * sum(range(9))))
+
+
 @pytest.mark.parametrize(
     ("function", "dtype", "tile", "message"),
     [

@@ -144,3 +144,10 @@ def test_groups_of_terms_take_only_their_own_turns(target):
     ).report
     assert (report.launches, report.temporary_bytes) == (1, 0)
     assert "end of tiles" in loops[0]
+
+
+def test_no_box_is_shortened_where_a_group_may_start_at_any_row():
+    """The length of the last box would depend on the group, and a tensor map has just one."""
+    a, b, ends = tr.Tensor((1000, 256), tr.bf16), tr.Tensor((4, 256, 256), tr.bf16), tr.Tensor((4,), tr.i32)
+    assert tr.grouped_matmul.compile(a, b.T, ends, target="sm_90a").assembly.count("the tensor map of $a,") == 1
+    assert tr.kernel(lambda a, b: a @ b).compile(a, b.T, target="sm_90a").assembly.count("the tensor map of $a,") > 1

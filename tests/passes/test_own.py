@@ -89,6 +89,18 @@ def test_a_bound_that_depends_on_the_tile(target, schedule, own, triangle):
     assert_same(found, (exact(a) * np.kron(triangle(np.ones((3, 3))), np.ones((64, 64)))[:136, :136]) @ exact(b).T)
 
 
+@every_schedule
+def test_a_band_that_leaves_the_arrays_at_both_ends(target, schedule):
+    def band(graph):
+        row = graph.coordinates.value(graph.mapper.all(graph.kernel, "tiles")[-2])
+        graph.replace(*product_loops(graph), ops.ForLoop(row - 1, row + 2))
+
+    a, b = Padded.of(integers(rng, (136, 136), F16)), Padded.of(integers(rng, (64, 136), F16))
+    found = run(product, target, a, b, schedule=schedule, passes={"remap_output_tiles": band})
+    tiles = np.arange(136) // 64
+    assert_same(found, (exact(a.view) * (abs(tiles - tiles[:, None]) < 2)) @ exact(b.view).T)
+
+
 @pytest.mark.parametrize("fields", [{"ping_pong": True}, {"cluster": (2, 1)}])
 def test_waves_that_would_wait_for_ever_are_refused(fields):
     a, schedule = tr.Tensor((256, 256), tr.f16), tr.Schedule(tile=(64, 64, 64), **fields)
@@ -152,11 +164,36 @@ def halves_an_index(graph):
     return graph.coordinates.value(graph.mapper.all(graph.kernel, "tiles")[0]) / 2
 
 
+def one_view_reversed(graph):
+    c = graph.coordinates
+    (row, pitch), column = c.strides(view := c.views(c.find(Buffer)[0])[0]).items()
+    c.define_as(other := c.dimension(Kind.LINEAR, c.size(row), "row"), c.size(row) - 1 - c.value(row))
+    c.set_strides(view, dict([(other, pitch), column]))
+
+
+def compares_with_zero(graph):
+    return None if graph.coordinates.value(graph.mapper.all(graph.kernel, "tiles")[0]) != 0 else graph
+
+
+def forgets_to_interpose(graph):
+    c, (*_, n) = graph.coordinates, graph.mapper.all(graph.kernel, "tiles")
+    c.define_as(n, c.size(n) - 1 - c.value(n))
+
+
+def assigns_to_a_loop(graph):
+    graph.control[product_loops(graph)[0]].stop = 1
+
+
 @pytest.mark.parametrize(
     ("after", "own", "target", "rule"),
     [
+        ("add_lds", one_view_reversed, "gfx942", "only some views of .* have a new layout"),
+        ("prefetch", up_to_the_diagonal, "gfx942", "change its bounds before prefetch"),
+        ("tile_outputs", compares_with_zero, "gfx942", "use equal"),
+        ("tile_outputs", forgets_to_interpose, "gfx942", "cannot follow from itself"),
+        ("tile_outputs", assigns_to_a_loop, "gfx942", r"use graph.replace.*\n  at .*test_own.py"),
         ("remap_output_tiles", one_tile_further, "gfx942", r"of 2×2 tiles, \(0, 1\) is never computed"),
-        ("add_lds", lds_rows_reversed, "sm_90a", "the matrix units need LDS in swizzled panels"),
+        ("add_lds", lds_rows_reversed, "sm_90a", "the matrix units know only the built-in layouts"),
         ("add_lds", lds_rows_apart, "gfx942", "a view leaves the 8192 bytes"),
         ("tile_outputs", every_other_turn, "gfx942", "must take steps of 1"),
         ("tile_outputs", halves_an_index, "gfx942", r"indices have no operator div\n  at .*test_own.py:\d+: return"),

@@ -144,7 +144,9 @@ class CoordinateGraph(Hypergraph[Coordinate, CoordinateEdge]):
 
     def define_as(self, tag: Tag, value: Expr) -> None:
         """Define a dimension by an expression over other dimensions' `value`s."""
-        self.define(tag, edges.Formula(value), referenced(value))
+        if tag in (sources := referenced(value)):
+            raise GraphError(f"%{tag} cannot follow from itself; take its old value from interpose, or from recount")
+        self.define(tag, edges.Formula(value), sources)
 
     def interpose(self, tag: Tag) -> Tag:
         """Move a dimension's definition to a new twin and return that, leaving `tag` to be defined from it."""

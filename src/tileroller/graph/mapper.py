@@ -18,7 +18,8 @@ class Mapper:
     def one(self, operation: Tag, role: str) -> Tag:
         found = self.all(operation, role)
         if len(found) != 1:
-            raise GraphError(f"#{operation} needs one coordinate as its {role}, and has {len(found)}")
+            hint = "use mapper.all" if found else "no pass has given it one yet"
+            raise GraphError(f"#{operation} needs one coordinate as its {role}, and has {len(found)}; {hint}")
         return found[0]
 
     def operations(self, coordinate: Tag) -> list[Tag]:

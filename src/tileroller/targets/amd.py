@@ -74,7 +74,9 @@ GFX950 = replace(
     lds_read_groups=_lane_groups((0, 12, 20, 24), (4, 8, 16, 28)),
 )
 
-_PLAIN_F32, _PLAIN_F64, _PLAIN_I32 = (fused_multiply_add(dtype, 32) for dtype in (f32, f64, i32))
+_PLAIN_F32, _PLAIN_I32 = (fused_multiply_add(dtype, 32) for dtype in (f32, i32))
+# With 16 elements of each value in a lane, a long formula in f64 has too few registers.
+_PLAIN_F64 = fused_multiply_add(f64, 32), fused_multiply_add(f64, 32, side=2)
 GFX1012 = Target(
     name="gfx1012",
     language="amdgpu",
@@ -86,7 +88,7 @@ GFX1012 = Target(
     lane_registers=256,
     unit_registers=2 * 1024 * 32,
     unit_threads=1024,
-    instructions=(_PLAIN_F32, _PLAIN_F64, _PLAIN_I32),
+    instructions=(_PLAIN_F32, *_PLAIN_F64, _PLAIN_I32),
     capabilities=frozenset({Capability.PAIRED_UNITS}),
     features=("xnack",),
 )
@@ -97,7 +99,7 @@ GFX1100 = replace(
     dialect="gfx1100",
     compute_units=96,
     unit_registers=2 * 1536 * 32,
-    instructions=(*RDNA3, _PLAIN_F32, _PLAIN_F64),
+    instructions=(*RDNA3, _PLAIN_F32, *_PLAIN_F64),
     register_granule=24,
 )
 _SMALLER_RDNA3 = replace(GFX1100, unit_registers=2 * 1024 * 32, register_granule=16)
@@ -118,7 +120,7 @@ GFX1200 = replace(
     name="gfx1200",
     dialect="gfx1200",
     compute_units=32,
-    instructions=(*RDNA4, _PLAIN_F32, _PLAIN_F64),
+    instructions=(*RDNA4, _PLAIN_F32, *_PLAIN_F64),
     capabilities=GFX1100.capabilities | {Capability.NAN_EXTREMES},
 )
 GFX1201 = replace(GFX1200, name="gfx1201", compute_units=64)
@@ -131,7 +133,7 @@ GFX1250 = replace(
     bank_row_bytes=256,
     unit_registers=4 * 1024 * 32,
     unit_threads=2048,
-    instructions=(*CDNA5, _PLAIN_F64),
+    instructions=(*CDNA5, *_PLAIN_F64),
     register_granule=16,
     capabilities=frozenset({Capability.NAN_EXTREMES, Capability.QUEUED_TENSOR_COPY}),
     paired_conversions=frozenset({f16, bf16}),

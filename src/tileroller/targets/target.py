@@ -170,15 +170,15 @@ class Target:
         return next(instruction for instruction in self.instructions if instruction.name == name)
 
 
-def fused_multiply_add(dtype: DType, wave_size: int) -> MatrixInstruction:
-    """Plain arithmetic as a matrix instruction: each lane does a 4×4 outer product."""
-    rows, cols = Digit("row", wave_size // 8, 4), Digit("col", 8, 4)
+def fused_multiply_add(dtype: DType, wave_size: int, side: int = 4) -> MatrixInstruction:
+    """Plain arithmetic as a matrix instruction: each lane does a `side` × `side` outer product."""
+    rows, cols = Digit("row", wave_size // 8, side), Digit("col", 8, side)
     return MatrixInstruction(
-        f"fma.{dtype}",
-        (4 * rows.size, 4 * cols.size, 1),
+        f"fma.{dtype}" + f" {side}x{side}" * (side != 4),
+        (side * rows.size, side * cols.size, 1),
         (dtype, dtype),
         dtype,
-        Layout((rows, Digit(None, cols.size)), (Digit("row", 4),)),
-        Layout((Digit(None, rows.size), cols), (Digit("col", 4),)),
-        Layout((rows, cols), (Digit("row", 4), Digit("col", 4))),
+        Layout((rows, Digit(None, cols.size)), (Digit("row", side),)),
+        Layout((Digit(None, rows.size), cols), (Digit("col", side),)),
+        Layout((rows, cols), (Digit("row", side), Digit("col", side))),
     )

@@ -97,4 +97,4 @@ def _check(addresses: NDArray[np.int64], bits: int, width: int, panel_pitch: int
     plain = addresses[0, 0] + panel * panel_pitch + rows * width + byte
     chunks = width // 16 if width in _WIDTHS else 1
     if width % 16 or not np.array_equal(addresses, plain ^ (plain // 128 % chunks * 16)):
-        raise PathError("the copy engine and the matrix units need LDS in swizzled panels of 16 to 128 bytes")
+        raise PathError("the copy engine and the matrix units know only the built-in layouts of LDS; keep those")

@@ -27,7 +27,7 @@ def name_of(graph: KernelGraph, tag: Tag) -> str:
         case ops.DoWhile():
             return "fix-up loop" if any(True for _ in control.descendants(tag, ops.Meet)) else "while loop"
         case ops.LoadTile():
-            return f"load {of('source')}"
+            return f"load {of('source')}".replace(" in LDS", " from LDS")
         case ops.StoreTile():
             return f"store {of('dest')}"
         case ops.CopyTile():

@@ -114,6 +114,8 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     own = map(c.value, tiles.mapper.all(tiles.graph.kernel, "rank") if copy.receivers.size > 1 else ())
     receivers = tuple(receiver for rank in own for receiver in copy.receivers.around(rank))
     unfilled = next((i for i, d in enumerate(reversed(inside)) if c.axis(d) == copy.unfilled), None)
+    if unfilled is not None and starts[unfilled] % tensor.box[unfilled] is not ZERO:
+        unfilled = None  # the last box has one length only if boxes start at multiples of theirs, which groups' do not
     tensor = replace(tensor, to_tf32=copy.to_tf32)
     return lane.TensorCopy(tensor, tuple(boxes), into_lds, barrier, guard, receivers, unfilled)
 

@@ -1,10 +1,8 @@
 """Running a user's pass. What the built-in ones have assumed is then withdrawn, or else the edit is refused."""
 
 import re
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from tileroller.errors import Error, GraphError
 from tileroller.expr import Stage
@@ -16,9 +14,9 @@ from tileroller.graph.verify import verify
 from tileroller.passes.own.edits import Edits
 from tileroller.passes.own.ranges import faults_of_range, keep_in_range
 from tileroller.passes.own.rules import broken_rules, withdraw_assumptions
+from tileroller.passes.own.slips import explained, refusing_equality_with_numbers
 
 UserPass = Callable[[KernelGraph], KernelGraph | None]
-_PACKAGE = Path(__file__).parents[2]
 
 
 def name_of(own: UserPass) -> str:
@@ -28,14 +26,10 @@ def name_of(own: UserPass) -> str:
 def run_own(graph: KernelGraph, own: UserPass, values: Mapping[str, int]) -> KernelGraph:
     """`values` has the launch-time values that are known, with which its indices are tried."""
     try:
-        edited = apply_pass(graph, name_of(own), own)
+        with refusing_equality_with_numbers():
+            edited = apply_pass(graph, name_of(own), own)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        place = next((x for x in reversed(frames) if not Path(x.filename).is_relative_to(_PACKAGE)), frames[-1])
-        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        raise GraphError(
-            f"in pass {name_of(own)}: {cause}\n  at {place.filename}:{place.lineno}: {place.line}"
-        ) from error
+        raise GraphError(f"in pass {name_of(own)}: {explained(error)}") from error
     verify(edited)
     edits = Edits(graph, edited)
     with blaming(blame([own]), "the check of its edits"):

@@ -82,3 +82,6 @@ def keep_in_range(edits: Edits) -> None:
             index, size, axis = edge.kind.value, c.size(tag), c.axis(tag)
             is_tested = axis is not None and not is_batch(axis)
             c.define_as(tag, select(index < 0, size, index) if is_tested else maximum(minimum(index, size - 1), 0))
+    for tag in edits.rebounded:  # any further turns would be outside the arrays, or hidden by a mask
+        old, new = (graph.control.get(tag, ops.ForLoop) for graph in (edits.before, edits.after))
+        edits.after.control.update(tag, start=maximum(new.start, old.start), stop=minimum(new.stop, old.stop))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tileroller.expr import ONE
 from tileroller.graph import operations as ops
-from tileroller.graph.coordinates import Kind, MacroTile, Tensor, referenced
+from tileroller.graph.coordinates import Buffer, Kind, MacroTile, Tensor, referenced
 from tileroller.graph.hypergraph import Tag
-from tileroller.graph.text import show_coordinate
+from tileroller.graph.text import show_buffer, show_coordinate
 from tileroller.passes.own.edits import Edits
 from tileroller.passes.queries import moves_elements, product_loops
 
@@ -21,6 +21,11 @@ def broken_rules(edits: Edits) -> Iterator[str]:
     for loop in product_loops(graph):
         if graph.control.get(loop, ops.ForLoop).step is not ONE:
             yield f"loop #{loop} of a product must take steps of 1; redefine its counter to leave tiles out"
+    for loop in edits.rebounded if "prefetch" in graph.passes else ():
+        yield f"the loads for loop #{loop} now run ahead of it; change its bounds before prefetch"
+    for buffer in c.find(Buffer):
+        if len({view in edits.redefined for view in c.views(buffer) if view in edits.before.coordinates.nodes}) > 1:
+            yield f"only some views of {show_buffer(graph, buffer)} have a new layout; give them all the same"
     for loop, counter in _reordered_loops(edits):
         stop = edits.before.control.get(loop, ops.ForLoop).stop
         if stop is not c.size(counter) and not set(referenced(stop)) <= {*c.reachable([counter])}:
