@@ -34,6 +34,7 @@ class Case:
     bytes_read: int | None = None  # by the side that reads less, if not all the inputs
     noise: float = 1e-3  # that the order and precision of the sum may add, beside a typical element
     has_noise_by_row: bool = False  # a typical element of its own row, where rows differ widely in size
+    shares_peers_noise: bool = False  # an element may be off by twice the peer's worst error in that row of any matrix
     has_triton: bool = False
     checks_peer: bool = False  # our result is compared with the peer's too
     error_over_peer: float | None = None  # the most that our distance from the reference may be, over the peer's
@@ -60,8 +61,9 @@ class Case:
         results = {side: _as_tuple(function(*sets[0])) for side, function in sides.items()}
         references = _as_tuple(self.reference(*sets[0]))
         for side in results.keys() & {"ours", "triton"}:
-            for result, reference in zip(results[side], references, strict=True):
-                check(side, result, reference, self.noise, by_row=self.has_noise_by_row)
+            for result, peer, reference in zip(results[side], results["peer"], references, strict=True):
+                slack = 2 * worst_by_row(peer, reference) if self.shares_peers_noise else 0
+                check(side, result, reference, self.noise, by_row=self.has_noise_by_row, slack=slack)
         if self.checks_peer:
             for ours, peer in zip(results["ours"], results["peer"], strict=True):
                 check_against_peer(ours, peer)
@@ -94,14 +96,19 @@ def compiled_case(name, inputs, ours, formula, **options):
     return Case(name, inputs, ours, peer, "torch.compile", reference, checks_peer=True, **options)
 
 
-def check(side, result, reference, noise, *, by_row=False):
+def worst_by_row(result, reference):
+    errors = (result.to(reference.dtype) - reference).abs()
+    return errors.flatten(0, -3).amax((0, 2))[:, None]
+
+
+def check(side, result, reference, noise, *, by_row=False, slack=0):
     """Every element: within one step of its own type, and the noise."""
     if result.shape != reference.shape:
         raise WrongResult(f"{side}: the shape is {tuple(result.shape)}, and should be {tuple(reference.shape)}")
     typical = reference.abs().mean()
     if by_row:  # a row of zeros may come of terms that cancel
         typical = reference.abs().mean(-1, keepdim=True).clamp(min=typical / 1000)
-    bound = torch.finfo(result.dtype).eps * reference.abs() + noise * typical
+    bound = torch.finfo(result.dtype).eps * reference.abs() + noise * typical + slack
     wrong = ~((result.to(reference.dtype) - reference).abs() <= bound)
     if wrong.any():
         first = tuple(int(i) for i in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape))

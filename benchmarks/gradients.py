@@ -41,6 +41,7 @@ def attention_case(shape, causal):
         partial(attention_reference, causal=causal),
         noise=0.1,
         has_noise_by_row=True,
+        shares_peers_noise=causal,  # with few keys the terms nearly cancel, and the result's rounding to bf16 shows
         error_over_peer=1.25,
     )
 
