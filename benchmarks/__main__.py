@@ -1,4 +1,4 @@
-"""Times tileroller beside its peers on the local GPU. A run of the whole suite rewrites docs/performance.md."""
+"""Times tileroller beside its peers on the local GPU. A run of the whole suite rewrites the manual's figures."""
 
 import argparse
 import re
@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import latency, page, timing, triton_peer, warming
 from benchmarks.case import WrongResult
-from benchmarks.groups import GROUPS, ON_REQUEST
+from benchmarks.groups import GROUPS, HEADLINES, ON_REQUEST
 
 ALL_GROUPS = GROUPS | ON_REQUEST
 
@@ -86,11 +86,11 @@ def main():
     is_whole = not (options.groups or options.cases or options.sustained or options.no_triton)
     if "latency" in options.groups or not (options.groups or options.cases):
         latencies = latency.measure()
-        print(*(f"  {what}: {figure}" for what, figure in latencies.items()), sep="\n")
+        print(*(f"  {figure}" for figure in latencies), sep="\n")
     if failures := len(names) - sum(map(len, results.values())):
         sys.exit(f"{failures} of {len(names)} cases failed")
     if is_whole:
-        page.write(results, latencies)
+        page.write(results, latencies, HEADLINES)
 
 
 if __name__ == "__main__":

@@ -192,7 +192,7 @@ GROUPS = {
     "grouped": Group("grouped products", experts.grouped),
     "moe": Group("layers of experts", experts.layers),
     "llama": Group("a Llama under torch.compile", models.cases),
-    "llama-quantized": Group("the same with 4-bit weights, against bf16", models.quantized_cases),
+    "llama-quantized": Group("its decoding with 4-bit weights, against bf16", models.quantized_cases),
     "fp8": Group("fp8", fp8),
     "fp8-fast": Group("fp8, fast accumulation", fp8_fast),
     "fp8-blocks": Group("fp8 in blocks of 128", quantized.block_fp8),
@@ -200,13 +200,16 @@ GROUPS = {
     "int4-pytorch": Group("int4 weights, against PyTorch's", quantized.int4_against_pytorch),
     "four-bits": Group("int4 with zeros, and NVFP4", quantized.other_four_bits),
     "mxfp4": Group("MXFP4 weights, M ≤ 16", mxfp4),
-    "mxfp4-relaid": Group("the same, re-laid out", partial(mxfp4, relayout=True)),
+    "mxfp4-relaid": Group("MXFP4 weights, M ≤ 16, re-laid out", partial(mxfp4, relayout=True)),
     "mxfp4-medium": Group("MXFP4 weights, M from 32 to 256", partial(mxfp4, (32, 64, 128, 256))),
     "mx-others": Group("MXFP6, and large M", mx_others),
     "wide": Group("true f32 and f64", dense.wide),
     "elementwise": Group("element-wise", elementwise),
     "sustained": Group("under sustained load", headlines, is_sustained=True),
 }
+_IN_README = """attention attention-variants decoding attention-gradients loss-gradients llama llama-quantized
+grouped moe rows projections convolutions dense unaligned fused fp8 fp8-blocks int4 mxfp4 wide"""
+HEADLINES = [GROUPS[name].title for name in _IN_README.split()]
 ON_REQUEST = {
     "dense-every-form": Group("dense, in all eight forms", dense.in_every_form),
     "drawn": Group("other models' projections, at any M", lambda: dense.drawn(os.environ.get("SEED", "1"))),

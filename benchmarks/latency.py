@@ -15,6 +15,7 @@ from importlib import import_module
 from itertools import cycle, islice
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
 from torch.nn import functional
@@ -28,6 +29,16 @@ _WIDTH, _STEPS = 2048, 30
 _DEVICE = "cuda"
 # cuDNN's attention builds a plan for each new length, which would flatter us and take long.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Figure(NamedTuple):
+    what: str
+    ours: str
+    peer_name: str = ""
+    peer: str = ""
+
+    def __str__(self):
+        return f"{self.what:52} {self.ours:>14}  {self.peer_name} {self.peer}"
 
 
 def normal(*shape):
@@ -60,13 +71,14 @@ def microseconds(function, *arguments):
     return (time.perf_counter() - start) * 1e6
 
 
-def on_new_sizes(ours, peer, peer_name, arguments, sizes):
+def on_new_sizes(what, ours, peer, peer_name, arguments, sizes):
     """Every seventh size goes first and is not timed, so that the kernels are compiled and the allocator has room."""
     seen = sizes[::-7]
     unseen = random.Random(0).sample(sorted(set(sizes) - set(seen)), 200)
     times = [[microseconds(side, *arguments(size)) for side in (ours, peer)] for size in (*seen, *unseen)]
     own, other = (quantiles(side, n=10) for side in zip(*times[len(seen) :], strict=True))
-    return f"{own[4]:.0f} µs, and nine in ten within {own[8]:.0f}; {peer_name} takes {other[4]:.0f} and {other[8]:.0f}"
+    yield Figure(what, f"{own[4]:.0f} µs", peer_name, f"{other[4]:.0f} µs")
+    yield Figure("the same, for nine in ten", f"{own[8]:.0f} µs", peer_name, f"{other[8]:.0f} µs")
 
 
 @tr.kernel
@@ -77,23 +89,23 @@ def rms_norm(x, gain):
 def kernels():
     pairs = [operands(128, 128, 128) for _ in range(4)]
     ours, peer = warm_microseconds([[(function, pair) for pair in pairs] for function in (tr.matmul, torch.mm)])
-    yield "a warm `tr.matmul(a, b)`", f"{ours:.1f} µs; `torch.mm` takes {peer:.1f}"
+    yield Figure("a warm `tr.matmul(a, b)`", f"{ours:.1f} µs", "`torch.mm`", f"{peer:.1f} µs")
 
     (x, w), gain, rows = operands(512, _WIDTH, _WIDTH), normal(_WIDTH), range(2, 513)
-    yield "`tr.matmul` with a new M", on_new_sizes(tr.matmul, torch.mm, "`torch.mm`", lambda m: (x[:m], w), rows)
+    yield from on_new_sizes("`tr.matmul` with a new M", tr.matmul, torch.mm, "`torch.mm`", lambda m: (x[:m], w), rows)
 
     def their_norm(x, gain):
         return functional.rms_norm(x, gain.shape, gain, 1e-6)
 
-    figure = on_new_sizes(rms_norm, their_norm, "PyTorch's", lambda m: (x[:m], gain), rows)
-    yield "an RMSNorm as a `tr.kernel`, with a new M", figure
+    what = "an RMSNorm as a `tr.kernel`, with a new M"
+    yield from on_new_sizes(what, rms_norm, their_norm, "PyTorch's", lambda m: (x[:m], gain), rows)
 
     q, k, v = normal(4, 32, 1, 128), normal(4, 8, 1024, 128), normal(4, 8, 1024, 128)
     their_attention = partial(functional.scaled_dot_product_attention, enable_gqa=True)
-    figure = on_new_sizes(
-        tr.attention, their_attention, "PyTorch's", lambda n: (q, k[:, :, :n], v[:, :, :n]), range(256, 1025)
+    what = "`tr.attention` for one token, with a new length"
+    yield from on_new_sizes(
+        what, tr.attention, their_attention, "PyTorch's", lambda n: (q, k[:, :, :n], v[:, :, :n]), range(256, 1025)
     )
-    yield "`tr.attention` for one token, with a new length", figure
 
 
 def converted(dense):
@@ -110,9 +122,9 @@ def layers():
     quantized, tokens, x = converted(dense), [normal(1, 1, _WIDTH) for _ in dense], normal(1, 256, _WIDTH)
     sides = [[(layer, [token]) for layer, token in zip(side, tokens, strict=True)] for side in (quantized, dense)]
     ours, peer = warm_microseconds(sides)
-    yield "a warm converted layer", f"{ours:.1f} µs; `nn.Linear` takes {peer:.1f}"
-    figure = on_new_sizes(quantized[0], dense[0], "`nn.Linear`", lambda m: [x[:, :m]], range(2, 257))
-    yield "a converted layer with a new M", figure
+    yield Figure("a warm converted layer", f"{ours:.1f} µs", "`nn.Linear`", f"{peer:.1f} µs")
+    what = "a converted layer with a new M"
+    yield from on_new_sizes(what, quantized[0], dense[0], "`nn.Linear`", lambda m: [x[:, :m]], range(2, 257))
 
 
 def decoding():
@@ -131,7 +143,7 @@ def decoding():
     steps = [stepper(converted(dense)), stepper(dense)]
     times = [list(map(microseconds, steps)) for _ in range(_STEPS)]
     ours, peer = (median(side) / 1e3 for side in zip(*times, strict=True))
-    yield "an eager step of a converted model of 8 layers", f"{ours:.2f} ms; the dense one takes {peer:.2f}"
+    yield Figure("an eager step of a converted model of 8 layers", f"{ours:.2f} ms", "the dense one", f"{peer:.2f} ms")
 
 
 def eager_figures():
@@ -160,12 +172,13 @@ def _in_new_process(cache):
 
 
 def measure():
-    figures = dict(eager_figures())
+    figures = list(eager_figures())
     with TemporaryDirectory() as cache:
         for what in ("a first call, which compiles", "a first call, with its kernel in the disk cache"):
             importing, first, *others = _in_new_process(cache)
-            figures[what] = f"{min(others):.0f} to {max(others):.0f} ms; {first:.0f} for the first in a process"
-    return figures | {"importing the driver's bindings, which the first in a process adds": f"{importing:.0f} ms"}
+            figures.append(Figure(what, f"{min(others):.0f} to {max(others):.0f} ms"))
+            figures.append(Figure("the same, as the first in a process", f"{first:.0f} ms"))
+    return [*figures, Figure("importing the driver's bindings, which that one adds", f"{importing:.0f} ms")]
 
 
 if __name__ == "__main__":
@@ -174,5 +187,5 @@ if __name__ == "__main__":
     elif not torch.cuda.is_available():
         sys.exit("the benchmarks need a GPU")
     else:
-        for what, figure in eager_figures():
-            print(f"{what}: {figure}", flush=True)
+        for figure in eager_figures():
+            print(figure, flush=True)

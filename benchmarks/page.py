@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/performance.md."""
+"""The tables and the plot of docs/performance.md, and the README's table."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from benchmarks.case import Traffic
 from tileroller.files import write_atomically
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+README = Path(__file__).parents[1] / "README.md"
+PAGE = README.parent / "docs" / "performance.md"
 _WIN, _LOSS = "#2a6f97", "#c8553d"
 
 
@@ -57,34 +58,39 @@ def machine():
     return f"{torch.cuda.get_device_name()}, {toolkit}, PyTorch {torch.__version__}, Triton {triton.__version__}"
 
 
-def write(results, latencies):
+def write(results, latencies, headlines):
+    cases = "\n\n".join(f"### {title}\n\n{_cases(rows)}" for title, rows in results.items())
+    write_atomically(PAGE.with_suffix(".svg"), _plot(results))
+    _fill(
+        PAGE,
+        summary=f"Measured on {machine()}.\n\n{_summary(results)}",
+        latency=_table(["On the host", "Ours", "Peer", "Its time"], latencies),
+        cases=cases,
+    )
+    _fill(README, summary=_summary({title: results[title] for title in headlines}, columns=5))
+
+
+def _fill(path, **parts):
     """Only what stands between each pair of marks is replaced."""
-    parts = {
-        "summary": f"Measured on {machine()}.\n\n{_summary(results)}",
-        "latency": _table(["On the host", "Time"], latencies.items()),
-        "cases": "\n\n".join(f"### {title}\n\n{_cases(rows)}" for title, rows in results.items()),
-    }
-    text = PAGE.read_text("utf-8")
+    text = path.read_text("utf-8")
     for name, part in parts.items():
         before, _, after = re.split(f"<!-- /?{name} -->", text)
         text = f"{before}<!-- {name} -->\n{part}\n<!-- /{name} -->{after}"
-    write_atomically(PAGE.with_suffix(".svg"), _plot(results))
-    write_atomically(PAGE, text.encode())
+    write_atomically(path, text.encode())
 
 
 def _table(heads, rows):
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (heads, ["---"] * len(heads), *rows))
 
 
-def _summary(results):
+def _summary(results, columns=None):
     def line(title, rows):
         ratios, peers = [row.ratio for row in rows], dict.fromkeys(row.peer_name for row in rows)
-        over_triton = f"{geometric_mean(r.triton / r.ours for r in rows):.2f}" if all(r.triton for r in rows) else ""
         figures = (f"{figure:.2f}" for figure in (mean(rows), min(ratios), max(ratios)))
-        return title, ", ".join(peers), *figures, f"{sum(ratio < 1 for ratio in ratios)} of {len(rows)}", over_triton
+        return title, ", ".join(peers), len(rows), *figures, sum(ratio < 1 for ratio in ratios)
 
-    heads = ["Group", "Peer", "Geometric mean", "Worst", "Best", "Losses", "Mean against Triton"]
-    return _table(heads, (line(*group) for group in results.items()))
+    heads = ["Group", "Peer", "Cases", "Geometric mean", "Worst", "Best", "Losses"]
+    return _table(heads[:columns], (line(*group)[:columns] for group in results.items()))
 
 
 def _cases(rows):

@@ -72,3 +72,8 @@ def test_nothing_is_left_out():
     kinds = [kind.__name__ for kind in operations.Operation.__subclasses__() if kind.__module__ == operations.__name__]
     assert [name for name in kinds if f"`{name}`" not in page("passes")] == []
     assert [path.name for path in PAGES if f"(docs/{path.name})" not in PAGES[ROOT / "README.md"]] == ["README.md"]
+
+
+def test_the_readmes_figures_are_the_benchmarks():
+    rows = PAGES[ROOT / "README.md"].split("summary -->")[1].splitlines()[1:-1]
+    assert len(rows) > 10 and [row for row in rows if f"\n{row}" not in page("performance")] == []

@@ -45,11 +45,12 @@ def test_a_model_that_cannot_be_used_is_refused(tmp_path, change, cause):
         read_fit(changed_model(tmp_path, change))
 
 
-def test_the_built_in_model_suits_an_h200_too(monkeypatch):
+@pytest.mark.parametrize("gpu", ["H100", "H200"])
+def test_the_built_in_model_picks_well_among_the_timings(gpu, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from benchmarks.model import fitting, timings
 
-    table = fitting.Table(timings.read(timings.H200))
+    table = fitting.Table(timings.read(getattr(timings, gpu)))
     losses = table.picks(read_fit(BUILT_IN)) / np.array([min(line.times) for line in table.lines]) - 1
     assert losses.mean() < 0.035 and np.quantile(losses, 0.9) < 0.09
