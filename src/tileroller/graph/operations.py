@@ -5,7 +5,7 @@ An operation on tiles covers every value of their register dimensions that no en
 
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal, TypeVar
 
 from tileroller.expr import FALSE, ONE, TRUE, Expr
 
@@ -304,6 +304,9 @@ class StoreTile(Operation):
     is_last_use: bool = False
 
 
+_Rank = TypeVar("_Rank", int, Expr)
+
+
 @dataclass(frozen=True)
 class Ranks:
     """Some workgroups of a cluster, evenly spaced, with this one among them."""
@@ -311,12 +314,12 @@ class Ranks:
     size: int = 1
     stride: int = 1
 
-    def around(self, rank: Any) -> list[Any]:
-        """In order. A rank is a number or an expression."""
+    def around(self, rank: _Rank) -> list[_Rank]:
+        """In order."""
         first = rank - rank // self.stride % self.size * self.stride
         return [first + i * self.stride for i in range(self.size)]
 
-    def after(self, rank: Any, steps: Any) -> Any:
+    def after(self, rank: _Rank, steps: _Rank | int) -> _Rank:
         """They form a ring."""
         return self.around(rank)[0] + (rank // self.stride + steps) % self.size * self.stride
 

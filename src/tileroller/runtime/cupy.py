@@ -1,7 +1,6 @@
 """CuPy's arrays, on their own GPU and the current stream. Nothing imports this until it meets one."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cupy
 
@@ -12,16 +11,16 @@ from tileroller.runtime.device import Allocator, Key, Launchable, Launcher, Laun
 from tileroller.runtime.gpu import Gpu
 
 
-def key_and_address(array: Any) -> tuple[Key, int]:
+def key_and_address(array: cupy.ndarray) -> tuple[Key, int]:
     memory = array.data
     return (array.shape, array.strides, "cupy", array.dtype, memory.device_id, memory.ptr % 16), memory.ptr
 
 
-def describe(array: Any) -> Strided:
+def describe(array: cupy.ndarray) -> Strided:
     return Strided(array.shape, as_dtype(array.dtype), tuple(8 * stride for stride in array.strides), array.data.ptr)
 
 
-def device(array: Any) -> "CupyGpu":
+def device(array: cupy.ndarray) -> "CupyGpu":
     return CupyGpu(array.data.device_id, cupy.cuda.runtime.is_hip)
 
 
@@ -38,7 +37,7 @@ class CupyGpu(Gpu):
         if dtype.is_float and dtype.bits <= 8:
             raise Error(f"CuPy has no arrays of {dtype}; convert the result with astype, or use quantize")
 
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> tuple[cupy.ndarray, int]:
             with cupy.cuda.Device(self.ordinal):
                 array = (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)
                 stream = int(cupy.cuda.get_current_stream().ptr)

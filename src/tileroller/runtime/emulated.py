@@ -74,7 +74,7 @@ class Emulator:
         """Every target runs here."""
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> tuple[NDArray[Any], int]:
             try:
                 array = (np.zeros if zeroed else np.empty)(shape, dtype.numpy)
             except (MemoryError, ValueError):
@@ -88,7 +88,7 @@ class Emulator:
             return self._emulating(kernel.code, fixed, tensors, written)
         interpreted = InterpretedLaunch(kernel, fixed, self.sample)
 
-        def launch(changing: LaunchValues, arrays: Iterable[Any]) -> None:
+        def launch(changing: LaunchValues, arrays: Iterable[NDArray[Any]]) -> None:
             memory = {name: bytes_of(getattr(x, "array", x)) for name, x in zip(tensors, arrays, strict=True)}
             for name, address in changing.items():
                 if (base := name.partition(".view")[0]) != name:
@@ -100,7 +100,7 @@ class Emulator:
     def _emulating(self, code: Code, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         block, program, lock = ArgumentBlock(code.launch, fixed), _program(code.assembly), Lock()
 
-        def launch(changing: LaunchValues, arrays: Iterable[Any]) -> Statistics:
+        def launch(changing: LaunchValues, arrays: Iterable[NDArray[Any]]) -> Statistics:
             memory = Memory()
             for number, (name, array) in enumerate(zip(tensors, arrays, strict=True)):
                 memory.map(

@@ -6,7 +6,6 @@ inputs, fills arrays that nobody else has seen yet, and waits for the kernel.
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
@@ -21,20 +20,20 @@ if jax.__version_info__ < (0, 7):  # the first whose arrays tell their layout as
     raise Error(f"JAX {jax.__version__} is too old; install 0.7 or later")
 
 _DEFAULT_STREAM = 0
-_unseen: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id: the only arrays that may be written
+_unseen: WeakValueDictionary[int, jax.Array] = WeakValueDictionary()  # by id: the only arrays that may be written
 
 
-def key_and_address(array: Any) -> tuple[Key, int]:
+def key_and_address(array: jax.Array) -> tuple[Key, int]:
     address = _address(array)
     return (array.shape, _strides(array), "jax", array.dtype, array.format, address % 16), address
 
 
-def describe(array: Any) -> Strided:
+def describe(array: jax.Array) -> Strided:
     address, dtype = _address(array), _checked(as_dtype(array.dtype))
     return Strided(array.shape, dtype, tuple(8 * stride for stride in _strides(array)), address)
 
 
-def _strides(array: Any) -> tuple[int, ...]:
+def _strides(array: jax.Array) -> tuple[int, ...]:
     """In bytes."""
     strides, step = [0] * array.ndim, array.dtype.itemsize
     for dimension in reversed(array.format.layout.major_to_minor):
@@ -42,24 +41,24 @@ def _strides(array: Any) -> tuple[int, ...]:
     return tuple(strides)
 
 
-def device(array: Any) -> "JaxGpu":
+def device(array: jax.Array) -> "JaxGpu":
     (place,) = array.devices()
     if place.platform != "gpu" or array.sharding.memory_kind != "device":
         raise Error("a JAX array is in host memory; move it to a GPU, or pass NumPy arrays to use the emulator")
     return JaxGpu(place.local_hardware_id, "rocm" in place.client.platform_version)
 
 
-def offer(array: Any) -> None:
+def offer(array: jax.Array) -> None:
     if isinstance(array, jax.Array):
         _unseen[id(array)] = array
 
 
-def claim(out: Sequence[Any]) -> None:
+def claim(out: Sequence[jax.Array]) -> None:
     if any(_unseen.pop(id(array), None) is None for array in out if isinstance(array, jax.Array)):
         raise Error("out= is a JAX array, and those never change; leave out= out, and take the result")
 
 
-def _address(array: Any) -> int:
+def _address(array: jax.Array) -> int:
     if isinstance(array, jax.core.Tracer):
         raise Error("a kernel cannot run under jax.jit, jax.grad or jax.vmap; call it outside them")
     if array.is_deleted():
@@ -76,7 +75,7 @@ def _checked(dtype: DType) -> DType:
 
 
 @lru_cache(maxsize=4096)
-def _zeros(ordinal: int, shape: tuple[int, ...], dtype: DType) -> Any:
+def _zeros(ordinal: int, shape: tuple[int, ...], dtype: DType) -> jax.Array:
     """Compiled, so that each call gives a buffer of its own."""
     place = next(place for place in jax.local_devices(backend="gpu") if place.local_hardware_id == ordinal)
     return jax.jit(partial(jax.numpy.zeros, shape, dtype.numpy), out_shardings=jax.sharding.SingleDeviceSharding(place))
@@ -88,7 +87,7 @@ class JaxGpu(Gpu):
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         zeros = _zeros(self.ordinal, shape, _checked(dtype))
 
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> tuple[jax.Array, int]:
             if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
                 raise Error(f"JAX makes no arrays of {dtype} unless jax_enable_x64 is set; set it, or use astype")
             array = zeros()
@@ -104,7 +103,7 @@ class JaxGpu(Gpu):
         driver = self.driver
         launch = driver.prepare(self.ordinal, kernel.code, fixed, borrow)
 
-        def run(changing: LaunchValues, arrays: Iterable[Any]) -> object:
+        def run(changing: LaunchValues, arrays: Iterable[jax.Array]) -> object:
             plain = [getattr(array, "array", array) for array in arrays]
             jax.block_until_ready(plain)
             borrowed = launch(changing, _DEFAULT_STREAM)

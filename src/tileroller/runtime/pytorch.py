@@ -25,7 +25,7 @@ _IS_AMD = torch.version.hip is not None
 _LOW_ADDRESS = 2**40
 
 
-def key_and_address(tensor: Any) -> tuple[Key, int]:
+def key_and_address(tensor: torch.Tensor) -> tuple[Key, int]:
     """Every warm call runs this for each tensor, and each question to PyTorch takes about 0.1 µs."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise NeedsGradient(
@@ -43,7 +43,7 @@ def key_and_address(tensor: Any) -> tuple[Key, int]:
     return key, address
 
 
-def _is_zero_tensor(tensor: Any, address: int) -> bool:
+def _is_zero_tensor(tensor: torch.Tensor, address: int) -> bool:
     """Refuses every other tensor whose elements have no memory."""
     if tensor._is_zerotensor():
         return True
@@ -54,7 +54,7 @@ def _is_zero_tensor(tensor: Any, address: int) -> bool:
     return False
 
 
-def _is_not_plain(tensor: Any) -> Error:
+def _is_not_plain(tensor: torch.Tensor) -> Error:
     if tensor.is_nested:
         return Error("a nested tensor has no single shape; pass the tensors of its unbind(), or pad it")
     if tensor.layout != torch.strided:
@@ -65,7 +65,7 @@ def _is_not_plain(tensor: Any) -> Error:
     )
 
 
-def lazy(tensor: Any) -> Lazy | None:
+def lazy(tensor: torch.Tensor) -> Lazy | None:
     """PyTorch puts off negating a view such as `z.conj().imag`, and filling a gradient that it knows to be zero."""
     if tensor._is_zerotensor():
         return Lazy(read=tensor.clone, write=_refuse_to_write)
@@ -79,7 +79,7 @@ def _refuse_to_write() -> Any:
     raise Error("out= is a ZeroTensor, which has no memory and never changes; give its clone()")
 
 
-def describe(tensor: Any) -> Strided:
+def describe(tensor: torch.Tensor) -> Strided:
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or tensor.is_nested or tensor.layout != torch.strided:
         raise _is_not_plain(tensor)
@@ -91,11 +91,11 @@ def describe(tensor: Any) -> Strided:
     return Strided(shape, as_dtype(tensor.dtype), tuple(stride * bits for stride in strides), address)
 
 
-def stride_bits(tensor: Any) -> int:
+def stride_bits(tensor: torch.Tensor) -> int:
     return 8 * int(tensor.element_size())
 
 
-def device(tensor: Any) -> "TorchGpu | TorchCpu | None":
+def device(tensor: torch.Tensor) -> "TorchGpu | TorchCpu | None":
     """A meta tensor is nowhere, like a `Tensor`."""
     if tensor.is_cuda:
         return TorchGpu(tensor.get_device(), _IS_AMD)
@@ -114,18 +114,18 @@ def current_gpu() -> "TorchGpu | None":
     return TorchGpu(torch.cuda.current_device(), _IS_AMD) if torch.cuda.is_available() else None
 
 
-def upload(array: NDArray[Any]) -> Any:
+def upload(array: NDArray[Any]) -> torch.Tensor:
     """By way of integers, since PyTorch does not know the types of `ml_dtypes`."""
     return torch.from_numpy(array.view(f"i{array.itemsize}")).cuda().view(getattr(torch, array.dtype.name))
 
 
-def download(tensor: Any) -> NDArray[Any]:
+def download(tensor: torch.Tensor) -> NDArray[Any]:
     bits: NDArray[Any] = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).cpu().numpy()
     return bits.view(as_dtype(tensor.dtype).numpy)
 
 
 @cache
-def element_type(dtype: DType) -> Any:
+def element_type(dtype: DType) -> torch.dtype:
     if not hasattr(torch, dtype.numpy.name):
         raise Error(f"PyTorch has no tensors of {dtype}; convert the result with astype, or use quantize")
     return getattr(torch, dtype.numpy.name)
@@ -151,7 +151,7 @@ class TorchCpu:
     def allocator(self, shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Allocator:
         kind = element_type(dtype)
 
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> tuple[torch.Tensor, int]:
             try:
                 tensor = (torch.zeros if zeroed else torch.empty)(shape, dtype=kind, device="cpu")
             except RuntimeError:
@@ -163,23 +163,23 @@ class TorchCpu:
     def launcher(self, kernel: Launchable, fixed: LaunchValues, tensors: Sequence[str], written: int) -> Launcher:
         launch = Emulator().launcher(kernel, fixed, tensors, written)
 
-        def run(changing: LaunchValues, arrays: Iterable[Any]) -> object:
+        def run(changing: LaunchValues, arrays: Iterable[torch.Tensor]) -> object:
             return launch(changing, [_in_place(getattr(array, "array", array)) for array in arrays])
 
         return run
 
-    def to_numpy(self, tensor: Any) -> NDArray[Any]:
+    def to_numpy(self, tensor: torch.Tensor) -> NDArray[Any]:
         key_and_address(tensor)  # for its refusals
         deferred = lazy(tensor)
         return _in_place(deferred.read() if deferred else tensor)
 
-    def from_numpy(self, array: NDArray[Any]) -> Any:
+    def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
         tensor, _ = self.allocator(array.shape, as_dtype(array.dtype))()
         _in_place(tensor)[...] = array
         return tensor
 
 
-def _in_place(tensor: Any) -> NDArray[Any]:
+def _in_place(tensor: torch.Tensor) -> NDArray[Any]:
     """`tensor.numpy()` lacks the types of `ml_dtypes`, and would forbid resizing the tensor from then on."""
     shape, dtype, strides, address, _ = describe(tensor)
     if 0 in shape:
@@ -216,7 +216,7 @@ class TorchGpu(Gpu):
         # What torch.compile allocates with. It takes a third of the time, but knows only the current GPU.
         quickly, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
 
-        def allocate() -> tuple[Any, int]:
+        def allocate() -> tuple[torch.Tensor, int]:
             if current() == ordinal and not zeroed:
                 tensor = quickly(shape, strides, kind)
             else:
