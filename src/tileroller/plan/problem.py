@@ -213,7 +213,7 @@ def _placement(name: str, tensor: Strided, inner: list[int]) -> Placement:
     if any(value % element for value in (tensor.address, *others)):
         raise Error(f"the address or a stride of {label(name)} is no multiple of its {element}-byte elements; copy it")
     if any(abs(stride) >= LIMIT for stride in others):
-        raise Error(f"{label(name)} has a stride of {max(others, key=abs)} bytes; the limit is 2^40")
+        raise Error(f"{label(name)} has a stride of {max(others, key=abs)} bytes; it must be less than 2^40")
     alignment = element if contiguous is None else coarsely(gcd, VECTOR_BYTES, tensor.address, *others)
 
     def stride_in_bits(d: int) -> Expr:

@@ -144,7 +144,7 @@ def _loaded_index(array: Value, shape: Shape, size: Expr, is_lenient: bool) -> E
     if (known := as_index(array.element, array.sizes, size)) is not None:
         return spread(Value(array.sizes, array.dtype, known), shape)
     if not sizes().holds(size <= i32.largest):
-        refuse(f"an array of indices reaches 2^31 elements along an axis, and this one has {sizes().of(size)}")
+        refuse(f"an array of indices needs an axis shorter than 2^31, and this one has {sizes().of(size)}")
     given = array.element if array.element.dtype is i32 else convert(array.element, i64)
     length = convert(size, given.dtype)
     is_inside = (given >= (0 if is_lenient else -length)) & (given < length)
