@@ -3,6 +3,7 @@ from math import erf
 import ml_dtypes
 import numpy as np
 import pytest
+from formulas import projected, rope_by_halves, rope_interleaved
 from machines import BF16, F16, F32, assert_same, everywhere, exact, integers, on_both_vendors, run
 
 import tileroller as tr
@@ -166,3 +167,12 @@ def test_refusals_point_at_the_line(body, message):
 def test_functions_need_a_kernel():
     with pytest.raises(tr.Error, match="only inside"):
         tr.relu(np.ones(3))
+
+
+@pytest.mark.parametrize("rope", [rope_by_halves, rope_interleaved])
+def test_rope_after_one_row_by_a_quantised_weight(rope):
+    """The best schedules all have Stream-K, which cannot exchange the results."""
+    x, w, cos, sin = (integers(rng, shape, BF16) for shape in ((1, 4096), (256, 4096), (1, 64), (1, 64)))
+    w, out = tr.quantize(w, "mxfp4"), np.zeros((1, 2, 128), F32)
+    tr.kernel(lambda *own: projected(rope)(tr, *own))(x, w, cos, sin, out=out, target="sm_90a")
+    assert_same(out, projected(rope)(np, exact(x), w.dequantize(), exact(cos), exact(sin)))

@@ -112,14 +112,16 @@ def _group_of(schedule: Schedule) -> dict[str, int]:
 
 def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
     """Its place in the ranking, and what is made of it."""
-    faults, largest = [], inf
+    faults: list[str] = []
+    largest = {False: inf, True: inf}  # without Stream-K and with it, which may be the cause at any size
     for place, choice in enumerate(ranking):
-        if (volume := prod(choice.plan.tile)) <= largest:
+        is_streamed = choice.schedule.stream_k not in (None, "none")
+        if (volume := prod(choice.plan.tile)) <= largest[is_streamed]:
             try:
                 return place, make(choice)
             except Unfit as fault:
                 faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
-                largest = volume / 2 if len(faults) >= _NEAR_MISSES else inf
+                largest[is_streamed] = volume / 2 if len(faults) >= _NEAR_MISSES else inf
     raise Unfit(faults[0])
 
 
