@@ -176,3 +176,14 @@ def test_rope_after_one_row_by_a_quantised_weight(rope):
     w, out = tr.quantize(w, "mxfp4"), np.zeros((1, 2, 128), F32)
     tr.kernel(lambda *own: projected(rope)(tr, *own))(x, w, cos, sin, out=out, target="sm_90a")
     assert_same(out, projected(rope)(np, exact(x), w.dequantize(), exact(cos), exact(sin)))
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "int4"])
+def test_a_fold_over_each_head_after_a_quantised_product(format):
+    def centred(x, w):
+        heads = (x @ w.T).reshape(x.shape[0], -1, 128)
+        return heads - heads.max(axis=-1, keepdims=True)
+
+    x, w = integers(rng, (3, 256), BF16), tr.quantize(integers(rng, (256, 256), BF16), format)
+    tr.kernel(centred)(x, w, out=(out := np.zeros((3, 2, 128), F32)), target="sm_90a")
+    np.testing.assert_allclose(out, centred(exact(x), w.dequantize()), atol=1)

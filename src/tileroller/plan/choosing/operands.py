@@ -155,6 +155,7 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
     rows_along_n = problem.contiguous_axis(problem.nest.outputs[0].access) == "n"
     # The lanes of one wave hold a whole row of a wide instruction's result, but not a whole column.
     may_swap = not exchanges_results(problem.nest)
+    folds_blocks = any(fold.block for fold in problem.nest.folds_of_results)  # which waves cannot share
 
     def as_they_are(i: MatrixInstruction, rows: str, columns: str) -> bool:
         fit = types[rows] == {i.inputs[0]} and types[columns] == {i.inputs[1]}
@@ -188,7 +189,7 @@ def families(problem: Problem, target: Target, accumulation: str | None) -> list
     def can_take(i: MatrixInstruction, *, swapped: bool) -> bool:
         if i.run_axis == "row":
             return swapped == rows_along_n
-        return may_swap or not swapped or i.decodes_late
+        return may_swap or not swapped or (i.decodes_late and not folds_blocks)
 
     at_hand = {common, *types["m"], *types["n"]}
     instructions = [i for i in instructions if i.inputs[0] in at_hand]  # a quick first cut, as there are hundreds
