@@ -178,12 +178,13 @@ def test_rope_after_one_row_by_a_quantised_weight(rope):
     assert_same(out, projected(rope)(np, exact(x), w.dequantize(), exact(cos), exact(sin)))
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "gfx1201"])
 @pytest.mark.parametrize("format", ["mxfp4", "int4"])
-def test_a_fold_over_each_head_after_a_quantised_product(format):
+def test_a_fold_over_each_head_after_a_quantised_product(format, target):
     def centred(x, w):
         heads = (x @ w.T).reshape(x.shape[0], -1, 128)
         return heads - heads.max(axis=-1, keepdims=True)
 
     x, w = integers(rng, (3, 256), BF16), tr.quantize(integers(rng, (256, 256), BF16), format)
-    tr.kernel(centred)(x, w, out=(out := np.zeros((3, 2, 128), F32)), target="sm_90a")
+    tr.kernel(centred)(x, w, out=(out := np.zeros((3, 2, 128), F32)), target=target)
     np.testing.assert_allclose(out, centred(exact(x), w.dequantize()), atol=1)

@@ -26,6 +26,7 @@ from tileroller.targets import Target, find_target
 # Expressions are compared by identity, so two threads must not both create the same one.
 COMPILING = CompilerLock()
 _NEAR_MISSES = 3  # after so many schedules that do not fit, only much smaller tiles are worth the time
+_LAST_RESORTS = 4  # of those that were passed over, before a kernel is refused
 _Made = TypeVar("_Made")
 
 
@@ -113,16 +114,33 @@ def _group_of(schedule: Schedule) -> dict[str, int]:
 def first_that_fits(ranking: Iterable[Choice], make: Callable[[Choice], _Made]) -> tuple[int, _Made]:
     """Its place in the ranking, and what is made of it."""
     faults: list[str] = []
+    for place, choice in _worth_trying(ranking):
+        try:
+            return place, make(choice)
+        except Unfit as fault:
+            faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
+    raise Unfit(faults[0])
+
+
+def _worth_trying(ranking: Iterable[Choice]) -> Iterator[tuple[int, Choice]]:
+    """Each with its place, and only once those before it have failed."""
     largest = {False: inf, True: inf}  # without Stream-K and with it, which may be the cause at any size
+    passed_over = []
     for place, choice in enumerate(ranking):
         is_streamed = choice.schedule.stream_k not in (None, "none")
-        if (volume := prod(choice.plan.tile)) <= largest[is_streamed]:
-            try:
-                return place, make(choice)
-            except Unfit as fault:
-                faults.append(str(fault))  # its traceback would keep the caller's frames, and so their arrays
-                largest[is_streamed] = volume / 2 if len(faults) >= _NEAR_MISSES else inf
-    raise Unfit(faults[0])
+        if (volume := prod(choice.plan.tile)) > largest[is_streamed]:
+            passed_over.append((place, choice))
+            continue
+        yield place, choice
+        if place + 1 >= _NEAR_MISSES:
+            largest[is_streamed] = volume / 2
+    yield from sorted(passed_over, key=lambda each: _elements_of_a_wave(each[1]))[:_LAST_RESORTS]
+
+
+def _elements_of_a_wave(choice: Choice) -> float:
+    """Of the result and of the operands' tiles."""
+    m, n, *depth = choice.plan.tile
+    return (m * n + sum(depth) * (m + n)) / choice.plan.wave_count
 
 
 def ranked(
