@@ -88,7 +88,7 @@ def _build_with_passes(
 
     def built(choice: Choice) -> Built:
         """They may read anything at all, so they run every time, and the key is what comes of them."""
-        *_, graph = lower(choice.problem, choice.plan, passes, {**sizes, **_group_of(choice.schedule)})
+        *_, graph = lower(choice.problem, choice.plan, passes, {**sizes, **order_values(choice.schedule)})
         with blaming(blame(passes.values()), "code generation"):
             code = _shared(generate(graph, target, choice.plan.scheduler))
         return Built(choice, _with_copies(code, choice), graph)
@@ -107,7 +107,8 @@ def _build_with_passes(
             raise fault from None
 
 
-def _group_of(schedule: Schedule) -> dict[str, int]:
+def order_values(schedule: Schedule) -> dict[str, int]:
+    """The launch-time values of its order of tiles."""
     return {GROUP.value: schedule.tile_order[1]} if schedule.tile_order else {}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tileroller.api.building import Runnable
+from tileroller.api.building import Runnable, order_values
 from tileroller.api.launches import Launches
 from tileroller.errors import Error
 from tileroller.numerics.recipes import Assembling
@@ -235,7 +235,7 @@ def common_device(devices: Sequence[Device | None]) -> Device | None:
 
 def schedule_values(schedule: Schedule, resident: Callable[[], Any]) -> dict[str, Any]:
     """The launch-time values that follow from a schedule. `resident` gives the workgroups that the device holds."""
-    values: dict[str, Any] = {"group": schedule.tile_order[1]} if schedule.tile_order else {}
+    values: dict[str, Any] = order_values(schedule)
     if schedule.persistent:
         values["workgroups"] = schedule.workgroups or resident()
     return values
