@@ -4,7 +4,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 from formulas import projected, rope_by_halves, rope_interleaved
-from machines import BF16, F16, F32, assert_same, everywhere, exact, integers, on_both_vendors, run
+from machines import (
+    BF16,
+    F16,
+    F32,
+    Padded,
+    assert_same,
+    everywhere,
+    exact,
+    integers,
+    on_both_vendors,
+    on_hopper,
+    on_targets,
+    run,
+)
 
 import tileroller as tr
 
@@ -169,16 +182,17 @@ def test_functions_need_a_kernel():
         tr.relu(np.ones(3))
 
 
+@on_hopper
 @pytest.mark.parametrize("rope", [rope_by_halves, rope_interleaved])
-def test_rope_after_one_row_by_a_quantised_weight(rope):
+def test_rope_after_one_row_by_a_quantised_weight(rope, target):
     """The best schedules all have Stream-K, which cannot exchange the results."""
     x, w, cos, sin = (integers(rng, shape, BF16) for shape in ((1, 4096), (256, 4096), (1, 64), (1, 64)))
-    w, out = tr.quantize(w, "mxfp4"), np.zeros((1, 2, 128), F32)
-    tr.kernel(lambda *own: projected(rope)(tr, *own))(x, w, cos, sin, out=out, target="sm_90a")
+    w, out = tr.quantize(w, "mxfp4"), Padded.result((1, 2, 128), F32)
+    run(tr.kernel(lambda *own: projected(rope)(tr, *own)), target, x, w, cos, sin, out=out)
     assert_same(out, projected(rope)(np, exact(x), w.dequantize(), exact(cos), exact(sin)))
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "gfx1201"])
+@on_targets("gfx1201")
 @pytest.mark.parametrize("format", ["mxfp4", "int4"])
 def test_a_fold_over_each_head_after_a_quantised_product(format, target):
     def centred(x, w):
@@ -186,5 +200,15 @@ def test_a_fold_over_each_head_after_a_quantised_product(format, target):
         return heads - heads.max(axis=-1, keepdims=True)
 
     x, w = integers(rng, (3, 256), BF16), tr.quantize(integers(rng, (256, 256), BF16), format)
-    tr.kernel(centred)(x, w, out=(out := np.zeros((3, 2, 128), F32)), target=target)
-    np.testing.assert_allclose(out, centred(exact(x), w.dequantize()), atol=1)
+    run(tr.kernel(centred), target, x, w, out=(out := Padded.result((3, 2, 128), F32)))
+    np.testing.assert_allclose(out.view, centred(exact(x), w.dequantize()), atol=1)
+
+
+@on_hopper
+@pytest.mark.parametrize("rows", [3, 34, 191, 193])
+def test_an_unaligned_transposed_operand_of_either_side(rows, target):
+    """A thin one is transposed by its aligning copy."""
+    thin, other = integers(rng, (136, rows), BF16), integers(rng, (136, 72), BF16)
+    for a, b in ((thin, other), (other, thin)):
+        got = run(tr.kernel(lambda a, b: (a.T @ b).astype(tr.f32)), target, a, b)
+        assert_same(got, exact(a).T @ exact(b))

@@ -61,6 +61,19 @@ def test_an_odd_width_fills_the_last_round():
     assert 0.95 < 1024 * 10240 / (m * n) / 132 / -(-(1024 * 10240) // (m * n * 132)) <= 1
 
 
+def test_the_tile_suits_m_itself_and_no_rounder_number():
+    m = chosen(1452, 7168, 7168).plan.tile[0]
+    assert -(-1452 // m) * m <= 1472
+
+
+@pytest.mark.parametrize(("m", "contiguous"), [(34, "k0"), (1023, "m")])
+def test_a_thin_operand_that_is_copied_anyway_comes_to_run_along_k(m, contiguous):
+    arguments = tr.Tensor((11008, m), tr.bf16).T, tr.Tensor((4096, 11008), tr.bf16).T
+    launch = signature_of(gemm, arguments, {}).launches().main
+    problem = next(choices(launch.problem, launch.sizes, find_target("sm_90a"), tr.Schedule())).problem
+    assert problem.contiguous_axis(problem.nest.products[0].a.load.access) == contiguous
+
+
 def test_a_heavy_epilogue_after_a_short_k_is_hidden():
     layer = tr.kernel(lambda x, w, seed: tr.dropout(tr.gelu(x @ w), 0.1, seed))
     assert chosen(8192, 4096, 1024, kernel=layer, others=(7,)).schedule.ping_pong

@@ -3,6 +3,7 @@
 The copy is a kernel like any other. It shares its launch-time values with the kernel that it serves.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tileroller.expr import ZERO, Expr, Stage, assume, ceil_div, const, variable
@@ -14,9 +15,10 @@ from tileroller.plan.problem import VECTOR_BYTES, Placement, Problem
 from tileroller.program.sizes import LIMIT
 
 _TRANSPOSABLE_BITS = 16  # other operands must run along k
+_THIN = 192  # rows, up to which the engine loses more on short runs than a copy does by transposing
 
 
-def aligned(problem: Problem, widest: int) -> tuple[Problem, tuple[Problem, ...]]:
+def aligned(problem: Problem, sizes: Mapping[str, int], widest: int) -> tuple[Problem, tuple[Problem, ...]]:
     """The problem that is left, and the copies that come before it. Operands have at most `widest` bits."""
     placements, copies = dict(problem.placements), {}
     for side in sides(problem):
@@ -25,13 +27,13 @@ def aligned(problem: Problem, widest: int) -> tuple[Problem, tuple[Problem, ...]
         access = side.operand.load.access
         loads = [load for load in problem.nest.all(Load) if load.access.tensor == access.tensor]
         is_open = access.tensor not in copies and 8 <= access.dtype.bits <= widest and all(x.is_regular for x in loads)
-        if is_open and (inner := _wanted_inner_axis(problem, side)):
+        if is_open and (inner := _wanted_inner_axis(problem, side, sizes)):
             placements[access.tensor] = _padded(problem, access, inner)
             copies[access.tensor] = _copy(problem, access, inner, placements[access.tensor])
     return replace(problem, placements=tuple(placements.items())), tuple(copies.values())
 
 
-def _wanted_inner_axis(problem: Problem, side: Side) -> str | None:
+def _wanted_inner_axis(problem: Problem, side: Side, sizes: Mapping[str, int]) -> str | None:
     """None if the operand is fine as it is, or if a copy would not help."""
     access, axes = side.operand.load.access, (side.operand.axis, side.product.depth)
     if access.indexing or set(axes) - set(access.axes):
@@ -39,7 +41,10 @@ def _wanted_inner_axis(problem: Problem, side: Side) -> str | None:
     inner = problem.contiguous_axis(access)
     can_transpose = access.dtype.bits == _TRANSPOSABLE_BITS and not (inner == "m" and problem.nest.groups)
     if inner == side.product.depth or (inner == side.operand.axis and can_transpose):
-        return inner if tensor_obstacle(problem, access, axes) else None
+        if not tensor_obstacle(problem, access, axes):
+            return None
+        if inner == side.operand.axis and (problem.nest.inner_products or sizes[inner] > _THIN):
+            return inner
     return side.product.depth
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import islice
+from functools import lru_cache
 from math import expm1, log2, prod
 
 from tileroller.errors import Unfit
 from tileroller.expr.watched import coarsely
 from tileroller.plan.choosing.aligning import aligned
-from tileroller.plan.choosing.candidates import Traits, traits_of
+from tileroller.plan.choosing.candidates import traits_of
 from tileroller.plan.choosing.chains import chain_schedules
 from tileroller.plan.choosing.menu import rung
 from tileroller.plan.choosing.plans import instruction_shape, make_plan
@@ -44,7 +43,7 @@ class Choice:
 def choices(problem: Problem, sizes: Mapping[str, int], target: Target, given: Schedule) -> Iterator[Choice]:
     """Those that agree with `given`, best first. Code generation may yet find that one does not fit."""
     if target.has(Capability.TENSOR_COPY) and "registers" not in (given.load_a, given.load_b) and not given.launches:
-        rest, copies = aligned(problem, widest=32 if given.accumulation == "tf32" else 16)
+        rest, copies = aligned(problem, sizes, widest=32 if given.accumulation == "tf32" else 16)
         with suppress(Unfit):
             for choice in _choices(rest, sizes, target, given) if copies else ():
                 if choice.plan.uses_engine:
@@ -95,31 +94,10 @@ def _schedules(problem: Problem, sizes: Mapping[str, int], target: Target, given
             if nest.groups:
                 yield from grouped_schedules(traits, target, given, int(m), n, k, batch)
             else:
-                yield from _modelled(traits, target, given, n, k, batch).ranking(m)
+                yield from modelled_schedules(traits, target, given, m, n, k, batch)
         yield from product_schedules(problem, target, given, coarsely(rung, m), n, k, batch)
 
 
-class _Modelled:
-    """The model's schedules for any m. Many rungs have the same best, and who takes that one needs to know no more."""
-
-    def __init__(self, traits: Traits, target: Target, given: Schedule, n: int, k: int, batch: int) -> None:
-        self._ranking = partial(modelled_schedules, traits, target, given, n=n, k=k, batch=batch)
-        self._bests: list[list[Schedule]] = []  # one, unless the model has none
-        self._numbers: dict[int, int] = {}  # among those, by rung
-
-    def ranking(self, m: int) -> Iterator[Schedule]:
-        yield from self._bests[coarsely(self._number_of_best, m)]
-        yield from islice(self._ranking(coarsely(rung, m)), 1, None)
-
-    def _number_of_best(self, m: int) -> int:
-        if (rows := rung(m)) not in self._numbers:
-            if (best := list(islice(self._ranking(rows), 1))) not in self._bests:
-                self._bests.append(best)
-            self._numbers[rows] = self._bests.index(best)
-        return self._numbers[rows]
-
-
-_modelled = lru_cache(maxsize=256)(_Modelled)
 _traits_of = lru_cache(maxsize=256)(traits_of)
 _make_plan = lru_cache(maxsize=1024)(make_plan)
 

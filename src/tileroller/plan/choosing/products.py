@@ -1,12 +1,14 @@
 """Schedules for a product whose operands the copy engine loads, in the order that the model gives them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
-from tileroller.plan.choosing.candidates import Candidate, Traits, candidates
-from tileroller.plan.choosing.menu import Menu
+from tileroller.expr.watched import coarsely
+from tileroller.plan.choosing.candidates import Array, Candidate, Traits, candidates
+from tileroller.plan.choosing.menu import Menu, height
 from tileroller.plan.choosing.model import Fit, Sizes, current_fit, estimate
 from tileroller.program.stages import HEIGHT_STEP
 from tileroller.schedule import Schedule
@@ -20,9 +22,12 @@ _LARGE_GROUP, _CLUSTER_DOUBT = 512, 1.02  # the model is not fitted to such grou
 def modelled_schedules(
     traits: Traits, target: Target, given: Schedule, m: int, n: int, k: int, batch: int
 ) -> Iterator[Schedule]:
-    """They depend on m only through its `rung`."""
+    """Many M have the same best, and who takes that one needs to know no more of M."""
     options, menu = _menu(traits, target, current_fit(), given, n, k, batch)
-    yield from (options[number].schedule(traits, given) for number in (menu.ranking(m) if menu else ()))
+    if menu:
+        yield options[coarsely(menu.best, m)].schedule(traits, given)
+        for number in islice(menu.ranking(coarsely(height, m)), 1, None):
+            yield options[number].schedule(traits, given)
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +35,11 @@ def _menu(
     traits: Traits, target: Target, fit: Fit, given: Schedule, n: int, k: int, batch: int
 ) -> tuple[list[Candidate], Menu | None]:
     options = candidates(traits, target, n, given)
-    return options, Menu(lambda ms: estimate(traits, fit, options, Sizes(ms, n, k, batch))) if options else None
+
+    def times(numbers: Sequence[int], ms: Array) -> Array:
+        return estimate(traits, fit, [options[number] for number in numbers], Sizes(ms, n, k, batch))
+
+    return options, Menu(times, len(options)) if options else None
 
 
 def grouped_schedules(

@@ -59,7 +59,8 @@ def product_schedules(
         is_small = (rows < np.minimum(ms, _LEAST_SIDE)) | (columns < min(n, _LEAST_SIDE))
         return np.asarray((loop + merges) * np.where(is_small, 8, np.where(is_odd, _ODD_LOSS, 1)))
 
-    ranked = [options[number] for number in Menu(cost).ranking(m)]
+    menu = Menu(lambda numbers, ms: cost(ms)[numbers], len(options))
+    ranked = [options[number] for number in menu.ranking(m)]
     schedules = []
     for each, (face, is_streamed) in product(depths, ranked):
         own = each

@@ -18,15 +18,19 @@ def box_width(traits: Traits, c: Any, side: int) -> Any:
     return np.where(c.swapped == side, panel, np.gcd(c.width.astype(int), panel)).astype(np.float32)
 
 
-def slowness(traits: Traits, fitted: Constants, side: int, width: Array, extent: Any) -> Array | int:
+def slowness(traits: Traits, fitted: Constants, side: int, width: Array) -> Array | int:
     """For each byte. The engine takes nearly as long for a short row as for a whole panel's."""
     if traits.runs_along_k[side]:
         return 1
-    panel = PANEL_BYTES / traits.element_bytes[side]
-    clipped = np.where(extent * traits.element_bytes[side] <= VECTOR_BYTES, fitted.one_vector, fitted.clipped)
-    return np.where(extent < width, clipped * panel / extent, 1 + fitted.narrow * (panel / width - 1)).astype(
-        np.float32
-    )
+    return 1 + fitted.narrow * (PANEL_BYTES / traits.element_bytes[side] / width - 1)
+
+
+def clipping(traits: Traits, fitted: Constants, side: int, width: Array, extent: Any) -> Array | int:
+    """What the last box along an operand costs at each k, beside one whose rows end in zeros after several vectors."""
+    if traits.runs_along_k[side]:
+        return 0
+    rest = extent % width * traits.element_bytes[side]
+    return np.asarray(np.where(rest <= VECTOR_BYTES, fitted.one_vector, 1) * (rest > 0), np.float32)
 
 
 def straddling(traits: Traits, side: int, extent: Any, k: Any) -> Array:

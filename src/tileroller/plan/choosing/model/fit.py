@@ -47,8 +47,9 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     box: _Positive  # to issue one
     latency: _Positive  # from freeing a stage until it is full again
     narrow: _Positive  # what the missing part of a short row costs, beside a whole panel's row
-    clipped: _Positive  # how much longer a row takes that ends in zeros
-    one_vector: _Positive  # and if it has only one vector
+    clipped: _Positive  # what a row that ends in zeros adds to its work, beside a whole panel's row
+    clipped_cache: _Positive  # and to the cache's
+    one_vector: _Positive  # how much more if it has only one vector
     window_step: _Positive  # for lanes that work out the addresses of windows
     window_row: _Positive
     straddling: _Positive  # what the engine loses on a row that lies across two cache lines

@@ -44,6 +44,9 @@ class Loop:
         self.straddling = [engine.straddling(traits, i, extents[i], sizes.k) for i in BOTH]
 
         fitted = self._fitted
+        self._widths = [engine.box_width(traits, c, i) for i in BOTH]
+        clipping = [engine.clipping(traits, fitted, i, self._widths[i], extents[i]) for i in BOTH]
+        self._clipped = [clipping[i] * traits.operands[i] * c.depth * PANEL_BYTES / cluster[1 - i] for i in BOTH]
         multiplying, feeding, copying = self._multiplying(), self._feeding(loaded), self._copying(loaded)
         waiting = fitted.latency / np.maximum(c.stages - 2, 0.5)
         own = self._slowest(np.maximum(multiplying, feeding), copying)
@@ -52,6 +55,7 @@ class Loop:
         self._power = (fitted.busy * multiplying + fitted.power * sum(fetched)) / self._all_units
         shares = self._unmerged()
         requested = sum(fetched[i] * shares[i] * (1 + fitted.straddling_cache * self.straddling[i]) for i in BOTH)
+        requested += fitted.clipped_cache * sum(self._clipped[i] / counts[i] for i in BOTH)
         self.cache = requested / fitted.cache_bytes
         self.memory, self._memory_apart = self._streaming([counts[1 - i] / cluster[1 - i] for i in BOTH])
 
@@ -102,15 +106,18 @@ class Loop:
         return np.maximum(in_lds, fitted.chain * c.depth / c.k_waves / traits.depth)
 
     def _copying(self, loaded: list[Array]) -> Any:
-        traits, fitted, c = self._traits, self._fitted, self._c
-        widths = [engine.box_width(traits, c, i) for i in BOTH]
+        traits, fitted, c, widths = self._traits, self._fitted, self._c, self._widths
         lengths = [c.depth if traits.runs_along_k[i] else self.tile[i] for i in BOTH]
         boxes = [traits.operands[i] * lengths[i] / widths[i] for i in BOTH]
-        slowness = [engine.slowness(traits, fitted, i, widths[i], self.extents[i]) for i in BOTH]
+        slowness = [engine.slowness(traits, fitted, i, widths[i]) for i in BOTH]
         work = sum(loaded[i] * slowness[i] * (1 + fitted.straddling * self.straddling[i]) for i in BOTH)
+        # Only the last tile has clipped rows. If there are few rounds, all wait for that one.
+        rounds = up(self.tiles, self.units)
+        clipped = fitted.clipped * sum(self._clipped[i] / np.minimum(self.counts[i], rounds) for i in BOTH)
         rows = sum(self.tile[i] for i in BOTH if traits.by_lanes[i])
         addressing = (fitted.window_step + fitted.window_row * rows * c.depth / 64) * traits.has_windows
-        return np.maximum(np.maximum(work / fitted.copy_bytes, fitted.step + fitted.box * sum(boxes)), addressing)
+        issuing = fitted.step + fitted.box * sum(boxes)
+        return np.maximum(np.maximum((work + clipped) / fitted.copy_bytes, issuing), addressing)
 
     def _streaming(self, readers: list[Array]) -> tuple[Array, Array]:
         """Memory's time if an operand's readers keep in step, and if they are apart."""
