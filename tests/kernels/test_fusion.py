@@ -12,6 +12,7 @@ from machines import (
     assert_same,
     everywhere,
     exact,
+    in_turns,
     integers,
     on_both_vendors,
     on_hopper,
@@ -20,6 +21,7 @@ from machines import (
 )
 
 import tileroller as tr
+from tileroller.api.kernel import signature_of
 
 rng = np.random.default_rng(7)
 
@@ -192,14 +194,16 @@ def test_rope_after_one_row_by_a_quantised_weight(rope, target):
     assert_same(out, projected(rope)(np, exact(x), w.dequantize(), exact(cos), exact(sin)))
 
 
-@on_targets("gfx1201")
-@pytest.mark.parametrize("format", ["mxfp4", "int4"])
+@on_targets("gfx1201", "gfx1250")
+@pytest.mark.parametrize("format", ["mxfp4", "int4", "e4m3"])
 def test_a_fold_over_each_head_after_a_quantised_product(format, target):
     def centred(x, w):
         heads = (x @ w.T).reshape(x.shape[0], -1, 128)
         return heads - heads.max(axis=-1, keepdims=True)
 
-    x, w = integers(rng, (3, 256), BF16), tr.quantize(integers(rng, (256, 256), BF16), format)
+    options = {"block": (128, 128)} if format == "e4m3" else {}
+    x, w = integers(rng, (3, 256), BF16), tr.quantize(integers(rng, (256, 256), BF16), format, **options)
+    assert len(signature_of(tr.kernel(centred), (x, w), {}).launches().main.fusion.nest.products) == 1
     run(tr.kernel(centred), target, x, w, out=(out := Padded.result((3, 2, 128), F32)))
     np.testing.assert_allclose(out.view, centred(exact(x), w.dequantize()), atol=1)
 
@@ -212,3 +216,42 @@ def test_an_unaligned_transposed_operand_of_either_side(rows, target):
     for a, b in ((thin, other), (other, thin)):
         got = run(tr.kernel(lambda a, b: (a.T @ b).astype(tr.f32)), target, a, b)
         assert_same(got, exact(a).T @ exact(b))
+
+
+def below_the_diagonal(xp, a, b):
+    step, row, column = (xp.arange(size) for size in (3, 136, 80))
+    return xp.where(100 * step[:, None, None] + column <= row[:, None], a @ b, 0).sum(1)
+
+
+OVER_A_BATCH = {
+    "sum": lambda xp, a, b: xp.maximum(a @ b, 0).sum(1),
+    "max": lambda xp, a, b: (a @ b).max(1) * 2,
+    "two products": lambda xp, a, b: ((a @ b) * (a[..., :8] @ b[..., :8, :])).sum(0),
+    "masked": below_the_diagonal,
+}
+
+
+@in_turns(OVER_A_BATCH)
+def test_products_are_reduced_over_their_batch_in_one_launch(case, target):
+    a, b = integers(rng, (2, 3, 136, 72), BF16), integers(rng, (2, 3, 72, 80), BF16)
+    kernel = tr.kernel(lambda a, b: OVER_A_BATCH[case](tr, a, b).astype(tr.f32))
+    got = run(kernel, target, a, b, schedule=tr.Schedule(launches=1))
+    assert_same(got, OVER_A_BATCH[case](np, exact(a), exact(b)))
+
+
+@on_both_vendors
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b: (a @ b).max(0) + (a @ b).sum(0),
+        lambda a, b: (a @ b).sum(0) + (a @ b).sum(0).T,
+        lambda a, b: (a @ b).sum(0) + a[0] @ b[1],
+        lambda a, b: (a @ b - (a @ b).max(-1, keepdims=True)).sum(0).max(-1),
+        lambda a, b: (a @ b @ b).sum(0),
+        lambda a, b: (a[:0] @ b[:0]).sum(0) + 1,
+    ],
+)
+def test_other_sums_beside_one_over_a_batch(formula, target):
+    a, b = integers(rng, (2, 3, 40, 40), BF16, largest=1)
+    got = run(tr.kernel(lambda a, b: formula(a, b).astype(tr.f32)), target, a, b)
+    assert_same(got, formula(exact(a), exact(b)))

@@ -68,12 +68,12 @@ class Solver:
         """Where `x` is negative."""
         moving, rest = partition(x, lambda atom: self.unknown in atom.variables)
         if moving is ZERO:
-            return self._all_if(self._span(rest)[surely] < 0)
+            return self._all_if(self.span(rest)[surely] < 0)
         (atom, coefficient), *others = terms(moving)[0]
         if atom.op in ("min", "max") and not others:
             a, b = (coefficient * part + rest < 0 for part in atom.args)
             return self.solve(a & b if (atom.op == "max") == (coefficient > 0) else a | b, surely=surely)
-        bound = self._span(rest)[surely]
+        bound = self.span(rest)[surely]
         if others:
             raise Unsolvable
         if coefficient > 0:
@@ -93,7 +93,7 @@ class Solver:
     def _inside(self, x: Expr) -> Expr:
         return assume(minimum(maximum(x, 0), self.length), 0, self.length.hi)
 
-    def _span(self, x: Expr) -> tuple[Expr, Expr]:
+    def span(self, x: Expr) -> tuple[Expr, Expr]:
         """Its least and its greatest value."""
         if self.other not in x.variables:
             return x, x
@@ -102,15 +102,15 @@ class Solver:
                 return self.first, self.last
             case "sum", _:
                 parts, constant = terms(x)
-                spans = [(self._span(atom)[:: 1 if factor > 0 else -1], factor) for atom, factor in parts]
+                spans = [(self.span(atom)[:: 1 if factor > 0 else -1], factor) for atom, factor in parts]
                 least, greatest = (sum((span[end] * c for span, c in spans), const(constant)) for end in (0, 1))
                 return least, greatest
             case "assume", (inner,):
-                return self._span(inner)
+                return self.span(inner)
             case "mod", (_, divisor) if self.other not in divisor.variables:
                 return ZERO, divisor - ONE
             case (("floordiv" | "mul" | "min" | "max"), (a, b)) if _grows_with_both(x, self.other):
-                least, greatest = (apply(x.op, *ends) for ends in zip(self._span(a), self._span(b), strict=True))
+                least, greatest = (apply(x.op, *ends) for ends in zip(self.span(a), self.span(b), strict=True))
                 return least, greatest
         raise Unsolvable
 

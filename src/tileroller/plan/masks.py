@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeGuard
 from tileroller.expr import (
     FALSE,
     TRUE,
+    ZERO,
     Expr,
     apply,
     assume,
@@ -24,7 +25,7 @@ from tileroller.expr import (
     variable,
 )
 from tileroller.expr.algebra import COMPARISONS
-from tileroller.expr.intervals import Solver
+from tileroller.expr.intervals import Solver, Unsolvable
 from tileroller.numerics.types import boolean, index
 from tileroller.plan.nest import AlongAxis, Fold, Load, Nest, along, axes_of, is_batch, nodes_of
 from tileroller.plan.problem import SMALL, Problem
@@ -58,7 +59,7 @@ def parts_of(condition: Expr, *, is_negated: bool = False) -> list[Expr]:
 
 
 def terms_along(nest: Nest, axis: str) -> list[tuple[Expr, Expr]]:
-    """Of a chain's loop, each with the value at which it adds nothing."""
+    """Of a loop, each with the value at which it adds nothing."""
     sums = [(x.a.value, const(0, x.a.value.dtype), x.pivot) for x in nest.products if x.depth == axis]
     sums += [(x.term, identity(x.combine, x.dtype), x.pivot) for x in nest.all(Fold) if x.axis == axis]
     return [(pivot.term, identity("max", pivot.term.dtype)) if pivot else (x, nothing) for x, nothing, pivot in sums]
@@ -104,15 +105,29 @@ def assuming(formula: Expr, conditions: dict[Expr, Expr]) -> Expr:
 
 def restated(condition: Expr, problem: Problem, axis: str) -> Restated | None:
     """None unless it can be solved for the position along `axis`, in a range of rows."""
-    restater = _Restater(problem)
+    restater = _Restater(problem, axis)
     if (own := restater.condition(condition)) is None:
         return None
+    own = _in_some_column(own, problem) if is_batch(axis) else own
     unknown, row = (position(problem, name) for name in (axis, "m"))
     solver = Solver(unknown, problem.size(axis), row, variable("first row"), variable("last row"))
-    moving = {var for var in own.variables if not is_uniform(var)}
+    moving = {var for var in own.variables if not restater.is_fixed(var)}
     if moving - {unknown, row} or not solver.can_solve(own):
         return None
     return Restated(own, reduce(and_, restater.smallness, TRUE))
+
+
+def _in_some_column(condition: Expr, problem: Problem) -> Expr:
+    """It holds wherever `condition` does at any place along n."""
+    column, is_negated = position(problem, "n"), condition.op == "not"
+    comparison = condition.args[0] if is_negated else condition
+    if comparison.op != "lt" or comparison.args[0].dtype is not index:
+        return condition
+    try:
+        least, greatest = Solver(column, ZERO, column, ZERO, problem.size("n") - 1).span(comparison.args[0])
+    except Unsolvable:
+        return condition
+    return greatest >= 0 if is_negated else least < 0
 
 
 def on_indices(x: Expr, problem: Problem) -> Expr:
@@ -134,12 +149,15 @@ def is_uniform(x: Expr) -> bool:
 
 
 class _Restater:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, looped: str | None = None) -> None:
+        self._problem, self._looped = problem, looped
         self.smallness: dict[Expr, None] = {}
 
+    def is_fixed(self, x: Expr) -> bool:
+        return is_uniform(x) and self._looped not in axes_of(x)
+
     def condition(self, x: Expr) -> Expr | None:
-        if is_uniform(x):
+        if self.is_fixed(x):
             return x
         is_logic = x.op in ("and", "or", "not")
         if not is_logic and (x.op not in COMPARISONS or x.args[0].dtype is boolean):
@@ -151,7 +169,7 @@ class _Restater:
         found = self._unwrapped(x)
         if found is not None and x.dtype is not index and not x.dtype.least <= found.lo <= found.hi <= x.dtype.largest:
             found = None
-        if found is None and x.dtype.is_integer and is_uniform(x):
+        if found is None and x.dtype.is_integer and self.is_fixed(x):
             found = self._small(x, max(-SMALL, int(x.dtype.least)))
         return found
 
@@ -163,7 +181,7 @@ class _Restater:
             return None
         if x.op == "const":
             return const(x.value)
-        if is_uniform(x) and (x.op != "convert" or nodes_of([x])):
+        if self.is_fixed(x) and (x.op != "convert" or nodes_of([x])):
             return None
         if x.op == "convert":
             return self.index(x.args[0])
@@ -174,7 +192,7 @@ class _Restater:
             return None
         parts = list(map(self.index, x.args))
         if x.op in ("floordiv", "mod") and parts[1] is not None and parts[1].lo < 1:
-            parts[1] = self._small(x.args[1], 1) if is_uniform(x.args[1]) and x.args[1].op != "const" else None
+            parts[1] = self._small(x.args[1], 1) if self.is_fixed(x.args[1]) and x.args[1].op != "const" else None
         return None if any(part is None for part in parts) else apply(x.op, *filter(_is_given, parts))
 
     def _small(self, x: Expr, least: int) -> Expr:

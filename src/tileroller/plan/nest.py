@@ -1,6 +1,6 @@
 """What one launch computes, over named axes. It has no sizes in it, so it serves every problem of one form.
 
-    batch0, batch1, ...   a workgroup has one place along each
+    batch0, batch1, ...   a workgroup has one place along each, or loops along one that whole tiles are reduced over
     m, n                  a workgroup has a tile
     r0, r1, ...           reduced. They take the place of n in the tile, one after another
     k0, k1, ...           the depths of products
@@ -461,6 +461,11 @@ class Nest:
         folds = self.all(Fold)
         of_products = {x.b.axis for x in self.products} | {"n", *self.resident}
         return [fold for fold in folds if not self.products or fold.axis in of_products]
+
+    @cached_property
+    def folds_of_tiles(self) -> list[Fold]:
+        """Along a batch axis, element by element."""
+        return [fold for fold in self.all(Fold) if is_batch(fold.axis)]
 
     @property
     def reduces_rows(self) -> bool:

@@ -148,7 +148,7 @@ def classify(nest: Nest, sizes: Mapping[str, int], tensors: Mapping[str, Strided
     is_masked = any(all(x.depth in axes_of(*(y.guard for y in x.loads)) for x in (p.a, p.b)) for p in nest.products)
     # With no fold, a mask may make constants of rows that are known to be absent, and ptxas then serialises wgmma.
     skips_rows = bool(nest.inner_products) and bool(nest.all(Fold))
-    is_masked = is_masked or bool(nest.inner_products)
+    is_masked = is_masked or bool(nest.inner_products or nest.folds_of_tiles)
     loose = problem(_chain_size_class if skips_rows else _masked_size_class if is_masked else _size_class)
     return problem(_tight_size_class) if _divides_in_64_bits(loose) else loose
 

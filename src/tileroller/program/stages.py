@@ -234,7 +234,7 @@ class Scatter(Computed):
     """`element`, with some places replaced."""
 
     update: Update
-    replaces_all: bool = False
+    replaces_all: bool = False  # that are ever read
 
     @property
     def formulas(self) -> tuple[Expr, ...]:

@@ -1,7 +1,7 @@
 """The operations of the first graph. Each node of the nest is made when it is first needed, in the outermost loop that
 will do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import reduce
 from operator import and_
@@ -15,7 +15,7 @@ from tileroller.passes.build.chains import Chain
 from tileroller.passes.build.folds import Folds
 from tileroller.passes.build.frames import Frame, Frames
 from tileroller.passes.build.views import Views
-from tileroller.plan.masks import common_guards, restated
+from tileroller.plan.masks import common_guards, masks_of, restated, terms_along
 from tileroller.plan.nest import (
     AlongAxis,
     Draw,
@@ -35,6 +35,7 @@ from tileroller.plan.nest import (
     nodes_of,
 )
 from tileroller.plan.problem import Problem
+from tileroller.program.stages import combined, identity
 
 
 class Builder:
@@ -69,11 +70,11 @@ class Builder:
         """What is the same for a whole tile comes early, so that the rest can be done a block at a time."""
         nest, main = self._nest, self._frames.main
         needed = nodes_of((x for output in nest.outputs for x in output.formulas), into=Load | Draw)
-        for product in nest.products:
-            if product.b.axis == "n":
-                self._element(product, main)
+        loops: Sequence[Node] = nest.folds_of_tiles or [x for x in nest.products if x.b.axis == "n"]
+        for node in loops:
+            self._element(node, main)
         for load in nest.loads:
-            if all(map(is_batch, load.axes)):
+            if all(map(is_batch, load.axes)) and load.axes.isdisjoint(x.axis for x in nest.folds_of_tiles):
                 self._element(load, main)
         self._check(check for check in nest.checks if check[0].stage > Stage.LAUNCH)
         self._draw()
@@ -220,6 +221,8 @@ class Builder:
 
     def _fold(self, fold: Fold, frame: Frame) -> Expr:
         home = self._home(fold)
+        if frame is home and is_batch(fold.axis):
+            return self._fold_of_tiles(fold)
         if frame is not home:
             value = self._element(fold, home)
             return self.moved(self.assigned("reduced", value, home, fold.axes), frame, fold.axes)
@@ -229,6 +232,17 @@ class Builder:
             with self._frames.loop(fold.axis, home):
                 self._folds.carry([other for other in self._nest.all(Fold) if other.axis == fold.axis], home)
         return self._folds.finished(fold, home)
+
+    def _fold_of_tiles(self, fold: Fold) -> Expr:
+        """Element by element, so that no lane needs another's."""
+        frames, c, main = self._frames, self._coordinates, self._frames.main
+        kept = frames.tile("partial result", fold.dtype, main, {*fold.axes, "m", "n"}, Space.CARRIED)
+        frames.emit((), ops.Assign(identity(fold.combine, fold.dtype)), dest=kept)
+        with frames.loop(fold.axis, main):
+            term = self.value(fold.term, main)
+            frames.emit([fold.axis], ops.Assign(combined(fold.combine, c.value(kept), term)), dest=kept)
+            self._mask(masks_of(terms_along(self._nest, fold.axis)), kept, main, fold.axis)
+        return c.value(kept)
 
     # Products
 
@@ -241,12 +255,12 @@ class Builder:
         folds = {fold: _reduced_side(fold, operands) for fold in self._nest.all(Fold) if fold.axis == depth}
         self._depth_homes |= {fold: homes[side] for fold, side in folds.items()}
         tiles: dict[Operand, list[Tag]] = {}
-        with frames.loop(depth, homes[operands[0]], within=[column]):
+        with frames.loop(depth, homes[operands[0]], within=[column, *self._nest.axes[:-2]]):
             for product in products:
                 for side in (product.a, product.b):
                     if side not in tiles:
                         tiles[side] = self._operand(side, homes[side], product.common)
-            self._mask(tiles[operands[0]][0], homes[operands[0]], depth)
+            self._mask(common_guards(self._nest, depth), tiles[operands[0]][0], homes[operands[0]], depth)
             for fold, side in folds.items():
                 with frames.making(fold):
                     self._folds.carry([fold], homes[side])
@@ -262,12 +276,13 @@ class Builder:
             # One copy for all that follows, which can then share its arithmetic.
             main.known[product] = c.value(self.assigned("sums", main.known[product], main, product.axes))
 
-    def _mask(self, tile: Tag, frame: Frame, depth: str) -> None:
-        guards = (restated(part, self._problem, depth) for part in common_guards(self._nest, depth))
-        if needed := [found.maybe for found in guards if found]:
-            row, column = (self._frames.place(frame, axis).value for axis in ("m", depth))
+    def _mask(self, conditions: Iterable[Expr], tile: Tag, frame: Frame, looped: str) -> None:
+        """Turns in which one of them fails can be left out."""
+        solvable = (restated(part, self._problem, looped) for part in conditions)
+        if needed := [found.maybe for found in solvable if found]:
+            row, column = (self._frames.place(frame, axis).value for axis in ("m", looped))
             mask = ops.Mask(self.value(reduce(and_, needed), frame), FALSE)
-            self._frames.emit([depth], mask, tile=tile, row=row, column=column)
+            self._frames.emit([looped], mask, tile=tile, row=row, column=column)
 
     def _operand_frame(self, operand: Operand) -> Frame:
         """It has positions of its own, since other lanes will load it."""

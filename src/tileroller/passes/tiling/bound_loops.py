@@ -15,6 +15,7 @@ from tileroller.graph.coordinates import Kind
 from tileroller.graph.hypergraph import Tag
 from tileroller.graph.kernel_graph import KernelGraph
 from tileroller.passes.tiling.counters import counter_before
+from tileroller.plan.nest import is_batch
 from tileroller.plan.plan import Plan
 
 
@@ -36,7 +37,8 @@ def _is_as_built(graph: KernelGraph, loop: Tag, mask: Tag) -> bool:
 def _bound(graph: KernelGraph, plan: Plan, loop: Tag, tag: Tag) -> None:
     c, control, number = graph.coordinates, graph.control, graph.mapper.one(loop, "counter")
     row, column = (graph.mapper.one(tag, role) for role in ("row", "column"))
-    mask, step, tiles = control.get(tag, ops.Mask), plan.extent("k"), c.size(number)
+    mask, tiles = control.get(tag, ops.Mask), c.size(number)
+    step = 1 if is_batch(str(c.axis(number))) else plan.extent("k")
 
     kept = partial(counter_before, graph, loop, tiles.hi)
     first_row = c.value(graph.mapper.all(graph.kernel, "tiles")[-2]) * plan.extent("m")

@@ -20,11 +20,18 @@ def tile_outputs(graph: KernelGraph, plan: Plan) -> None:
     matrix = graph.mapper.all(graph.kernel, "grid")
     for number in matrix:
         cut(c, number, plan)
-    for loop in sorted(set(graph.control.find(ops.ForLoop)) - set(product_loops(graph))):
+    loops = sorted(set(graph.control.find(ops.ForLoop)) - set(product_loops(graph)))
+    for loop in loops:
         cut_loop(graph, loop, plan)
     for axis in "mnr":
         resize(c, axis, plan)
-    grid = [*(_pick_batch(c, axis) for axis in batch), *matrix]
+    numbers = {axis: _pick_batch(c, axis) for axis in batch}
+    for loop in loops:  # a batch axis that is reduced is not shared out
+        if (axis := str(c.axis(counter := graph.mapper.one(loop, "counter")))) in numbers:
+            c.update(counter, size=c.size(numbers[axis]))
+            c.define(numbers.pop(axis), PassThrough(), counter)
+            graph.replace(loop, ops.ForLoop(ZERO, c.size(counter)))
+    grid = [*numbers.values(), *matrix]
     graph.connect(graph.kernel, grid=grid, tiles=grid)
 
 

@@ -83,7 +83,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
     scales_sums = bool(scales_of_sums(problem, probe))
     is_ragged = any(problem.vector_bytes(access) < VECTOR_BYTES for access in outputs)
     return Traits(
-        len(nest.products),
+        len(nest.products) + len(nest.folds_of_tiles),
         can_stream(problem),
         (len(by_axis[0]), len(by_axis[1])),
         (m.dtype.bits / 8, n.dtype.bits / 8),

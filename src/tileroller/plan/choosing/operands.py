@@ -120,7 +120,7 @@ def exchanges_results(nest: Nest) -> bool:
 
 def takes_one_tile_at_a_time(nest: Nest) -> bool:
     """Whether its products are in no other loop, and their columns are shared out among workgroups."""
-    return not nest.owns_rows and all(product.b.axis == "n" for product in nest.products)
+    return not (nest.owns_rows or nest.folds_of_tiles) and all(product.b.axis == "n" for product in nest.products)
 
 
 def skips_turns(nest: Nest) -> bool:

@@ -120,7 +120,7 @@ def _check_columns(problem: Problem, plan: Plan, schedule: Schedule) -> None:
     if nest.groups and isinstance(schedule.cluster, tuple) and schedule.cluster[0] > 1:
         raise Unfit("neighbours along M may be in different groups; give a cluster of one workgroup along M")
     if is_shared and not takes_one_tile_at_a_time(nest):
-        raise Unfit("each workgroup takes whole rows of this product; leave cluster and ping_pong out")
+        raise Unfit("each workgroup loops over rows or matrices of this product; leave cluster and ping_pong out")
     if schedule.ping_pong and skips_turns(nest):
         raise Unfit("a mask gives each tile another number of turns; leave ping_pong out")
     if schedule.batch_invariant and is_streamed:
@@ -254,7 +254,8 @@ def _check_waves(plan: Plan, extra_waves: int) -> None:
 
 
 def _accumulator_words(problem: Problem, plan: Plan) -> int:
-    return len(problem.nest.products) * plan.matrix.accumulator.bits // 32 * plan.extent("m") * plan.extent("n")
+    tiles = len(problem.nest.products) + len(problem.nest.folds_of_tiles)
+    return tiles * plan.matrix.accumulator.bits // 32 * plan.extent("m") * plan.extent("n")
 
 
 def _check_instruction(problem: Problem, plan: Plan) -> None:

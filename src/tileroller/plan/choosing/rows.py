@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import gcd, prod
 
-from tileroller.plan.nest import Fold, Load, RunningSum
+from tileroller.plan.nest import Fold, Load, RunningSum, is_batch
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.targets import Target
@@ -12,6 +12,7 @@ _IN_A_LANE = 32  # elements: enough loads in flight to hide a barrier, in few en
 _FEWEST_WAVES, _MOST_WAVES = 4, 16
 _LONGEST_TURN, _LONGEST_TURN_OF_A_WAVE = 8192, 1024
 _WIDEST_IF_STRIDED = 64
+_MANY_PAIRED, _TILE_OF_PAIRS = 1024, (16, 256)
 
 
 def _power_of_two(size: int) -> int:
@@ -26,12 +27,21 @@ def is_strided(problem: Problem) -> bool:
     return next(filter(None, (problem.contiguous_axis(load.access) for load in matrices)), None) == "m"
 
 
+def _pairs_vectors(problem: Problem) -> bool:
+    """All rows load the same along the reduced axis, so a tile should have many of them."""
+    nest = problem.nest
+    tiled = [axis for x in nest.accesses if "m" in x.all_axes for axis in x.all_axes - {"m"} if not is_batch(axis)]
+    return not (tiled or nest.resident or nest.all(RunningSum))
+
+
 def fold_tiles(problem: Problem, sizes: Mapping[str, int], target: Target) -> list[tuple[int, ...]]:
     """Best first."""
     nest, lanes = problem.nest, target.wave_size
     looped = {"n", *(fold.axis for fold in nest.all(Fold))} - {*nest.resident}
     longest = _power_of_two(max((sizes[axis] for axis in looped), default=1))
-    if is_strided(problem):
+    if _pairs_vectors(problem) and min(sizes["m"], longest) >= _MANY_PAIRED:
+        rows, columns = _TILE_OF_PAIRS
+    elif is_strided(problem):
         rows = min(_power_of_two(sizes["m"]), _WIDEST_IF_STRIDED)
         turn = 2 * _FEWEST_WAVES * lanes * _IN_A_LANE // rows // (8 if nest.all(RunningSum) else 1)
         columns = problem.least_columns if nest.resident else min(max(longest, 8), turn)

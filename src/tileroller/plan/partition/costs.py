@@ -10,12 +10,14 @@ from tileroller.plan.partition.folds import is_strided
 from tileroller.plan.partition.fusing import Fuser, Request
 from tileroller.plan.partition.strips import ROWS_FOR_ALL_STRIPS
 from tileroller.plan.partition.weights import steps
-from tileroller.program.program import stages_in
-from tileroller.program.sizes import count
+from tileroller.program.gradients.adjoint import used_shape
+from tileroller.program.program import sources_of, stages_in
+from tileroller.program.sizes import Sizes, count
 from tileroller.program.stages import Computed, Contract, Reduce
 
 _WORKGROUPS = 128  # that keep a GPU busy
 _COLUMNS_IN_A_TILE = 64  # of a strided reduction
+_TILE_SIDE = 128  # of a product
 # What is worth a launch of some microseconds
 _TERMS_IN_A_WORKGROUP, _TERMS_IN_A_KEPT_ROW, _WEIGHTS_IN_A_WORKGROUP = 2**15, 2**18, 2**22
 _LARGE_PRODUCT, _SPARE_PRODUCT, _SPARE_TERMS = 2**27, 2**24, 2**22
@@ -23,6 +25,7 @@ _SHORTEST_CHUNK, _CHUNKS_OF_A_PRODUCT = 2**13, (256, 128, 64)
 _CHEAP_STEPS, _MOST_STEPS, _MOST_PIECES = 6, 64, 4
 _WIDEST_FOR_A_COMPUTED_OPERAND = 16384  # even a cheap one slows a product by 8%, which then outweighs a launch
 _DEPTH_OF_A_ROUND_TRIP = 640  # storing an element and loading it takes as long as a product so deep
+_FOR_MEMORY = 4  # times as often is a product computed that would take far more memory than its operands
 _NOMINAL_ROWS = 4096
 
 
@@ -37,9 +40,11 @@ def cuts_that_pay(fuser: Fuser, transient: Container[Computed], *, is_batch_inva
             yield from _for_chain(node, stage, size, batches, fuser)
         elif isinstance(node, Product) and isinstance(stage, Contract):
             yield from _for_few_rows(node, stage, size, batches, fuser, is_transient=stage in transient)
+            yield from _for_blocks(node, stage, size, batches, fuser)
             yield from _for_product(node, stage, size, batches, fuser)
     if not is_batch_invariant:
         yield from _for_long_folds(fuser, size, batches)
+        yield from _for_folds_of_tiles(fuser, size, batches)
 
 
 def _for_few_rows(
@@ -56,6 +61,14 @@ def _for_few_rows(
         yield from (Request(fold, reason, chunk=chunk) for fold in folds)
     else:
         yield Request(stage, reason)
+
+
+def _for_blocks(node: Product, stage: Contract, size: dict[str, int], batches: int, fuser: Fuser) -> Iterator[Request]:
+    """A tile holds whole blocks that are reduced, and all of their depth."""
+    block = max((fold.block or 1 for fold in fuser.fusion.nest.folds_of_results), default=1)
+    tiles = batches * -(-size["m"] // _COLUMNS_IN_A_TILE) * size[node.b.axis] // block
+    if block > 1 and 2 * tiles < _WORKGROUPS and block * size[node.depth] >= _WEIGHTS_IN_A_WORKGROUP // 16:
+        yield Request(stage, "it has too few blocks to fill the GPU")
 
 
 def _for_product(node: Product, stage: Contract, size: dict[str, int], batches: int, fuser: Fuser) -> Iterator[Request]:
@@ -135,11 +148,26 @@ def _for_long_folds(fuser: Fuser, size: dict[str, int], batches: int) -> Iterato
             yield Request(stage, "it has too few results to fill the GPU", chunk=1 << chunk.bit_length() - 1)
 
 
+def _for_folds_of_tiles(fuser: Fuser, size: dict[str, int], batches: int) -> Iterator[Request]:
+    for fold in fuser.fusion.nest.folds_of_tiles:
+        tiles = batches // max(size[fold.axis], 1) * -(-size["m"] // _TILE_SIDE) * -(-size["n"] // _TILE_SIDE)
+        if tiles < _WORKGROUPS and 4 * tiles < size[fold.axis]:
+            yield from (
+                Request(x, "its sums have too few tiles to fill the GPU") for x in sources_of(fuser.stages[fold])
+            )
+
+
 def repeated_work(launches: Sequence[Fuser]) -> Iterator[Request]:
     done = sum((fuser.work() for fuser in launches), Counter[Computed]())
     for stage, summed in done.items():
         assert isinstance(stage, Reduce | Contract)
         needed = launches[0].sizes.of(count((*stage.shape, stage.length)))
         repeats = 1.25 + _DEPTH_OF_A_ROUND_TRIP // max(launches[0].sizes.of(stage.length), 1)
+        repeats *= _FOR_MEMORY if isinstance(stage, Contract) and _dwarfs_its_operands(stage, launches[0].sizes) else 1
         if summed > (repeats * needed + _SPARE_PRODUCT if isinstance(stage, Contract) else 2 * needed + _SPARE_TERMS):
             yield Request(stage, "it would be computed several times")
+
+
+def _dwarfs_its_operands(stage: Contract, sizes: Sizes) -> bool:
+    operands = (sizes.of(count(used_shape(stage.shape, x)) * stage.length) for x in stage.formulas)
+    return bool(sizes.of(count(stage.shape)) > 2 * sum(operands))

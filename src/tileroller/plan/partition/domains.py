@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tileroller.expr import ONE, TRUE, ZERO, Expr, const, equal, rewrite, subexpressions, terms, variable
 from tileroller.plan.nest import along
 from tileroller.plan.partition.chains import chained_operand, inner_products
+from tileroller.plan.partition.folds import matrices_reduced
 from tileroller.program.program import Store
 from tileroller.program.sizes import LIMIT, LONGEST_FLATTENED, Sizes, count
 from tileroller.program.stages import (
@@ -180,6 +181,9 @@ class _Chooser:
         return (columns, rows) if is_swapped else (rows, columns)
 
     def _of_fold(self, fold: Expr) -> tuple[list[int], list[int]]:
+        if matrices := matrices_reduced(fold.value):
+            rows, columns = self._of_product(at(matrices[0], fold.args[1:], _REDUCED))
+            return rows[-1:], columns[-1:]
         # A dimension that only picks a block is one to reduce along.
         atoms = (atom for x in fold.args[1:] for atom, _ in terms(x)[0] if atom.op != "floordiv")
         free = self._own(_dimensions_in(atoms))

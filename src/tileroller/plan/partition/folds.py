@@ -2,12 +2,13 @@
 
 from functools import lru_cache
 
-from tileroller.expr import Expr
+from tileroller.expr import TRUE, Expr
 from tileroller.plan.nest import placeholder
+from tileroller.plan.partition.chains import inner_products
 from tileroller.program.program import sources, stages_in
 from tileroller.program.rewrites import find_repair
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import DEPTH, Contract, Memory, Reduce, reads
+from tileroller.program.stages import DEPTH, Contract, Memory, Position, Reduce, position, reads
 
 
 def streamed_terms(fold: Reduce) -> tuple[Expr, ...]:
@@ -40,3 +41,19 @@ def is_strided(fold: Reduce, sizes: Sizes) -> bool:
         return any(DEPTH in x.variables and abs(sizes.of(stride)) <= load.dtype.bits for x, stride in pairs)
 
     return bool(loads) and not is_contiguous(max(loads, key=lambda load: len(load.variables)))
+
+
+def matrices_reduced(fold: Reduce) -> list[Expr]:
+    """The reads of products that it takes a whole matrix of for each term, as `(a @ b).max(0)` does."""
+
+    def moves_both(product: Expr) -> bool:
+        indices = {position(d): x for d, x in enumerate(product.args[1:], 1 - len(product.args))}
+        a, b = (
+            {var for place in x.variables & indices.keys() for var in indices[place].variables}
+            for x in product.value.formulas
+        )
+        return DEPTH in a & b and all(any(isinstance(var.value, Position) for var in own) for own in (a - b, b - a))
+
+    products = (x for x in reads([fold.element]) if isinstance(x.value, Contract))
+    plain = (x for x in products if not inner_products(x.value.formulas))
+    return list(filter(moves_both, plain)) if fold.guard is TRUE else []

@@ -29,10 +29,10 @@ from tileroller.plan.partition.chains import (
 )
 from tileroller.plan.partition.columns import as_shuffle, is_always_inside
 from tileroller.plan.partition.domains import LONGEST_BLOCK
-from tileroller.plan.partition.folds import is_strided, phase, waits_for_its_like
+from tileroller.plan.partition.folds import is_strided, matrices_reduced, phase, waits_for_its_like
 from tileroller.plan.partition.scales import is_being_quantized, with_stored_blocks
 from tileroller.program.indexing import Part
-from tileroller.program.program import Store, stages_in
+from tileroller.program.program import Store, sources, stages_in, stages_of
 from tileroller.program.rewrites import find_repair, spelled
 from tileroller.program.sizes import LIMIT, Sizes
 from tileroller.program.stages import (
@@ -105,13 +105,15 @@ class Fuser:
         self._has_scan = bool(stages_in(formulas, Scan))
         packed_axes = "" if self._products else "nr" if self._folds or self._has_scan else "mn"
         self._tensors = Tensors(sizes, self.extents, packed_axes, keeps_lengths=self.copies_uneven_tensors)
+        self._reduced_tiles: dict[tuple[Expr, ...], str] = {}  # the batch axis that a loop takes, by the fold's indices
         self._single_rows: set[Memory] = set()  # operands that are given the axis m, though it has one place
         self._resident = ["n"] if self._keeps_rows() else []
 
         self._groups = self._common_groups(stores)
         outputs = tuple(map(self._output, stores))
         checks, resident = tuple(self._checks.items()), tuple(self._resident)
-        whole = Nest(name, tuple(extents), outputs, checks, resident, groups=self._groups)
+        axes = (*filter(is_batch, self.extents), "m", "n")
+        whole = Nest(name, axes, outputs, checks, resident, groups=self._groups)
         whole = replace(whole, loops_along_n=True) if self._loops_along_n(whole) else whole
         roots = [x for output in outputs for x in output.formulas] + [x for node in whole.nodes for x in node.formulas]
         roots += [x for access in whole.accesses for x in access.lengths]
@@ -147,7 +149,7 @@ class Fuser:
     def _keeps_rows(self) -> bool:
         columns = self.extents["n"]
         folds = [fold for fold in self._folds if not self._products or stages_in(fold.formulas, Contract)]
-        folds = [fold for fold in folds if self.sizes.are_related(fold.length, columns)]
+        folds = [x for x in folds if not matrices_reduced(x) and self.sizes.are_related(x.length, columns)]
         return bool(folds) and columns is not ONE and self._fits(columns, folds)
 
     def _loops_along_n(self, whole: Nest) -> bool:
@@ -254,6 +256,8 @@ class Fuser:
                 self._refuse(x.value, "a reduction's terms all need it")
                 return placeholder("cut", stage.dtype)
         guard = self._needed(stage, indices, guard)
+        if guard is TRUE and within_tile(*indices) == {"m", "n"} and matrices_reduced(stage):
+            return self._fold_of_tiles(stage, indices)
         if within_tile(*indices, guard) - {"m"}:
             block = self._block_fold(stage, indices) if guard is TRUE else None
             return self._refuse(stage, "it is used along another axis than its own") if block is None else block
@@ -272,6 +276,22 @@ class Fuser:
             parts = lowered(repair.pivot_term), repair.pivot(total, count), moved, lowered(repair.centre)
             pivot = nest.Pivot(repair.pivot_combine, *parts)
         return self._element(Fold(stage.combine, lowered(term), axis, lowered(stage.guard), pivot=pivot), stage)
+
+    def _fold_of_tiles(self, stage: Reduce, indices: Sequence[Expr]) -> Expr:
+        """A loop around the products, along a batch axis of its own. The launch has no other sums."""
+        reason, own = "it needs a launch of its own, beside a reduction of whole matrices", matrices_reduced(stage)
+        others = [x for x in sources(stage.formulas) if all(x != each.value for each in own)]
+        self.requests += (Request(x, reason) for x in others)
+        for product in (x.value for x in own):
+            self.requests += (Request(product, reason, i) for i, x in enumerate(product.formulas) if sources([x]))
+        is_alone = {*self._products, *self._folds} <= {stage, *stages_of(stage.formulas)} and not self._has_scan
+        if not is_alone or self._groups or self._reduced_tiles.keys() - {tuple(indices)}:
+            return self._refuse(stage, "it takes a loop around the products, which nothing else can share")
+        if self.requests:
+            return placeholder("cut", stage.dtype)
+        axis = self._reduced_tiles.setdefault(tuple(indices), f"batch{sum(map(is_batch, self.extents))}")
+        self.extents[axis] = stage.length
+        return self._element(Fold(stage.combine, self._lower(at(stage.element, indices, along(axis))), axis), stage)
 
     def _shared_depth(self, fold: Reduce, indices: Sequence[Expr]) -> str | None:
         """A product's loop has all that it needs, if it reads nothing but that product's rows."""
@@ -323,7 +343,8 @@ class Fuser:
                         value = self._product(stage, plain, guard)
                         return nest.Shifted(value, column, shuffle.within, shuffle.block).element
             elif column == "n" and parts[along("n")] is ONE:
-                self.first_columns.setdefault(stage, parts.get(ONE, ZERO))
+                self.first_columns.setdefault(stage, first := parts.get(ONE, ZERO))
+                indices = [*indices[:d], along("n") + first, *indices[d + 1 :]]  # without the digits of a reshape
         return self._multiplied(stage, indices, self._needed(stage, indices, guard), column)
 
     def _multiplied(self, stage: Contract, indices: Sequence[Expr], guard: Expr, column: str) -> Expr:
@@ -402,7 +423,7 @@ class Fuser:
                 case nest.Product():
                     done[stage] += batches * rows * size[node.b.axis] * size[node.depth]
                 case Fold():
-                    done[stage] += batches * rows * size[node.axis]
+                    done[stage] += batches * rows * size["n" if is_batch(node.axis) else node.axis]
         return done
 
 

@@ -41,6 +41,10 @@ def added(parts: Sequence[Adjoint], name: Callable[[Expr], Expr] = lambda same: 
     return Adjoint(reduce(add, map(name, values)), common)
 
 
+def extents_of(shape: Shape) -> dict[Expr, Expr]:
+    return {position(d): size for d, size in enumerate(shape, -len(shape))}
+
+
 def used_shape(shape: Shape, *formulas: Expr) -> Shape:
     """With size 1 where they do not vary."""
     variables = {var for formula in formulas for var in formula.variables}

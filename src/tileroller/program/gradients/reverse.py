@@ -5,15 +5,31 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tileroller.expr import FALSE, TRUE, Expr, apply, conjuncts, const, convert, equal, maximum, rewrite, select
+from tileroller.expr import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    apply,
+    conjuncts,
+    const,
+    convert,
+    equal,
+    maximum,
+    rewrite,
+    select,
+    substitute,
+)
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import bf16, f16, i32, working_type
-from tileroller.program.gradients.adjoint import Adjoint, added, staged, used_shape
-from tileroller.program.gradients.groups import as_range, membership
+from tileroller.program.gradients.adjoint import Adjoint, added, extents_of, staged, used_shape
+from tileroller.program.gradients.diagonals import Diagonals
+from tileroller.program.gradients.groups import membership
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.pivots import pivots
 from tileroller.program.gradients.rules import active_nodes, gradient_type, to_reads
-from tileroller.program.gradients.sums import Summer, Term
+from tileroller.program.gradients.sums import Summer, Term, plain
 from tileroller.program.program import sources, stages_of
 from tileroller.program.rewrites import at_extreme, matches, summands, without_factor
 from tileroller.program.sizes import Sizes
@@ -34,6 +50,7 @@ from tileroller.program.stages import (
     read,
     read_whole,
     reads,
+    zero_unless,
 )
 
 Array = Memory | Computed
@@ -66,14 +83,17 @@ class Reversal:
     def gradients(self, cotangents: Sequence[Expr | None]) -> dict[Array, Expr]:
         """An array that none of them reaches is left out."""
         self._waiting: dict[Array, list[Adjoint]] = defaultdict(list)
+        self._unsummed: dict[tuple[Expr, Shape], list[Adjoint]] = defaultdict(list)
         for (shape, formula), cotangent in zip(self._results, cotangents, strict=True):
             if cotangent is not None:
-                self._through(formula, Adjoint(convert(cotangent, working_type(formula.dtype))), _extents(shape))
+                self._through(formula, Adjoint(convert(cotangent, working_type(formula.dtype))), extents_of(shape))
         for stage in reversed(self._order):
+            self._sum_what_waits({stage})
             if stage in self._waiting and stage not in self._wanted:
                 value, mask = added(self._waiting.pop(stage), partial(staged, stage.shape))
                 self._pass_on(stage, Adjoint(staged(stage.shape, value), mask))
-        return {array: _plain(added(parts)) for array, parts in self._waiting.items()}
+        self._sum_what_waits(self._wanted)
+        return {array: plain(added(parts)) for array, parts in self._waiting.items()}
 
     # Which formulas are differentiated
 
@@ -126,7 +146,7 @@ class Reversal:
     # The rule for each kind of stage
 
     def _pass_on(self, stage: Computed, adjoint: Adjoint) -> None:
-        extents = _extents(stage.shape)
+        extents = extents_of(stage.shape)
         if (twin := self._twins[stage]) is not None:
             self._through(twin, Adjoint(convert(adjoint.value, gradient_type(twin.dtype)), adjoint.mask), extents)
             return
@@ -137,15 +157,27 @@ class Reversal:
                 own = adjoint if stage.combine == "add" else self._to_extremes(stage, adjoint)
                 self._through(stage.element, own.where(stage.guard), extents | {DEPTH: stage.length})
             case Scan():
-                self._through(stage.element, Adjoint(_summed_backwards(stage, _plain(adjoint))), extents)
+                self._through(stage.element, Adjoint(_summed_backwards(stage, plain(adjoint))), extents)
             case Scatter():
                 self._through_update(stage, adjoint)
             case _:
                 self._through(stage.element, adjoint, extents)
 
     def _through(self, formula: Expr, adjoint: Adjoint, extents: Mapping[Expr, Expr]) -> None:
-        for each, own in to_reads(formula, adjoint, self._is_active):
-            self._send(each, extents, Term(own))
+        for written, own in to_reads(formula, adjoint, self._is_active):
+            each = _with_indices_spelled_out(written)
+            each = each if Diagonals.of(each.args, extents) else written
+            if each is not read_whole(each.value) and comes_of_a_wide_product([own.value], self._sizes):
+                shape, renamed = _without_ones(extents)
+                value, *mask = (substitute(x, renamed) for x in (own.value, *own.mask))
+                self._unsummed[substitute(each, renamed), shape].append(Adjoint(value, tuple(mask)))
+            else:
+                self._send(each, extents, Term(own))
+
+    def _sum_what_waits(self, arrays: Collection[Array]) -> None:
+        """Each sum computes its wide products again, so all that comes back to one read is summed together."""
+        for each, shape in [key for key in self._unsummed if key[0].value in arrays]:
+            self._send(each, extents_of(shape), Term(added(self._unsummed.pop((each, shape)))))
 
     def _send(self, each: Expr, extents: Mapping[Expr, Expr], term: Term) -> None:
         sent = self._summer.sent_back(each, extents, term)
@@ -184,26 +216,37 @@ class Reversal:
                 )
             for part in parts:
                 term = Term(Adjoint(staged(stage.shape, part), outer).where(each.args[0]), factor, common, inner)
-                self._send(each, _extents(stage.shape) | {DEPTH: stage.length}, term)
+                self._send(each, extents_of(stage.shape) | {DEPTH: stage.length}, term)
 
     def _through_update(self, stage: Scatter, adjoint: Adjoint) -> None:
-        update, whole = stage.update, staged(stage.shape, _plain(adjoint))
+        update, whole = stage.update, staged(stage.shape, plain(adjoint))
         self._through(
             update.value,
             Adjoint(guarded(at(whole, update.indices), update.guard)).where(update.guard),
-            _extents(update.shape),
+            extents_of(update.shape),
         )
         if not stage.replaces_all:
             is_replaced = read_whole(Scatter(stage.shape, FALSE, replace(update, value=TRUE)))
-            self._through(stage.element, adjoint.where(~is_replaced), _extents(stage.shape))
+            self._through(stage.element, adjoint.where(~is_replaced), extents_of(stage.shape))
 
 
-def _extents(shape: Shape) -> dict[Expr, Expr]:
-    return {position(d): size for d, size in enumerate(shape, -len(shape))}
+def _without_ones(extents: Mapping[Expr, Expr]) -> tuple[Shape, dict[Expr, Expr]]:
+    """The other extents as a shape, and what becomes of each position."""
+    kept = {x: size for x, size in extents.items() if size is not ONE}
+    shape = tuple(kept.values())
+    return shape, dict.fromkeys(extents, ZERO) | dict(zip(kept, positions(shape), strict=True))
 
 
-def _plain(adjoint: Adjoint) -> Expr:
-    return Adjoint(adjoint.value, tuple(map(as_range, adjoint.mask))).whole
+def _with_indices_spelled_out(each: Expr) -> Expr:
+    """So that it can be seen how they depend on the positions."""
+
+    def inlined(x: Expr) -> Expr:
+        is_map = x.op == READ and type(x.value) is Map
+        return zero_unless(at(rewrite(x.value.element, inlined, done), x.args[1:]), x.args[0]) if is_map else x
+
+    done: dict[Expr, Expr] = {}
+    guard, *indices = (rewrite(x, inlined, done) for x in each.args)
+    return read(each.value, indices, guard)
 
 
 def _as_read(operand: Expr, stage: Contract) -> Expr:

@@ -1,28 +1,33 @@
 """The gradient of a gather: for each place, the sum of the values that have its key. No atomic addition is used.
 
-The keys are sorted, by counting for each how many come before it. Equal ones then follow each other, and a tree adds
-them up: at each level, a value takes in so many later ones, each a stride further, as long as they have its key.
+The keys are sorted, by counting for each how many come before it. Equal ones then follow each other in a run, and a
+tree adds them up: at each level, every so many values of a run become one. A run goes only as far up as it needs.
 """
 
-from tileroller.expr import Expr, const, convert, equal, select
+from functools import reduce
+from operator import add
+
+from tileroller.expr import ONE, TRUE, Expr, const, convert, equal, select
+from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32, index
 from tileroller.program.gradients.adjoint import Adjoint, used_shape
-from tileroller.program.sizes import Sizes
+from tileroller.program.sizes import Sizes, count
 from tileroller.program.stages import (
     DEPTH,
+    Map,
+    Memory,
     Reduce,
     Scatter,
     Shape,
     Update,
     at,
-    guarded,
     position,
     positions,
     read_whole,
     zero_unless,
 )
 
-_FEW = 32  # values, which each place can look through
+_FEW_VALUES, _FEW_PLACES = 32, 8  # each place can then look through all values
 _FAN_IN = 16
 
 
@@ -43,30 +48,48 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
         with_length(used_shape(shape, key), length),
         with_length(used_shape(shape, value, key), length),
     )
-    if sizes.holds(length <= _FEW):
+    is_quicker_than_sorting = places * count(with_length(values_shape, ONE)) <= count(keys_shape)
+    if sizes.holds((length <= _FEW_VALUES) | (places <= _FEW_PLACES) | is_quicker_than_sorting):
         is_same = equal(moved(key, DEPTH), convert(here, key.dtype))
-        total = Reduce(with_length(values_shape, places), zero_unless(moved(value, DEPTH), is_same), "add", length)
-        return Adjoint(moved(read_whole(total), wanted))
+        each = Reduce(with_length(values_shape, places), zero_unless(moved(value, DEPTH), is_same), "add", length)
+        return Adjoint(moved(read_whole(each), wanted))
+
+    def placed(own: Shape, element: Expr, place: Expr, guard: Expr = TRUE) -> Update:
+        return Update(own, tuple(place if d == axis else x for d, x in enumerate(positions(own))), element, guard)
+
+    def stored(update: Update) -> Expr:
+        """No other place is read."""
+        return read_whole(Scatter(update.shape, const(0, update.value.dtype), update, replaces_all=True))
+
+    def counted(condition: Expr) -> Expr:
+        total = read_whole(Reduce(keys_shape, convert(condition, i32), "add", length))
+        return stored(Update.whole(keys_shape, total))
 
     other = moved(key, DEPTH)
-    comes_before = select(here > DEPTH, other <= key, other < key)
-    rank = convert(read_whole(Reduce(keys_shape, convert(comes_before, i32), "add", length)), index)
-    indices = [rank if d == axis else x for d, x in enumerate(positions(keys_shape))]
+    start, run, offset = map(counted, (other < key, equal(other, key), equal(other, key) & (here > DEPTH)))
+    rank, is_valid = convert(start + offset, index), key >= 0
+    order = stored(placed(keys_shape, convert(here, i32), rank))
 
-    def in_order(element: Expr) -> Expr:
-        update = Update(keys_shape, tuple(indices), element)
-        return read_whole(Scatter(keys_shape, const(0, element.dtype), update, replaces_all=True))
+    def by_key(element: Expr) -> Expr:
+        update = placed(keys_shape, element, convert(key, index), is_valid & equal(offset, 0))
+        return moved(read_whole(Scatter(with_length(keys_shape, places), const(0, i32), update)), wanted)
 
-    key, sums, stride = in_order(key), moved(value, convert(in_order(convert(here, i32)), index)), 1
+    first, terms = convert(by_key(start), index), by_key(run)
+    value = value if _is_in_memory(value) else stored(Update.whole(values_shape, value))
+    sums, total, stride = moved(value, convert(order, index)), const(0, value.dtype), 1
     while sizes.holds(length > stride):
-        later = here + stride * DEPTH
-        is_same = (later < length) & equal(guarded(moved(key, later), later < length), key) & (key >= 0)
-        sums = read_whole(Reduce(values_shape, zero_unless(moved(sums, later), is_same), "add", const(_FAN_IN)))
-        stride *= _FAN_IN
+        reach = min(stride * _FAN_IN, int(i32.largest))
+        shortest = stride if stride > 1 else 0  # runs that are no longer have been finished
+        leads = is_valid & (run > shortest) & equal(offset % reach, 0)
+        steps = range(0, reach, stride)
+        parts = (zero_unless(moved(sums, rank + step), select(leads, run - offset, 0) > step) for step in steps)
+        sums = stored(placed(values_shape, reduce(add, parts), rank, leads))
+        is_last = (terms > shortest) & (terms <= reach)
+        total, stride = total + zero_unless(moved(sums, first), is_last), stride * _FAN_IN
+    return Adjoint(total, (terms > 0,))
 
-    is_first = (key >= 0) & ((here < 1) | ~equal(guarded(moved(key, here - 1), here >= 1), key))
-    indices[axis] = convert(key, index)
-    update = Update(keys_shape, tuple(indices), convert(here, i32), is_first)
-    firsts = read_whole(Scatter(with_length(keys_shape, places), const(-1, i32), update))
-    first = moved(firsts, wanted)
-    return Adjoint(guarded(moved(sums, convert(first, index)), first >= 0), (first >= 0,))
+
+def _is_in_memory(x: Expr) -> bool:
+    if x.op == READ and isinstance(x.value, Map):
+        return _is_in_memory(x.value.element)
+    return _is_in_memory(x.args[0]) if x.op == "convert" else isinstance(x.value, Memory)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tileroller.expr import ONE, Expr, Stage, convert, equal, select, substitute
 from tileroller.numerics.types import DType, i32, i64, index, working_type
 from tileroller.program.gradients import groups
-from tileroller.program.gradients.adjoint import Adjoint, all_of, staged, used_shape
+from tileroller.program.gradients.adjoint import Adjoint, all_of, extents_of, staged, used_shape
+from tileroller.program.gradients.diagonals import Diagonals
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.segments import summed_by_key
 from tileroller.program.gradients.transposing import Transposition
@@ -46,7 +47,21 @@ class Summer:
         shape, extents = tuple(map(sizes.resolve, each.value.shape)), {x: sizes.resolve(y) for x, y in extents.items()}
         if not all(sizes.holds(size > 0) for size in (*shape, *extents.values())):
             return None
-        found = Transposition(each.args[1:], shape, extents, sizes)
+        guard, *indices = formulas = list(map(sizes.resolve, each.args))
+        if term.factor is None and (diagonals := Diagonals.of(formulas, extents)):
+            numbers, own, (guard, *indices) = diagonals.numbered(formulas)
+            sums = self._along_diagonals(diagonals, numbers, own, term)
+            extents, term = extents_of(own), Term(Adjoint(staged(own, plain(sums))).where(guard))
+        return self._transposed(indices, shape, extents, term)
+
+    def _along_diagonals(self, diagonals: Diagonals, indices: Sequence[Expr], shape: Shape, term: Term) -> Adjoint:
+        if comes_of_a_wide_product([term.adjoint.value], self._sizes) and diagonals.are_long(self._sizes):
+            indices, blocks, sums = diagonals.in_blocks(indices, term.adjoint)
+            return self._transposed(indices, shape, extents_of(blocks), Term(sums))
+        return self._transposed(indices, shape, diagonals.extents, term)
+
+    def _transposed(self, indices: Sequence[Expr], shape: Shape, extents: Mapping[Expr, Expr], term: Term) -> Adjoint:
+        sizes, found = self._sizes, Transposition(indices, shape, extents, self._sizes)
         picking = {x: n for x, n in found.free.items() if any(x in i.variables for i in found.irregular.values())}
         others = {x: n for x, n in found.free.items() if x not in picking}
         if not picking:
@@ -155,6 +170,10 @@ class Summer:
     def _can_flatten(self, element: Expr, terms: Expr) -> bool:
         """A wide product joins a sum along one of its axes. For a sum along several, it would be stored."""
         return not comes_of_a_wide_product([element], self._sizes) and self._sizes.holds(terms <= LONGEST_FLATTENED)
+
+
+def plain(adjoint: Adjoint) -> Expr:
+    return Adjoint(adjoint.value, tuple(map(groups.as_range, adjoint.mask))).whole
 
 
 def _changed(term: Term, change: Callable[[Expr], Expr]) -> Term:

@@ -77,7 +77,7 @@ class Transposition:
 
         def is_allowed(x: Expr) -> bool:
             is_scaled = (x.op == "mul" and any(map(knows, x.args))) or (x.op in _DIVISIONS and knows(x.args[1]))
-            return x.op != "read" and (knows(x) or x in self._ranges or x.op == "sum" or is_scaled)
+            return x.op not in ("read", "asserted") and (knows(x) or x in self._ranges or x.op == "sum" or is_scaled)
 
         return all(map(is_allowed, subexpressions([index])))
 
