@@ -21,6 +21,22 @@ _MOST_MULTIPLIES = 2**38  # larger products teach little more, and take long to 
 product, gather_project = tr.kernel(lambda a, b: a @ b), tr.kernel(projections.gather_project)
 
 
+@tr.kernel
+def with_residual(x, w, residual):
+    return x @ w.T + residual
+
+
+@tr.kernel
+def gated(x, w, gate):
+    up = x @ w.T
+    return up, tr.silu(gate) * up
+
+
+@tr.kernel
+def gate_gradients(given, w, gate, up):
+    return tr.vjp(lambda gate, up: tr.silu(gate) * up, gate, up)[1](given @ w)
+
+
 class Arrays(NamedTuple):
     device: str
 
@@ -71,6 +87,9 @@ KINDS = {
     "fp8 blocks": (fp8_blocks, 2, 8192),
     "layer": (lambda new, m, n, k: (groups.layer, new(m, k), new(n, k), new(n), new(m, n), 7), 3, 8192),
     "swiglu": (lambda new, m, n, k: (groups.swiglu, new(m, k), new(n, k), new(n, k)), 2, 8192),
+    "residual": (lambda new, m, n, k: (with_residual, new(m, k), new(n, k), new(m, n)), 2, 8192),
+    "gate": (lambda new, m, n, k: (gated, new(m, k), new(n, k), new(m, n)), 2, 8192),
+    "gate's gradient": (lambda new, m, n, k: (gate_gradients, new(m, k), new(k, n), new(m, n), new(m, n)), 2, 8192),
     "to fp8": (lambda new, m, n, k: (groups.to_fp8, new(m, k), new(n, k), new(dtype=torch.float32)), 1, 8192),
     "norm": (lambda new, m, n, k: (projections.norm_project, new(m, k), new(k), new(n, k)), 2, 8192),
     "gather": (

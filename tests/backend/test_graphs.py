@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import tileroller as tr
 from tileroller.api import building
 from tileroller.errors import Unfit
+from tileroller.plan.nest import Product
 from tileroller.pytorch import convert
 from tileroller.pytorch.backend import compiler, generation, progress
 
@@ -295,3 +296,36 @@ def test_cpu_tensors_beside_a_gpus(place):
     compiled = Compiled(function, place)
     torch.testing.assert_close(compiled(*arguments), function(*arguments))
     assert compiled.in_pytorch["aten.mul"] == "a tensor is on another device"
+
+
+@places("sm_90a")
+@pytest.mark.parametrize("is_flattened", [False, True])
+def test_unaligned_rows_between_kernels_get_room(place, is_flattened):
+    def function(x, w):
+        rows = x.softmax(-1)
+        product = rows.view(-1, 1027) @ w
+        return (product, rows.view(-1).sum()) if is_flattened else product
+
+    x, w = normal(place, 2, 72, 1027, dtype=torch.bfloat16), normal(place, 1027, 16, dtype=torch.bfloat16)
+    check(function, place, x, w, tolerance=0.02, compiled=(compiled := Compiled(function, place)))
+    assert sum(use.compiled.report.aligning_copies for use in compiled.reports[0].kernels) == is_flattened
+
+
+def kept_bytes(function, *arguments):
+    """For the backward pass."""
+    kept = {}
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.setdefault(x.data_ptr(), x), lambda x: x):
+        function(*arguments)
+    return sum(x.nbytes for x in kept.values())
+
+
+@places("gfx942")
+def test_attention_that_is_spelled_out_keeps_no_wide_copy_of_its_weights(place):
+    def attend(q, k, v):
+        return ((q @ k.mT / 8).tanh() * 8).softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+
+    arguments = [normal(place, 2, 96, 8, dtype=torch.bfloat16, grad=True) for _ in "qkv"]
+    check(attend, place, *arguments, tolerance=0.05, compiled=(compiled := Compiled(attend, place)))
+    assert kept_bytes(compiled, *arguments) < 5 * 2 * 96 * 96
+    launches = [x for report in compiled.reports for use in report.kernels for x in use.compiled.launches]
+    assert sum(len(x._built.choice.problem.nest.all(Product)) for x in launches) <= 6

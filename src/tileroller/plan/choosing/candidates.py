@@ -62,6 +62,7 @@ class Traits:
     has_pieces: bool = False  # its tiles go to several results, which waves side by side along n would store slowly
     has_windows: bool = False  # they divide indices, and come back to each element several times
     has_groups: bool = False
+    loaded_bytes: float = 0  # for each element, by the epilogue's lanes
     scales_sums: bool = False  # with the operands swapped, each lane would load a scale for every column
 
 
@@ -105,6 +106,7 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         any(output.is_piece for output in nest.outputs),
         any(side.product.depth in axes_of(x) for side in (m, n) for x in nest.divisions),
         bool(nest.groups),
+        sum(access.dtype.bits for access in moved if access not in outputs) / 8,
         scales_sums,
     )
 

@@ -7,7 +7,7 @@ tree adds them up: at each level, every so many values of a run become one. A ru
 from functools import reduce
 from operator import add
 
-from tileroller.expr import ONE, TRUE, Expr, const, convert, equal, select
+from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, equal, select
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32, index
 from tileroller.program.gradients.adjoint import Adjoint, used_shape
@@ -57,9 +57,10 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
     def placed(own: Shape, element: Expr, place: Expr, guard: Expr = TRUE) -> Update:
         return Update(own, tuple(place if d == axis else x for d, x in enumerate(positions(own))), element, guard)
 
-    def stored(update: Update) -> Expr:
+    def stored(update: Update, slots: Expr = length) -> Expr:
         """No other place is read."""
-        return read_whole(Scatter(update.shape, const(0, update.value.dtype), update, replaces_all=True))
+        nothing = const(0, update.value.dtype)
+        return read_whole(Scatter(with_length(update.shape, slots), nothing, update, replaces_all=True))
 
     def counted(condition: Expr) -> Expr:
         total = read_whole(Reduce(keys_shape, convert(condition, i32), "add", length))
@@ -81,12 +82,23 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
         reach = min(stride * _FAN_IN, int(i32.largest))
         shortest = stride if stride > 1 else 0  # runs that are no longer have been finished
         leads = is_valid & (run > shortest) & equal(offset % reach, 0)
-        steps = range(0, reach, stride)
-        parts = (zero_unless(moved(sums, rank + step), select(leads, run - offset, 0) > step) for step in steps)
-        sums = stored(placed(values_shape, reduce(add, parts), rank, leads))
+        parts = (
+            zero_unless(
+                moved(sums, _slot(rank + step, offset + step, stride // _FAN_IN)), select(leads, run - offset, 0) > step
+            )
+            for step in range(0, reach, stride)
+        )
+        update = placed(values_shape, reduce(add, parts), _slot(rank, offset, stride), leads)
+        sums = stored(update, length if stride == 1 else 2 * ceil_div(length, stride))
         is_last = (terms > shortest) & (terms <= reach)
-        total, stride = total + zero_unless(moved(sums, first), is_last), stride * _FAN_IN
+        total += zero_unless(moved(sums, _slot(first, const(0, i32), stride)), is_last)
+        stride *= _FAN_IN
     return Adjoint(total, (terms > 0,))
+
+
+def _slot(rank: Expr, offset: Expr, stride: int) -> Expr:
+    """Of a sum, among those of runs longer than `stride`. In so many ranks one such run may end, and one begin."""
+    return rank if stride <= 1 else 2 * (rank // stride) + select(equal(offset, 0), ONE, ZERO)
 
 
 def _is_in_memory(x: Expr) -> bool:

@@ -16,6 +16,7 @@ from tileroller.pytorch.backend.generation import ExampleCall, fill_cache
 from tileroller.pytorch.backend.kernel_calls import is_kernel_call, shown_name
 from tileroller.pytorch.backend.nodes import is_item, name_of, tensors_of, value
 from tileroller.pytorch.backend.ordering import ordered
+from tileroller.pytorch.backend.padding import pad_rows
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.progress import with_progress
 from tileroller.pytorch.backend.refusals import Refusals, reason_of
@@ -61,6 +62,7 @@ class _Compiler:
         lowerings = self._support.lowerings
         self._was_isolated = frozenset(self._isolated)
         self._placement = StoragePlan(self.graph, lowerings, self._isolated)
+        pad_rows(self._placement)
         regions = find_regions(self._placement, self._isolated)
         self._translations = [Translation(region, self._placement, lowerings, self.symbols) for region in regions]
         alike: dict[RegionFormula, list[Translation]] = {}

@@ -27,8 +27,10 @@ _MEAN = 1  # among the reductions of a loss
 
 
 @cache
-def decompositions() -> dict[torch._ops.OpOverload, Callable[..., object]]:
+def decompositions(*, is_training: bool) -> dict[torch._ops.OpOverload, Callable[..., object]]:
+    """In its parts, a softmax can be computed again from what is kept of each row."""
     return {
+        **get_decompositions([aten._softmax] * is_training),
         **get_decompositions([getattr(aten, name) for name in _PYTORCHS.split()]),
         aten.addmm.default: _product_and_sum,
         aten.baddbmm.default: _product_and_sum,

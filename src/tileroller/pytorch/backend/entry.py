@@ -28,7 +28,7 @@ def compile_dynamo_graph(
         inference_compiler=partial(compiler, name="inference"),
         fw_compiler=partial(compiler, name="forward"),
         bw_compiler=partial(compiler, name="backward"),
-        decompositions=decompositions(),
+        decompositions=decompositions(is_training=torch.is_grad_enabled()),
         partition_fn=split_joint_graph,
         keep_inference_input_mutations=True,
     )(module, example_inputs)

@@ -5,13 +5,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import torch
 from torch.fx import Node
 
+from tileroller.program.walking import postorder
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.mutation import Mutation, changes_only_itself
-from tileroller.pytorch.backend.nodes import is_item, operands, reads_memory, size_in_bytes, value
+from tileroller.pytorch.backend.nodes import elements, is_item, operands, reads_memory, size_in_bytes, value
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import OpKind
 from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, wants_stored_operands
 from tileroller.pytorch.backend.support import BoundRule
+
+_FEW = 16  # one element in so many
 
 
 class StoragePlan:
@@ -26,10 +29,17 @@ class StoragePlan:
         self.stored: set[Node] = set()
         for node in graph.nodes:
             self._store(self._required_by(node, lowerings.get(node), is_isolated=node in isolated))
+        required, stages = set(self.stored), Stages(self.nodes, self.kinds, isolated)
+        self._place(stages)
+        while in_vain := [product for product in stages.recomputed if self._is_stored_anyway(product)]:
+            stages.compute_once(in_vain)
+            self.stored = set(required)
+            self._place(stages)
 
-        stages = Stages(self.nodes, self.kinds, isolated)
+    def _place(self, stages: Stages) -> None:
+        stages.separate([])
         stages.separate([self._rivals(group) for group in stages.epilogues()])
-        self.stages = stages.of
+        self.stages = dict(stages.of)
         last = max(self.stages.values(), default=0)
         self.stages |= dict.fromkeys(self.mutation.writes, last + 4 - last % 2)  # after all else, and even
         for group in stages.epilogues():
@@ -37,6 +47,18 @@ class StoragePlan:
             self._store(self._leaving(kept))
             self.stages |= {node: self.stages[node] + 1 for node in group if node not in kept}
         self._store_what_is_shared()
+
+    def _is_stored_anyway(self, product: Node) -> bool:
+        """Computing it again saves nothing if something as large is stored of it, before the next product."""
+
+        def users(node: Node) -> list[Node]:
+            return [
+                x
+                for x in node.users
+                if self.kinds.get(x, OpKind.PRODUCT) is not OpKind.PRODUCT and elements(x) >= elements(product)
+            ]
+
+        return not self.stored.isdisjoint(postorder([product], users))
 
     def base(self, node: Node) -> Node:
         while self.kinds.get(node) is OpKind.VIEW:
@@ -110,13 +132,19 @@ class StoragePlan:
     def _store_what_is_shared(self) -> None:
         growing = self._growing()
         readers: dict[Node, set[int]] = {node: set() for node in self.nodes}  # the stages of the kernels that need it
+        of_all: dict[Node, set[int]] = {
+            node: set() for node in self.nodes
+        }  # and not just a few elements that they pick
         for node in reversed(self.nodes):
             if node not in self.kinds or node in self.mutation.needless:
                 continue
-            if readers[node] and self._is_better_stored(node, readers[node], is_growing=node in growing):
+            is_repeated = len(of_all[node]) > 1 and node not in growing
+            if readers[node] and self._is_better_stored(node, readers[node], is_repeated=is_repeated):
                 self._store([node])
             for x in operands(node):
                 readers[x] |= {self.stages[node]} if node in self.stored else readers[node]
+                if not _picks_a_few(node, x):
+                    of_all[x] |= {self.stages[node]} if node in self.stored else of_all[node]
 
     def _growing(self) -> set[Node]:
         """Cheap values that are larger than all that they are made of, as a conversion to a wider type is."""
@@ -130,7 +158,7 @@ class StoragePlan:
                     found.add(node)
         return found
 
-    def _is_better_stored(self, node: Node, readers: set[int], *, is_growing: bool) -> bool:
+    def _is_better_stored(self, node: Node, readers: set[int], *, is_repeated: bool) -> bool:
         kind, stage = self.kinds[node], self.stages[node]
         if kind is OpKind.VIEW or isinstance(value(node), tuple | list):
             return False
@@ -141,5 +169,9 @@ class StoragePlan:
         if wanting or sum(not has_few_rows(product) for product in products) > 1:
             return True
         if kind in (OpKind.MAP, OpKind.FUNCTION):
-            return len(readers) > 1 and not is_growing
+            return is_repeated
         return readers not in ({stage}, {stage | 1})
+
+
+def _picks_a_few(node: Node, operand: Node) -> bool:
+    return node.target is torch.ops.aten.gather.default and _FEW * elements(node) <= elements(operand)

@@ -45,12 +45,17 @@ class Stages:
         self._nodes, self._kinds, self._isolated = nodes, kinds, isolated
         self.of: dict[Node, int] = {}
         self._follows: dict[Node, Node] = {}
+        self.recomputed = {node for node in nodes if node in kinds and _is_worth_recomputing(node)}
         self._assign()
 
     def epilogues(self) -> list[list[Node]]:
         """Each with its products."""
         odd = [node for node in self._nodes if node in self._kinds and self.of[node] % 2]
         return connected(odd, [(node, x) for node in odd for x in operands(node) if self.of[x] == self.of[node]])
+
+    def compute_once(self, products: Collection[Node]) -> None:
+        self.recomputed -= set(products)
+        self._assign()
 
     def separate(self, chains: Sequence[Sequence[Node]]) -> None:
         """Each product of a chain gets a later stage than the one before it."""
@@ -78,7 +83,7 @@ class Stages:
             return self.of[node.args[0]]
         if kind is None or node in self._isolated:
             return first + 2 - is_odd if operands(node) else 0
-        if _is_worth_recomputing(node):
+        if node in self.recomputed:
             return first + is_odd
         if kind is OpKind.REDUCTION:
             # One launch cannot reduce each row and then all of them, as for a mean loss.

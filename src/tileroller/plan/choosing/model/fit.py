@@ -74,6 +74,8 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     swapped_bytes: _Positive  # and with swapped operands if it is of bytes, which no instruction transposes
     operation: _Positive  # for each element, where two consumers share them
     ragged_element: _Positive  # if the lanes must store it
+    loaded_byte: _Positive  # that they load for it
+    swapped_loads: _Positive  # what those lose with the operands swapped
     summing: _Positive  # for each doubling of the waves that share out K
     swapped_random: _Positive  # how much longer it takes to draw random words with the operands swapped
     unhidden: _Positive  # how far an epilogue holds the other team up

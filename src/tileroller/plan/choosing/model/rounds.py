@@ -20,6 +20,7 @@ class Rounds:
 
         step = loop.step(tiles / rounds)
         hidden = steps * step + fitted.unhidden * epilogue + fitted.unhidden_random * drawing
+        hidden = np.maximum(hidden, (steps * step + epilogue) / 2)
         plain = steps * step + epilogue + (rounds - 1) * np.where(c.teams > 1, hidden, steps * step + epilogue)
 
         rest = tiles - whole * units
@@ -42,6 +43,7 @@ class Rounds:
         blocks *= 1 + fitted.one_buffer * (c.store_buffers == 1)
         elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
         each = fitted.operation * traits.work + fitted.ragged_element * traits.is_ragged
+        each += traits.loaded_bytes * fitted.loaded_byte * (1 + fitted.swapped_loads * c.swapped)
         drawing = elements * fitted.operation * traits.random_work * (1 + (fitted.swapped_random - 1) * c.swapped)
         whole = fitted.block * blocks + elements * each + drawing + fitted.summing * np.log2(c.k_waves)
         return whole.astype(np.float32), drawing
