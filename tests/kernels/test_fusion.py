@@ -255,3 +255,20 @@ def test_other_sums_beside_one_over_a_batch(formula, target):
     a, b = integers(rng, (2, 3, 40, 40), BF16, largest=1)
     got = run(tr.kernel(lambda a, b: formula(a, b).astype(tr.f32)), target, a, b)
     assert_same(got, formula(exact(a), exact(b)))
+
+
+@on_both_vendors
+def test_a_product_is_computed_once_for_two_orders_of_its_dimensions(target):
+    def twice(a, b):
+        return (product := (a @ b).astype(tr.f32)), tr.relu(product).swapaxes(1, 2)
+
+    a, b = integers(rng, (2, 3, 40, 24), BF16), integers(rng, (2, 3, 24, 16), BF16)
+    plain, swapped = run(tr.kernel(twice), target, a, b, schedule=tr.Schedule(launches=1))
+    assert_same(plain, exact(a) @ exact(b))
+    assert_same(swapped, np.maximum(plain, 0).swapaxes(1, 2))
+
+
+def test_sums_of_columns_meet_with_few_bank_conflicts():
+    x = integers(rng, (128, 64), BF16)
+    kernel = tr.kernel(lambda x: x.astype(tr.f32).sum(0)).compile(x, target="gfx950")
+    assert kernel.statistics(x).lds_bank_conflicts <= 8

@@ -56,11 +56,11 @@ def is_repeated(graph: KernelGraph, tag: Tag) -> bool:
     return graph.control.enclosing(tag, ops.ForLoop) is not None
 
 
-def exchange_buffer(graph: KernelGraph, plan: Plan, tile: Tag) -> Tag:
+def exchange_buffer(graph: KernelGraph, plan: Plan, tile: Tag, *, is_transposed: bool = False) -> Tag:
     if plan.teams > 1:
         raise Unfit("with ping_pong, waves cannot exchange results; leave it out")
     c = graph.coordinates
-    node, shape = c.get(tile, MacroTile), c.shape(tile)
+    node, shape = c.get(tile, MacroTile), c.shape(tile)[:: -1 if is_transposed else 1]
     size = c.count(shape[:-1]) * _pitch(c.count(shape[-1:]), node.dtype.bits) // 8
     return c.add(Buffer(f"{node.name} in LDS", node.dtype, size))
 

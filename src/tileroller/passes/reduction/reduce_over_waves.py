@@ -47,13 +47,16 @@ def _through_lds(graph: KernelGraph, plan: Plan, tag: Tag) -> None:
     part, parts_of_all = (c.tile(MacroTile(name, dtype), (*rows, d)) for name, d in (("part", own), ("parts", which)))
     c.set_registers(part, c.registers(result))
     c.set_registers(parts_of_all, (*c.registers(result), each))
-    buffer = exchange_buffer(graph, plan, part)
+    # Where each lane has a run of rows, parts side by side would put all lanes on the same banks.
+    is_transposed = plan.instruction is None and c.count(c.registers(result)) >= 4
+    buffer = exchange_buffer(graph, plan, part, is_transposed=is_transposed)
+    written, read = (dense_view(c, buffer, c.shape(x)[:: -1 if is_transposed else 1]) for x in (part, parts_of_all))
     steps = [
         graph.add(control[tag], source=graph.mapper.one(tag, "source"), dest=part),
         *[graph.add(ops.Barrier()) for _ in range(is_repeated(graph, tag))],
-        graph.add(ops.StoreTile(is_first), source=part, dest=dense_view(c, buffer, c.shape(part))),
+        graph.add(ops.StoreTile(is_first), source=part, dest=written),
         graph.add(ops.Barrier()),
-        graph.add(ops.LoadTile(), source=dense_view(c, buffer, c.shape(parts_of_all)), dest=parts_of_all),
+        graph.add(ops.LoadTile(), source=read, dest=parts_of_all),
     ]
     control.insert_before(tag, *steps)
     graph.connect(tag, source=parts_of_all)

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise, product
 
-from tileroller.expr import ZERO, Expr, substitute
+from tileroller.expr import ONE, TRUE, ZERO, Expr, substitute
 from tileroller.plan.nest import along
 from tileroller.plan.partition.chain_fusing import fuse
 from tileroller.plan.partition.domains import Domain, choose_domain, embeddings, is_packed, unmerged
@@ -14,7 +14,7 @@ from tileroller.plan.partition.inlining import Job
 from tileroller.plan.partition.weights import HEAVIEST_LAUNCH, weight
 from tileroller.program.program import Store, memories_read
 from tileroller.program.sizes import Sizes, count
-from tileroller.program.stages import Computed
+from tileroller.program.stages import Computed, Contract, Shape, at, positions, reads
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,29 @@ def _levels(jobs: Sequence[Job]) -> list[int]:
 def _joined(old: Group, new: Group, *, is_limited: bool) -> Iterator[Group]:
     if old.is_copy == new.is_copy and len(new.stores) == 1:
         store = new.stores[0].store
-        for places, sizes in embeddings(store.update.shape, old.domain, old.fuser.sizes):
+        ways = embeddings(store.update.shape, old.domain, old.fuser.sizes)
+        for places, sizes in chain(ways, _by_a_common_product(store, old)):
             if is_packed(store.memory) and along("n") not in places[-1].variables:
                 continue
             both = old.with_stores((*old.stores, Placed(store, places)), sizes, is_limited=is_limited)
             if both and not (is_limited and _chains(both) > max(_chains(old), _chains(new))):
                 yield both
+
+
+def _by_a_common_product(store: Store, group: Group) -> Iterator[tuple[tuple[Expr, ...], Sizes]]:
+    """If both have each of its elements once, in whatever order of dimensions."""
+    first, sizes = group.stores[0], group.fuser.sizes
+    for own, other in product(reads([store.update.value]), reads([first.store.update.value])):
+        is_common = isinstance(own.value, Contract) and own.value == other.value and first.guard is TRUE
+        if is_common and _is_permuted(own, store.update.shape) and _is_permuted(other, first.store.update.shape):
+            places = {x: at(y, first.places) for x, y in zip(own.args[1:], other.args[1:], strict=True)}
+            yield tuple(places.get(x, ZERO) for x in positions(store.update.shape)), sizes.copy()
+
+
+def _is_permuted(each: Expr, shape: Shape) -> bool:
+    pairs = (zip(*own, strict=True) for own in ((each.args[1:], each.value.shape), (positions(shape), shape)))
+    read, written = (Counter(pair for pair in own if pair[1] is not ONE) for own in pairs)
+    return read == written
 
 
 def _chains(group: Group) -> int:

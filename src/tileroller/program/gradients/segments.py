@@ -6,8 +6,9 @@ tree adds them up: at each level, every so many values of a run become one. A ru
 
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, equal, select
+from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, equal, select, substitute
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32, index
 from tileroller.program.gradients.adjoint import Adjoint, used_shape
@@ -20,7 +21,6 @@ from tileroller.program.stages import (
     Scatter,
     Shape,
     Update,
-    at,
     position,
     positions,
     read_whole,
@@ -37,68 +37,70 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
     Of so many `places`, each position of the result has the one that is `wanted`.
     """
     length, here = shape[axis], position(axis - len(shape))
-
-    def moved(formula: Expr, place: Expr) -> Expr:
-        return at(formula, [place if d == axis else position(d - len(shape)) for d in range(len(shape))])
-
-    def with_length(own: Shape, size: Expr) -> Shape:
-        return (*own[:axis], size, *own[axis + 1 :])
-
-    keys_shape, values_shape = (
-        with_length(used_shape(shape, key), length),
-        with_length(used_shape(shape, value, key), length),
-    )
-    is_quicker_than_sorting = places * count(with_length(values_shape, ONE)) <= count(keys_shape)
+    keys, values = _Arrays(used_shape(shape, key), axis, length), _Arrays(used_shape(shape, value, key), axis, length)
+    other = keys.at(key, DEPTH)
+    is_quicker_than_sorting = places * count(values.shape(ONE)) <= count(keys.shape(length))
     if sizes.holds((length <= _FEW_VALUES) | (places <= _FEW_PLACES) | is_quicker_than_sorting):
-        is_same = equal(moved(key, DEPTH), convert(here, key.dtype))
-        each = Reduce(with_length(values_shape, places), zero_unless(moved(value, DEPTH), is_same), "add", length)
-        return Adjoint(moved(read_whole(each), wanted))
-
-    def placed(own: Shape, element: Expr, place: Expr, guard: Expr = TRUE) -> Update:
-        return Update(own, tuple(place if d == axis else x for d, x in enumerate(positions(own))), element, guard)
-
-    def stored(update: Update, slots: Expr = length) -> Expr:
-        """No other place is read."""
-        nothing = const(0, update.value.dtype)
-        return read_whole(Scatter(with_length(update.shape, slots), nothing, update, replaces_all=True))
+        term = zero_unless(values.at(value, DEPTH), equal(other, convert(here, key.dtype)))
+        return Adjoint(values.at(read_whole(Reduce(values.shape(places), term, "add", length)), wanted))
 
     def counted(condition: Expr) -> Expr:
-        total = read_whole(Reduce(keys_shape, convert(condition, i32), "add", length))
-        return stored(Update.whole(keys_shape, total))
+        return keys.stored(read_whole(Reduce(keys.shape(length), convert(condition, i32), "add", length)), length)
 
-    other = moved(key, DEPTH)
     start, run, offset = map(counted, (other < key, equal(other, key), equal(other, key) & (here > DEPTH)))
-    rank, is_valid = convert(start + offset, index), key >= 0
-    order = stored(placed(keys_shape, convert(here, i32), rank))
-
-    def by_key(element: Expr) -> Expr:
-        update = placed(keys_shape, element, convert(key, index), is_valid & equal(offset, 0))
-        return moved(read_whole(Scatter(with_length(keys_shape, places), const(0, i32), update)), wanted)
-
-    first, terms = convert(by_key(start), index), by_key(run)
-    value = value if _is_in_memory(value) else stored(Update.whole(values_shape, value))
-    sums, total, stride = moved(value, convert(order, index)), const(0, value.dtype), 1
+    rank, is_valid = start + offset, key >= 0
+    is_first = is_valid & equal(offset, 0)
+    first, terms = (keys.at(keys.scattered(x, convert(key, index), places, is_first), wanted) for x in (start, run))
+    value = value if _is_in_memory(value) else values.stored(value, length)
+    order = keys.scattered(convert(here, i32), convert(rank, index), length)
+    sums, total, stride = values.at(value, convert(order, index)), const(0, value.dtype), 1
     while sizes.holds(length > stride):
-        reach = min(stride * _FAN_IN, int(i32.largest))
-        shortest = stride if stride > 1 else 0  # runs that are no longer have been finished
+        reach, shortest = min(stride * _FAN_IN, int(i32.largest)), stride if stride > 1 else 0
         leads = is_valid & (run > shortest) & equal(offset % reach, 0)
-        parts = (
-            zero_unless(
-                moved(sums, _slot(rank + step, offset + step, stride // _FAN_IN)), select(leads, run - offset, 0) > step
-            )
+        slots = length if stride == 1 else 2 * ceil_div(length, stride)
+        slot = _slot(convert(rank, index), equal(offset, 0), stride)
+        own_rank, left = (keys.scattered(x, slot, slots, leads) for x in (rank, run - offset))
+        below = (
+            (step, _slot(convert(own_rank, index) + step, equal(here % 2, 1) & (step == 0), stride // _FAN_IN))
             for step in range(0, reach, stride)
         )
-        update = placed(values_shape, reduce(add, parts), _slot(rank, offset, stride), leads)
-        sums = stored(update, length if stride == 1 else 2 * ceil_div(length, stride))
+        sums = values.stored(
+            reduce(add, (zero_unless(values.at(sums, x), left > step) for step, x in below)), slots, left > 0
+        )
         is_last = (terms > shortest) & (terms <= reach)
-        total += zero_unless(moved(sums, _slot(first, const(0, i32), stride)), is_last)
+        total += zero_unless(values.at(sums, _slot(convert(first, index), TRUE, stride)), is_last)
         stride *= _FAN_IN
     return Adjoint(total, (terms > 0,))
 
 
-def _slot(rank: Expr, offset: Expr, stride: int) -> Expr:
+class _Arrays(NamedTuple):
+    """Those that differ only in their length along an axis."""
+
+    like: Shape
+    axis: int
+    length: Expr
+
+    def shape(self, length: Expr) -> Shape:
+        return (*self.like[: self.axis], length, *self.like[self.axis + 1 :])
+
+    def at(self, formula: Expr, place: Expr) -> Expr:
+        return substitute(formula, {position(self.axis - len(self.like)): place})
+
+    def stored(self, element: Expr, length: Expr, guard: Expr = TRUE) -> Expr:
+        """It is read only where `guard` holds."""
+        update = Update(shape := self.shape(length), positions(shape), element, guard)
+        return read_whole(Scatter(shape, const(0, element.dtype), update, replaces_all=True))
+
+    def scattered(self, element: Expr, place: Expr, places: Expr, guard: Expr = TRUE) -> Expr:
+        """Among zeros. With no guard, every place gets one."""
+        indices = tuple(place if d == self.axis else x for d, x in enumerate(positions(self.like)))
+        update = Update(self.shape(self.length), indices, element, guard)
+        return read_whole(Scatter(self.shape(places), const(0, element.dtype), update, replaces_all=guard is TRUE))
+
+
+def _slot(rank: Expr, is_first: Expr, stride: int) -> Expr:
     """Of a sum, among those of runs longer than `stride`. In so many ranks one such run may end, and one begin."""
-    return rank if stride <= 1 else 2 * (rank // stride) + select(equal(offset, 0), ONE, ZERO)
+    return rank if stride <= 1 else 2 * (rank // stride) + select(is_first, ONE, ZERO)
 
 
 def _is_in_memory(x: Expr) -> bool:

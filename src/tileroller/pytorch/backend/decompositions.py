@@ -28,9 +28,8 @@ _MEAN = 1  # among the reductions of a loss
 
 @cache
 def decompositions(*, is_training: bool) -> dict[torch._ops.OpOverload, Callable[..., object]]:
-    """In its parts, a softmax can be computed again from what is kept of each row."""
     return {
-        **get_decompositions([aten._softmax] * is_training),
+        **({aten._softmax.default: _softmax} if is_training else {}),
         **get_decompositions([getattr(aten, name) for name in _PYTORCHS.split()]),
         aten.addmm.default: _product_and_sum,
         aten.baddbmm.default: _product_and_sum,
@@ -55,6 +54,15 @@ def _product_and_sum(
     product = torch.mm(a, b) if a.ndim == 2 else torch.bmm(a, b)
     product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + (c if beta == 1 else c * beta)
+
+
+def _softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
+    """In these parts it can be computed again, from what is kept of each row."""
+    if has_no_elements(x):
+        return NotImplemented
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+    powers = (wide - wide.amax(dim, keepdim=True)).exp()
+    return (powers * powers.sum(dim, keepdim=True).reciprocal()).to(wide.dtype if half_to_float else x.dtype)
 
 
 def _outer_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

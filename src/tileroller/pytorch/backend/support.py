@@ -26,7 +26,7 @@ _TYPES |= {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
 _NARROW_FLOATS = {torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz}
 # What these say is already in the type and the strides of the node's result.
 _IMPLIED = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_MOST_INDICES = 2**15
+_MOST_SET, _MOST_SUMMED = 2**15, 2**14
 
 
 class BoundRule(NamedTuple):
@@ -114,5 +114,7 @@ def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
 
 def _has_too_many_indices(update: Node) -> bool:
     """No kernel uses atomics. Equal indices are found by comparing all pairs."""
-    indices = [update.args[1]] if update.target is aten.embedding_dense_backward.default else update.args[1]
-    return max(elements(x) for x in indices if x is not None) > _MOST_INDICES
+    if update.target is aten.embedding_dense_backward.default:
+        return elements(update.args[1]) > _MOST_SUMMED
+    _, indices, _, *adds = update.args
+    return max(elements(x) for x in indices if x is not None) > (_MOST_SUMMED if any(adds) else _MOST_SET)

@@ -48,7 +48,8 @@ def _truncated(x: Array) -> Array:
 
 def _divide(a: Array, b: ArrayOrNumber, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
-        return a / b
+        is_number = isinstance(b, int | float) and 2.0**-100 < abs(b) < 2.0**100
+        return a * (1 / b) if is_number else a / b  # as PyTorch does on a GPU
     floor = a // b
     if rounding_mode == "floor":
         return floor
