@@ -23,7 +23,7 @@ from tileroller.graph.hypergraph import Tag
 _SHARED_SCRIPTS = ("core", "address", "controls", "grid", "levels")
 _SCRIPTS = (*_SHARED_SCRIPTS, "passes", "coordinates", "lanes", "order", "banks", "assembly", "main")
 _AXIS_ROLES = {
-    "batch": "a workgroup has one place along it",
+    "batch": "a workgroup has one place along it, or loops along it if it is reduced",
     "m": "the rows of a workgroup's tile",
     "n": "the columns of a workgroup's tile",
     "r": "reduced; it takes the place of n in the tile",
