@@ -75,8 +75,8 @@ def test_a_thin_operand_that_is_copied_anyway_comes_to_run_along_k(m, contiguous
 
 
 def test_a_heavy_epilogue_after_a_short_k_is_hidden():
-    layer = tr.kernel(lambda x, w, seed: tr.dropout(tr.gelu(x @ w), 0.1, seed))
-    assert chosen(8192, 4096, 1024, kernel=layer, others=(7,)).schedule.ping_pong
+    layer = tr.kernel(lambda x, w, gate: x @ w * tr.gelu(gate))
+    assert chosen(8192, 4096, 1024, kernel=layer, others=(tr.Tensor((8192, 4096), tr.bf16),)).schedule.ping_pong
 
 
 @pytest.mark.parametrize(
