@@ -329,3 +329,9 @@ def test_attention_that_is_spelled_out_keeps_no_wide_copy_of_its_weights(place):
     assert kept_bytes(compiled, *arguments) < 5 * 2 * 96 * 96
     launches = [x for report in compiled.reports for use in report.kernels for x in use.compiled.launches]
     assert sum(len(x._built.choice.problem.nest.all(Product)) for x in launches) <= 6
+
+
+@places("gfx942")
+def test_a_division_before_a_step_is_exact(place):
+    x = torch.arange(0, 410, 41.0, device=device_of(place))
+    assert Compiled(lambda x: (x / 41).floor(), place)(x).tolist() == list(range(10))

@@ -248,7 +248,8 @@ def test_products_are_reduced_over_their_batch_in_one_launch(case, target):
         lambda a, b: (a @ b).sum(0) + a[0] @ b[1],
         lambda a, b: (a @ b - (a @ b).max(-1, keepdims=True)).sum(0).max(-1),
         lambda a, b: (a @ b @ b).sum(0),
-        lambda a, b: (a[:0] @ b[:0]).sum(0) + 1,
+        lambda a, b: (y := a @ b).sum(0) + y[1],
+        lambda a, b: (y := a @ b) - y.max(0),
     ],
 )
 def test_other_sums_beside_one_over_a_batch(formula, target):
@@ -272,3 +273,26 @@ def test_sums_of_columns_meet_with_few_bank_conflicts():
     x = integers(rng, (128, 64), BF16)
     kernel = tr.kernel(lambda x: x.astype(tr.f32).sum(0)).compile(x, target="gfx950")
     assert kernel.statistics(x).lds_bank_conflicts <= 8
+
+
+@on_both_vendors
+@pytest.mark.parametrize("batch", [0, 3])
+def test_a_sum_over_any_batch_is_added_in_place(batch, target):
+    a, b, c = integers(rng, (batch, 16, 8), F16), integers(rng, (batch, 8, 16), F16), integers(rng, (16, 16))
+    kernel = tr.kernel(lambda a, b, c: c + tr.relu(a @ b).sum(0) + 1)
+    got = run(lambda a, b, c, target: kernel(a, b, c, out=c, target=target), target, a, b, c.copy())
+    assert_same(got, c + np.maximum(exact(a) @ exact(b), 0).sum(0) + 1)
+
+
+def test_a_reduction_over_a_batch_is_not_repeated_for_each_matrix():
+    a = tr.Tensor((20, 4096, 64), tr.bf16)
+    launches = signature_of(tr.kernel(lambda a, b: (y := a @ b, y.max(0))), (a, a.T), {}).launches()
+    assert [len(x.fusion.nest.batch_axes) for x in launches.each] == [1, 1]
+
+
+@everywhere
+@pytest.mark.parametrize(("dtype", "depth"), [(F16, 8), (F16, 16), (F32, 8)])
+def test_two_inner_products_read_one_transposed_operand(dtype, depth, target):
+    a, g, b = (integers(rng, shape, dtype, largest=1) for shape in ((40, depth), (40, depth), (depth, 24)))
+    got = run(tr.kernel(lambda a, g, b: ((tr.relu(a @ b) * (g @ b)) @ b.T).astype(tr.f32)), target, a, g, b)
+    assert_same(got, (np.maximum(exact(a) @ exact(b), 0) * (exact(g) @ exact(b))) @ exact(b).T)

@@ -467,6 +467,11 @@ class Nest:
         """Along a batch axis, element by element."""
         return [fold for fold in self.all(Fold) if is_batch(fold.axis)]
 
+    @cached_property
+    def batch_axes(self) -> tuple[str, ...]:
+        """Those of the results, and any that it loops along."""
+        return *self.axes[:-2], *(fold.axis for fold in self.folds_of_tiles)
+
     @property
     def reduces_rows(self) -> bool:
         return any(not fold.block for fold in self.all(Fold)) or bool(self.all(RunningSum))

@@ -59,6 +59,12 @@ def at(element: Expr, indices: Sequence[Expr], depth: Expr = DEPTH) -> Expr:
     return substitute(element, moved)
 
 
+def used_shape(shape: Shape, *formulas: Expr) -> Shape:
+    """With size 1 where they do not vary."""
+    variables = {var for formula in formulas for var in formula.variables}
+    return tuple(size if position(d) in variables else ONE for d, size in enumerate(shape, -len(shape)))
+
+
 def flattened(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     number = ZERO
     for index, size in zip(indices, shape, strict=True):
@@ -234,7 +240,7 @@ class Scatter(Computed):
     """`element`, with some places replaced."""
 
     update: Update
-    replaces_all: bool = False  # that are ever read
+    replaces_all: bool = False  # no place that it leaves out is ever read, so `element` need not be stored
 
     @property
     def formulas(self) -> tuple[Expr, ...]:

@@ -255,7 +255,7 @@ class Builder:
         folds = {fold: _reduced_side(fold, operands) for fold in self._nest.all(Fold) if fold.axis == depth}
         self._depth_homes |= {fold: homes[side] for fold, side in folds.items()}
         tiles: dict[Operand, list[Tag]] = {}
-        with frames.loop(depth, homes[operands[0]], within=[column, *self._nest.axes[:-2]]):
+        with frames.loop(depth, homes[operands[0]], within=[column, *self._nest.batch_axes]):
             for product in products:
                 for side in (product.a, product.b):
                     if side not in tiles:
@@ -286,7 +286,7 @@ class Builder:
 
     def _operand_frame(self, operand: Operand) -> Frame:
         """It has positions of its own, since other lanes will load it."""
-        batch = [axis for axis in self._nest.axes[:-2] if axis in axes_of(operand.value)]
+        batch = [axis for axis in self._nest.batch_axes if axis in axes_of(operand.value)]
         return self._frames.frame([*batch, operand.axis, operand.depth])
 
     def _operand(self, operand: Operand, frame: Frame, common: DType) -> list[Tag]:

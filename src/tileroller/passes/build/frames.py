@@ -39,11 +39,11 @@ class Frames:
         in_main = {node.axis for node in nest.folds_of_results} | {x.b.axis for x in nest.products} | {*nest.resident}
         columns = ["n", *sorted(axis for axis in in_main if axis.startswith("r"))]
         self._columns = reduce(maximum, map(problem.size, columns))
-        self.main = self.frame(nest.axes)
+        self.main = self.frame([*nest.batch_axes, "m", "n"])
         self.main.positions |= dict.fromkeys(columns, self.main.positions["n"])
         grid = [self._tile_number("m", self.main), self._tile_number("n", self.main)]
         grid[1] = c.dimension(Kind.TILE_NUMBER, 1, "n tile", "n") if nest.owns_rows else grid[1]
-        result = self.tile("result", nest.outputs[0].access.dtype, self.main, nest.axes, Space.MEMORY)
+        result = self.tile("result", nest.outputs[0].access.dtype, self.main, self.main.positions, Space.MEMORY)
         self.graph.connect(self._kernel, grid=grid, result=result)
 
     def frame(self, axes: Iterable[str], *, reduced: str | None = None) -> Frame:

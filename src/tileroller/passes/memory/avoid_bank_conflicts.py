@@ -36,8 +36,11 @@ def avoid_bank_conflicts(graph: KernelGraph, plan: Plan) -> None:
         return
     c = graph.coordinates
     transposed: dict[Tag, tuple[Tag, Tag]] = {}  # on the way in: a read of each such buffer
+    narrowed: set[Tag] = set()  # buffers whose swizzle is no longer one of chunks, though more may read them
     for load in graph.control.find(ops.LoadTile):
         view, tile = graph.mapper.one(load, "source"), graph.mapper.one(load, "dest")
+        if c.storage(view) in narrowed:
+            continue
         if not c.is_lds(view) or c.edited(c.views(c.storage(view))) or not (swizzles := _swizzles(graph, view)):
             continue
         if is_transposing(graph, view, tile) and not plan.reads_transposed(c.memory(view).dtype.bits):
@@ -46,6 +49,7 @@ def avoid_bank_conflicts(graph: KernelGraph, plan: Plan) -> None:
         if apart > 1 and in_first_chunk(graph, view, tile) == list(half):
             for each in c.views(c.storage(view)):
                 _narrow_panels(graph, each, apart)
+            narrowed.add(c.storage(view))
             continue
         usual, conflicts = swizzles[0].kind, partial(_conflicts, graph, plan, view, tile)
         assert isinstance(usual, Xor)

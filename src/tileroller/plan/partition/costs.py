@@ -10,10 +10,9 @@ from tileroller.plan.partition.folds import is_strided
 from tileroller.plan.partition.fusing import Fuser, Request
 from tileroller.plan.partition.strips import ROWS_FOR_ALL_STRIPS
 from tileroller.plan.partition.weights import steps
-from tileroller.program.gradients.adjoint import used_shape
 from tileroller.program.program import sources_of, stages_in
 from tileroller.program.sizes import Sizes, count
-from tileroller.program.stages import Computed, Contract, Reduce
+from tileroller.program.stages import Computed, Contract, Reduce, used_shape
 
 _WORKGROUPS = 128  # that keep a GPU busy
 _COLUMNS_IN_A_TILE = 64  # of a strided reduction
@@ -66,7 +65,7 @@ def _for_few_rows(
 def _for_blocks(node: Product, stage: Contract, size: dict[str, int], batches: int, fuser: Fuser) -> Iterator[Request]:
     """A tile holds whole blocks that are reduced, and all of their depth."""
     block = max((fold.block or 1 for fold in fuser.fusion.nest.folds_of_results), default=1)
-    tiles = batches * -(-size["m"] // _COLUMNS_IN_A_TILE) * size[node.b.axis] // block
+    tiles = batches * -(-2 * size["m"] // _TILE_SIDE) * size[node.b.axis] // block
     if block > 1 and 2 * tiles < _WORKGROUPS and block * size[node.depth] >= _WEIGHTS_IN_A_WORKGROUP // 16:
         yield Request(stage, "it has too few blocks to fill the GPU")
 

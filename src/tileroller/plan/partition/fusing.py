@@ -22,7 +22,7 @@ from tileroller.expr import (
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32
 from tileroller.plan import nest
-from tileroller.plan.nest import Fold, Nest, Node, along, axes_of, is_batch, is_depth, placeholder
+from tileroller.plan.nest import Fold, Nest, Node, along, axes_of, is_batch, is_depth, nodes_of, placeholder
 from tileroller.plan.partition.accesses import Tensors, View, axis_of, linear
 from tileroller.plan.partition.chains import (
     products_in_the_way,
@@ -53,6 +53,7 @@ from tileroller.program.stages import (
 _RESIDENT, _RESIDENT_IF_STRIDED, _RESIDENT_IN_A_WAVE, _RESIDENT_PRODUCT, _RESIDENT_OPERAND = 32768, 512, 1024, 256, 128
 _MOST_PRODUCTS = 8
 MISPLACED = "its rows and columns are not those of the launch"
+_UNSHARED_LOOP = "it takes a loop around the products, which nothing else can share"
 _CHEAP_TERMS = 1024  # so many may be folded again for each tile of a long row
 
 
@@ -112,9 +113,11 @@ class Fuser:
         self._groups = self._common_groups(stores)
         outputs = tuple(map(self._output, stores))
         checks, resident = tuple(self._checks.items()), tuple(self._resident)
-        axes = (*filter(is_batch, self.extents), "m", "n")
-        whole = Nest(name, axes, outputs, checks, resident, groups=self._groups)
+        whole = Nest(name, tuple(extents), outputs, checks, resident, groups=self._groups)
         whole = replace(whole, loops_along_n=True) if self._loops_along_n(whole) else whole
+        outside = nodes_of((x for output in outputs for x in output.formulas), into=nest.Load | nest.Shifted)
+        if any(isinstance(node, nest.Product) for node in outside):
+            self.requests += (Request(self.stages[fold], _UNSHARED_LOOP) for fold in whole.folds_of_tiles)
         roots = [x for output in outputs for x in output.formulas] + [x for node in whole.nodes for x in node.formulas]
         roots += [x for access in whole.accesses for x in access.lengths]
         symbols = {var for x in (*roots, *self._checks) for var in x.variables if sizes.knows(var)}
@@ -285,8 +288,9 @@ class Fuser:
         for product in (x.value for x in own):
             self.requests += (Request(product, reason, i) for i, x in enumerate(product.formulas) if sources([x]))
         is_alone = {*self._products, *self._folds} <= {stage, *stages_of(stage.formulas)} and not self._has_scan
-        if not is_alone or self._groups or self._reduced_tiles.keys() - {tuple(indices)}:
-            return self._refuse(stage, "it takes a loop around the products, which nothing else can share")
+        is_repeated = not axes_of(*indices) >= {*filter(is_batch, self.extents)} - {*self._reduced_tiles.values()}
+        if not is_alone or is_repeated or self._groups or self._reduced_tiles.keys() - {tuple(indices)}:
+            return self._refuse(stage, _UNSHARED_LOOP)
         if self.requests:
             return placeholder("cut", stage.dtype)
         axis = self._reduced_tiles.setdefault(tuple(indices), f"batch{sum(map(is_batch, self.extents))}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 from tileroller.expr import ONE, TRUE, ZERO, Expr, const, convert, rewrite, select
@@ -24,12 +25,16 @@ from tileroller.program.stages import (
     Shape,
     Update,
     at,
+    combined,
     identity,
     position,
     read,
     read_whole,
+    reads,
     zero_unless,
 )
+
+_FEW_TERMS = 16
 
 
 class Job(NamedTuple):
@@ -118,6 +123,9 @@ class Inliner:
                 new = replace(stage, shape=shape, element=element, length=resolve(stage.length))
             case Reduce() | Contract() if resolve(stage.length) is ZERO:  # its terms may be anywhere in memory
                 return identity(stage.combine if isinstance(stage, Reduce) else "add", stage.dtype)
+            case Reduce() if _gathers_a_few(element, length := resolve(stage.length)) and stage.guard is TRUE:
+                terms = (at(element, (), const(place)) for place in range(int(length)))
+                return reduce(partial(combined, stage.combine), terms)
             case Contract():
                 (element, first), (other, second) = without_factor(element), without_factor(self._formula(stage.other))
                 new, finishes = Contract(shape, element, other, resolve(stage.length), stage.common), [first, second]
@@ -154,11 +162,11 @@ class Inliner:
         self.origins.setdefault(count, []).append(origin)
         return read_whole(count) > 0
 
-    def _stored_partial(self, partial: Reduce) -> Memory:
-        if partial not in self._partials:
-            self._partials[partial] = memory = self._temporary(partial)
-            self.jobs.append(Job(Store(memory, Update.whole(partial.shape, read_whole(partial)))))
-        return self._partials[partial]
+    def _stored_partial(self, chunks: Reduce) -> Memory:
+        if chunks not in self._partials:
+            self._partials[chunks] = memory = self._temporary(chunks)
+            self.jobs.append(Job(Store(memory, Update.whole(chunks.shape, read_whole(chunks)))))
+        return self._partials[chunks]
 
     def _cut(self, stage: Computed) -> None:
         values = (read_whole(stage), *([stage.element] if isinstance(stage, Map) else []))
@@ -205,6 +213,13 @@ class Inliner:
         if x.value in self.memories:
             return convert(read(self.memories[x.value], indices, guard), x.dtype)
         return zero_unless(at(self._bodies[x.value], indices), guard)
+
+
+def _gathers_a_few(term: Expr, length: Expr) -> bool:
+    """A lane had better take so few loads one by one, than share them with others."""
+    load = term.args[0] if term.op == "convert" else term
+    is_gathered = load.op == READ and isinstance(load.value, Memory) and bool(reads(load.args[1:]))
+    return is_gathered and length.op == "const" and int(length) <= _FEW_TERMS and not sources([term])
 
 
 def readers(program: Program) -> Mapping[Computed, list[Computed | None]]:

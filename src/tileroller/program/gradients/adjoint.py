@@ -5,9 +5,9 @@ from functools import reduce
 from operator import add, and_
 from typing import NamedTuple
 
-from tileroller.expr import ONE, TRUE, Expr, Stage, conjuncts, select
+from tileroller.expr import TRUE, Expr, Stage, conjuncts, select
 from tileroller.expr.algebra import READ
-from tileroller.program.stages import Map, Shape, position, read_whole
+from tileroller.program.stages import Map, Shape, position, read_whole, used_shape
 
 _MOST_TESTS = 8  # in a mask; the oldest then go into the value
 
@@ -43,12 +43,6 @@ def added(parts: Sequence[Adjoint], name: Callable[[Expr], Expr] = lambda same: 
 
 def extents_of(shape: Shape) -> dict[Expr, Expr]:
     return {position(d): size for d, size in enumerate(shape, -len(shape))}
-
-
-def used_shape(shape: Shape, *formulas: Expr) -> Shape:
-    """With size 1 where they do not vary."""
-    variables = {var for formula in formulas for var in formula.variables}
-    return tuple(size if position(d) in variables else ONE for d, size in enumerate(shape, -len(shape)))
 
 
 def staged(shape: Shape, element: Expr) -> Expr:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tileroller.expr import ONE, Expr, ceil_div, const, maximum, minimum, subexpressions, substitute, terms
 from tileroller.expr.algebra import COMPARISONS, READ
 from tileroller.numerics.types import i32, i64, index
-from tileroller.program.gradients.adjoint import Adjoint, used_shape
+from tileroller.program.gradients.adjoint import Adjoint
 from tileroller.program.gradients.groups import as_range
 from tileroller.program.sizes import Sizes
-from tileroller.program.stages import DEPTH, Reduce, Shape, position, read_whole
+from tileroller.program.stages import DEPTH, Reduce, Shape, position, read_whole, used_shape
 
 BLOCK = 128  # the side of a tile of a product
 _SMALL = 2**24  # an offset that cannot make a position wrap

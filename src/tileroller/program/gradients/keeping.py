@@ -11,10 +11,9 @@ from typing import NamedTuple
 from tileroller.expr import Expr, convert, rewrite, subexpressions
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import DType, bf16
-from tileroller.program.gradients.adjoint import used_shape
 from tileroller.program.program import sources, sources_of, stages_of, through_maps, transient_products
 from tileroller.program.sizes import Sizes, count
-from tileroller.program.stages import Computed, Contract, Map, Memory, Reduce, RowGroup, read
+from tileroller.program.stages import Computed, Contract, Map, Memory, Reduce, RowGroup, read, used_shape
 
 _DEEPEST_REPEATED = 640  # storing an element and loading it takes as long as a product so deep
 

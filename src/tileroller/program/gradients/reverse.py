@@ -23,7 +23,7 @@ from tileroller.expr import (
 )
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import bf16, f16, i32, working_type
-from tileroller.program.gradients.adjoint import Adjoint, added, extents_of, staged, used_shape
+from tileroller.program.gradients.adjoint import Adjoint, added, extents_of, staged
 from tileroller.program.gradients.diagonals import Diagonals
 from tileroller.program.gradients.groups import membership
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
@@ -50,6 +50,7 @@ from tileroller.program.stages import (
     read,
     read_whole,
     reads,
+    used_shape,
     zero_unless,
 )
 

@@ -4,14 +4,12 @@ The keys are sorted, by counting for each how many come before it. Equal ones th
 tree adds them up: at each level, every so many values of a run become one. A run goes only as far up as it needs.
 """
 
-from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, equal, select, substitute
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import i32, index
-from tileroller.program.gradients.adjoint import Adjoint, used_shape
+from tileroller.program.gradients.adjoint import Adjoint
 from tileroller.program.sizes import Sizes, count
 from tileroller.program.stages import (
     DEPTH,
@@ -24,6 +22,7 @@ from tileroller.program.stages import (
     position,
     positions,
     read_whole,
+    used_shape,
     zero_unless,
 )
 
@@ -59,14 +58,10 @@ def summed_by_key(value: Expr, key: Expr, shape: Shape, axis: int, wanted: Expr,
         leads = is_valid & (run > shortest) & equal(offset % reach, 0)
         slots = length if stride == 1 else 2 * ceil_div(length, stride)
         slot = _slot(convert(rank, index), equal(offset, 0), stride)
-        own_rank, left = (keys.scattered(x, slot, slots, leads) for x in (rank, run - offset))
-        below = (
-            (step, _slot(convert(own_rank, index) + step, equal(here % 2, 1) & (step == 0), stride // _FAN_IN))
-            for step in range(0, reach, stride)
-        )
-        sums = values.stored(
-            reduce(add, (zero_unless(values.at(sums, x), left > step) for step, x in below)), slots, left > 0
-        )
+        own_rank, parts = (keys.scattered(x, slot, slots, leads) for x in (rank, (run - offset - 1) // stride + 1))
+        below = _slot(convert(own_rank, index) + stride * DEPTH, equal(here % 2, 1) & (DEPTH < 1), stride // _FAN_IN)
+        term = zero_unless(values.at(sums, below), convert(DEPTH, i32) < parts)
+        sums = values.stored(read_whole(Reduce(values.shape(slots), term, "add", const(_FAN_IN))), slots, parts > 0)
         is_last = (terms > shortest) & (terms <= reach)
         total += zero_unless(values.at(sums, _slot(convert(first, index), TRUE, stride)), is_last)
         stride *= _FAN_IN

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tileroller.expr import ONE, Expr, Stage, convert, equal, select, substitute
 from tileroller.numerics.types import DType, i32, i64, index, working_type
 from tileroller.program.gradients import groups
-from tileroller.program.gradients.adjoint import Adjoint, all_of, extents_of, staged, used_shape
+from tileroller.program.gradients.adjoint import Adjoint, all_of, extents_of, staged
 from tileroller.program.gradients.diagonals import Diagonals
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.segments import summed_by_key
@@ -24,6 +24,7 @@ from tileroller.program.stages import (
     positions,
     read_whole,
     unflattened,
+    used_shape,
     zero_unless,
 )
 

@@ -27,9 +27,9 @@ _MEAN = 1  # among the reductions of a loss
 
 
 @cache
-def decompositions(*, is_training: bool) -> dict[torch._ops.OpOverload, Callable[..., object]]:
+def decompositions(*, has_gradients: bool) -> dict[torch._ops.OpOverload, Callable[..., object]]:
     return {
-        **({aten._softmax.default: _softmax} if is_training else {}),
+        **({aten._softmax.default: _softmax} if has_gradients else {}),
         **get_decompositions([getattr(aten, name) for name in _PYTORCHS.split()]),
         aten.addmm.default: _product_and_sum,
         aten.baddbmm.default: _product_and_sum,

@@ -22,13 +22,14 @@ def compile_dynamo_graph(
     if mode is not None:
         raise Error(f"mode={mode!r} is Inductor's; leave it out, and for CUDA graphs use torch.cuda.graph")
     compiler = partial(compile_aten_graph, options=_checked(options))
+    needs_gradient = (getattr(x, "requires_grad", False) for x in example_inputs)
     keep_attention_whole(module)
     _guard_signs(module)
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=partial(compiler, name="inference"),
         fw_compiler=partial(compiler, name="forward"),
         bw_compiler=partial(compiler, name="backward"),
-        decompositions=decompositions(is_training=torch.is_grad_enabled()),
+        decompositions=decompositions(has_gradients=torch.is_grad_enabled() and any(needs_gradient)),
         partition_fn=split_joint_graph,
         keep_inference_input_mutations=True,
     )(module, example_inputs)

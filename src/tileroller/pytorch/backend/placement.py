@@ -132,19 +132,17 @@ class StoragePlan:
     def _store_what_is_shared(self) -> None:
         growing = self._growing()
         readers: dict[Node, set[int]] = {node: set() for node in self.nodes}  # the stages of the kernels that need it
-        of_all: dict[Node, set[int]] = {
-            node: set() for node in self.nodes
-        }  # and not just a few elements that they pick
+        whole_readers: dict[Node, set[int]] = {node: set() for node in self.nodes}  # without those that pick a few
         for node in reversed(self.nodes):
             if node not in self.kinds or node in self.mutation.needless:
                 continue
-            is_repeated = len(of_all[node]) > 1 and node not in growing
+            is_repeated = len(whole_readers[node]) > 1 and node not in growing
             if readers[node] and self._is_better_stored(node, readers[node], is_repeated=is_repeated):
                 self._store([node])
             for x in operands(node):
                 readers[x] |= {self.stages[node]} if node in self.stored else readers[node]
                 if not _picks_a_few(node, x):
-                    of_all[x] |= {self.stages[node]} if node in self.stored else of_all[node]
+                    whole_readers[x] |= {self.stages[node]} if node in self.stored else whole_readers[node]
 
     def _growing(self) -> set[Node]:
         """Cheap values that are larger than all that they are made of, as a conversion to a wider type is."""

@@ -15,6 +15,7 @@ _UNLESS_THE_SHAPE_CHANGES = aten.view.default, aten._unsafe_view.default, aten.e
 _MOVES = aten._to_copy.default, torch.ops.prims.device_put.default
 _SCATTERS = aten.slice_scatter.default, aten.select_scatter.default
 _RESHAPES = aten.view.default, aten._unsafe_view.default
+_SMOOTH = aten.tanh.default, aten.mm.default, aten.bmm.default
 
 
 def tidied(module: GraphModule) -> GraphModule:
@@ -23,6 +24,7 @@ def tidied(module: GraphModule) -> GraphModule:
     graph.output(graph.graph_copy(module.graph, {}))
     simplify(graph, module)
     _read_before_writing(graph)
+    _multiply_by_reciprocals(graph)
     graph.eliminate_dead_code()
     return graph
 
@@ -111,3 +113,16 @@ def _read_before_writing(graph: Graph) -> None:
             with tensors_of(source)[0].fake_mode:
                 copy.meta["val"] = value(source).clone()
             node.update_arg(1, copy)
+
+
+def _multiply_by_reciprocals(graph: Graph) -> None:
+    """Only where the last bit decides nothing, as it would before `floor`."""
+
+    def is_smooth(user: Node) -> bool:
+        return user.target in _SMOOTH or (is_operator(user) and user.target.is_view and all(map(is_smooth, user.users)))
+
+    for node in graph.find_nodes(op="call_function", target=aten.div.Tensor):
+        x, divisor = node.args
+        is_number = isinstance(divisor, int | float) and 2.0**-100 < abs(divisor) < 2.0**100
+        if is_number and value(x).is_floating_point() and all(map(is_smooth, node.users)):
+            node.target, node.args = aten.mul.Tensor, (x, 1 / divisor)

@@ -48,8 +48,7 @@ def _truncated(x: Array) -> Array:
 
 def _divide(a: Array, b: ArrayOrNumber, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
-        is_number = isinstance(b, int | float) and 2.0**-100 < abs(b) < 2.0**100
-        return a * (1 / b) if is_number else a / b  # as PyTorch does on a GPU
+        return a / b
     floor = a // b
     if rounding_mode == "floor":
         return floor
