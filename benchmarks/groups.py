@@ -193,6 +193,7 @@ GROUPS = {
     "moe": Group("layers of experts", experts.layers),
     "llama": Group("a Llama under torch.compile", models.cases),
     "llama-quantized": Group("its decoding with 4-bit weights, against bf16", models.quantized_cases),
+    "other-models": Group("other models under torch.compile", models.other_cases),
     "fp8": Group("fp8", fp8),
     "fp8-fast": Group("fp8, fast accumulation", fp8_fast),
     "fp8-blocks": Group("fp8 in blocks of 128", quantized.block_fp8),

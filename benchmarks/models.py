@@ -1,7 +1,7 @@
-"""A whole Llama under `torch.compile`, against Inductor.
+"""Whole models under `torch.compile`, against Inductor.
 
-`python -m benchmarks llama` times its steps and prints their peak memory. `python -m benchmarks.models` times the first
-call of each in a new process with empty caches.
+`python -m benchmarks llama other-models` times their steps and prints the peak memory. `python -m benchmarks.models`
+times the first call of each of the Llama's in a new process with empty caches.
 """
 
 import copy
@@ -26,12 +26,25 @@ BACKENDS = {"ours": "tileroller", "peer": "inductor"}
 _MOST_DISTANCE = 0.1  # from eager mode, over the norm. Its own gradients are up to 0.05 from those in f32
 
 
-def llama():
+def causal_model(kind, attention="sdpa", **sizes):
     import transformers
 
     torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **sizes)
     with torch.device("cuda"):
-        return transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**SIZES), dtype=torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.bfloat16, attn_implementation=attention
+        )
+    model.loss_type = "ForCausalLM"  # or GPT-2 logs that it assumes so, which breaks the graph
+    return model
+
+
+llama = partial(causal_model, "llama", **SIZES)
+# The widths of Qwen3 4B, Gemma 2 2B and GPT-2 medium. Only eager attention caps Gemma's scores.
+_SMALL = {"num_hidden_layers": 2, "vocab_size": 32768}
+qwen3 = partial(causal_model, "qwen3", hidden_size=2560, intermediate_size=9728, num_key_value_heads=8, **_SMALL)
+gemma2 = partial(causal_model, "gemma2", "eager", sliding_window=1024, **_SMALL)
+gpt2 = partial(causal_model, "gpt2", n_embd=1024, n_head=16, n_layer=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
 
 
 def _tokens(model, *shape):
@@ -68,8 +81,8 @@ def prefill(model, compiled):
     return torch.no_grad()(compiled(lambda: (model(tokens, use_cache=False).logits,)))
 
 
-def training(model, compiled):
-    tokens = _tokens(model, 1, TOKENS)
+def training(model, compiled, shape=(1, TOKENS)):
+    tokens = _tokens(model, *shape)
     loss = compiled(lambda: model(tokens, labels=tokens, use_cache=False).loss)
     return lambda: torch.autograd.grad(loss(), list(model.parameters()))
 
@@ -81,6 +94,7 @@ class ModelCase:
     name: str
     step: object  # makes a function of no arguments, from a model and a way to compile
     format: str | None = None  # of our weights. The peer's stay bf16
+    model: object = llama
     peer_name = "Inductor"
     traffic = None
 
@@ -106,7 +120,7 @@ class ModelCase:
 
     def _models(self):
         torch.compiler.reset()  # or the cases would together pass its limit on recompiling
-        ours = dense = llama()
+        ours = dense = self.model()
         if self.format:
             convert(ours := copy.deepcopy(dense), self.format)
         return {"ours": ours, "peer": dense}
@@ -124,6 +138,15 @@ def cases():
         yield ModelCase(f"decode, batch {batch}, {KEYS} keys", partial(decode, batch=batch))
     yield ModelCase(f"prefill, {TOKENS} tokens", prefill)
     yield ModelCase(f"forward and backward, {TOKENS} tokens", training)
+
+
+def other_cases():
+    yield ModelCase(f"Qwen3, decode, batch 4, {KEYS} keys", partial(decode, batch=4), model=qwen3)
+    for name, model in (("Qwen3", qwen3), ("Gemma 2", gemma2)):
+        yield ModelCase(f"{name}, prefill, {TOKENS} tokens", prefill, model=model)
+    for name, model, shape in (("Qwen3", qwen3, (2, 2048)), ("Gemma 2", gemma2, (2, 2048)), ("GPT-2", gpt2, (8, 1024))):
+        what = f"{name}, forward and backward, {shape[0]}×{shape[1]} tokens"
+        yield ModelCase(what, partial(training, shape=shape), model=model)
 
 
 def quantized_cases():
