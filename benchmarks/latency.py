@@ -25,7 +25,7 @@ import tileroller as tr
 
 _CALLS, _ROUNDS = 200, 25  # so few calls never fill the GPU's queue
 _SHAPES = [(4096, 4096, 4096), (16, 8192, 8192), (1024, 6144, 4096), (128, 4096, 14336), (1024, 1024, 1024)]
-_WIDTH, _STEPS = 2048, 30
+_WIDTH, _STEPS = 2048, 100
 _DEVICE = "cuda"
 # cuDNN's attention builds a plan for each new length, which would flatter us and take long.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -141,8 +141,8 @@ def decoding():
         return partial(model, token, past_key_values=model(token, use_cache=True).past_key_values, use_cache=True)
 
     steps = [stepper(converted(dense)), stepper(dense)]
-    times = [list(map(microseconds, steps)) for _ in range(_STEPS)]
-    ours, peer = (median(side) / 1e3 for side in zip(*times, strict=True))
+    times = [{step: microseconds(step) for step in random.sample(steps, 2)} for _ in range(_STEPS)]
+    ours, peer = (median(each[step] for each in times) / 1e3 for step in steps)
     yield Figure("an eager step of a converted model of 8 layers", f"{ours:.2f} ms", "the dense one", f"{peer:.2f} ms")
 
 
