@@ -62,8 +62,9 @@ def test_a_bias_by_distance(case, target):
 
 
 @pytest.mark.parametrize("case", [case for case in BIASES if case != "no distance"])
-def test_it_needs_no_array_of_all_scores(case):
-    q = tr.Tensor((1, 2, 2**15, 64), tr.bf16)
+@pytest.mark.parametrize("dim", [64, 256])
+def test_it_needs_no_array_of_all_scores(case, dim):
+    q = tr.Tensor((1, 2, 2**15, dim), tr.bf16)
     arguments = q, q, q, tr.Tensor((2, 2**17 if BIASES[case][0] > 32 else 32), tr.f32)
     at_once = tr.kernel(lambda given, *own: tr.vjp(biased(tr, case), *own)[1](given))
     for launches in (

@@ -296,3 +296,11 @@ def test_two_inner_products_read_one_transposed_operand(dtype, depth, target):
     a, g, b = (integers(rng, shape, dtype, largest=1) for shape in ((40, depth), (40, depth), (depth, 24)))
     got = run(tr.kernel(lambda a, g, b: ((tr.relu(a @ b) * (g @ b)) @ b.T).astype(tr.f32)), target, a, g, b)
     assert_same(got, (np.maximum(exact(a) @ exact(b), 0) * (exact(g) @ exact(b))) @ exact(b).T)
+
+
+def test_a_deep_product_is_stored_and_not_computed_twice():
+    x = tr.Tensor((8192, 1024), tr.bf16)
+    launches = signature_of(
+        tr.kernel(lambda x, w: (y := x @ w) - y.mean(0) - y.mean(1)[:, None]), (x, x.T), {}
+    ).launches()
+    assert sum(len(each.fusion.nest.products) for each in launches.each) == 1

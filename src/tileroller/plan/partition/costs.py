@@ -24,7 +24,7 @@ _SHORTEST_CHUNK, _CHUNKS_OF_A_PRODUCT = 2**13, (256, 128, 64)
 _CHEAP_STEPS, _MOST_STEPS, _MOST_PIECES = 6, 64, 4
 _WIDEST_FOR_A_COMPUTED_OPERAND = 16384  # even a cheap one slows a product by 8%, which then outweighs a launch
 _DEPTH_OF_A_ROUND_TRIP = 640  # storing an element and loading it takes as long as a product so deep
-_FOR_MEMORY = 4  # times as often is a product computed that would take far more memory than its operands
+_FOR_MEMORY = 2  # times as often is a shallow product computed, if it would take far more memory than its operands
 _NOMINAL_ROWS = 4096
 
 
@@ -162,11 +162,11 @@ def repeated_work(launches: Sequence[Fuser]) -> Iterator[Request]:
         assert isinstance(stage, Reduce | Contract)
         needed = launches[0].sizes.of(count((*stage.shape, stage.length)))
         repeats = 1.25 + _DEPTH_OF_A_ROUND_TRIP // max(launches[0].sizes.of(stage.length), 1)
-        repeats *= _FOR_MEMORY if isinstance(stage, Contract) and _dwarfs_its_operands(stage, launches[0].sizes) else 1
+        repeats *= _FOR_MEMORY if isinstance(stage, Contract) and _is_shallow_and_large(stage, launches[0].sizes) else 1
         if summed > (repeats * needed + _SPARE_PRODUCT if isinstance(stage, Contract) else 2 * needed + _SPARE_TERMS):
             yield Request(stage, "it would be computed several times")
 
 
-def _dwarfs_its_operands(stage: Contract, sizes: Sizes) -> bool:
+def _is_shallow_and_large(stage: Contract, sizes: Sizes) -> bool:
     operands = (sizes.of(count(used_shape(stage.shape, x)) * stage.length) for x in stage.formulas)
-    return bool(sizes.of(count(stage.shape)) > 2 * sum(operands))
+    return bool(sizes.of(stage.length) <= _DEPTH_OF_A_ROUND_TRIP and sizes.of(count(stage.shape)) > 2 * sum(operands))
