@@ -99,3 +99,21 @@ def test_a_table_by_distance_alone(place, target):
 
     (found,) = run(pulled_back, target, look_up, given, np.zeros(50, F32), np.array(shift), by)
     assert_same(found, wanted)
+
+
+def test_a_second_derivative_by_distance():
+    def total(xp, q, k, table):
+        distance = xp.arange(q.shape[0])[:, None] - xp.arange(k.shape[0])
+        return xp.tanh(q @ k.T + table[xp.clip(distance, -3, 4) + 3]).sum(-1)
+
+    def first(q, k, table):
+        return tr.vjp(lambda table: total(tr, q, k, table), table)[1](1.0)[0]
+
+    def reference(q, k, table):
+        places = np.clip(np.arange(len(q))[:, None] - np.arange(len(k)), -3, 4) + 3
+        return np.bincount(places.ravel(), (1 - np.tanh(q @ k.T + table[places]) ** 2).ravel())
+
+    arrays, given = [normal(*shape, dtype=F32) for shape in ((258, 4), (263, 4), (8,))], normal(8, dtype=F32)
+    second = tr.kernel(lambda given, *own: tr.vjp(first, *own)[1](given))
+    assert max(x.work for x in signature_of(second, (given, *arrays), {}).launches().each) < 20 * 258 * 263
+    assert_is_gradient(second(given, *arrays, target="sm_90a"), reference, arrays, given, roundings=100)

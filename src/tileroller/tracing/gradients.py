@@ -113,7 +113,7 @@ class ForwardRecord:
         sizes().absorb(self.assumed)
         current().twins |= self.twins
         wanted = [arguments[i] for i in self.wanted]
-        reversal = Reversal(self.results, list(map(_memory, wanted)), self.twins, sizes())
+        reversal = Reversal(self.results, list(map(_memory, wanted)), current().twins, sizes())
         found = reversal.gradients(_cotangents(self.results, cotangents))
         formulas = [found.get(_memory(x), const(0, working_type(x.dtype))) for x in wanted]
         if kept is not None:

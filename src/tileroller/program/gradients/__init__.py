@@ -9,6 +9,7 @@ keeping      what a forward pass stores for the backward pass, and what is compu
 """
 
 from tileroller.program.gradients.keeping import Kept, replaced, to_keep
-from tileroller.program.gradients.reverse import Reversal, Twins
+from tileroller.program.gradients.reverse import Reversal
+from tileroller.program.gradients.sums import Twins
 
 __all__ = ["Kept", "Reversal", "Twins", "replaced", "to_keep"]

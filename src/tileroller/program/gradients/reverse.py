@@ -29,7 +29,7 @@ from tileroller.program.gradients.groups import membership
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.pivots import pivots
 from tileroller.program.gradients.rules import active_nodes, gradient_type, to_reads
-from tileroller.program.gradients.sums import Summer, Term, plain
+from tileroller.program.gradients.sums import Summer, Term, Twins, plain
 from tileroller.program.program import sources, stages_of
 from tileroller.program.rewrites import at_extreme, matches, summands, without_factor
 from tileroller.program.sizes import Sizes
@@ -55,7 +55,6 @@ from tileroller.program.stages import (
 )
 
 Array = Memory | Computed
-Twins = Mapping[Computed, Expr]  # for some stages, a formula with the same value to differentiate instead
 
 
 class Reversal:
@@ -64,7 +63,7 @@ class Reversal:
     def __init__(
         self, results: Sequence[tuple[Shape, Expr]], wanted: Collection[Array], twins: Twins, sizes: Sizes
     ) -> None:
-        self._results, self._wanted, self._sizes, self._summer = results, set(wanted), sizes, Summer(sizes)
+        self._results, self._wanted, self._sizes, self._summer = results, set(wanted), sizes, Summer(sizes, twins)
         self._given_twins, self._twins = twins, dict[Computed, Expr | None]()
         formulas = [formula for _, formula in results]
         self.pivots = pivots(stages_of(formulas), formulas) - self._wanted

@@ -14,7 +14,9 @@ from tileroller.program.gradients.transposing import Transposition
 from tileroller.program.sizes import LONGEST_FLATTENED, Sizes, count
 from tileroller.program.stages import (
     DEPTH,
+    Computed,
     Contract,
+    Map,
     Reduce,
     Shape,
     at,
@@ -28,6 +30,8 @@ from tileroller.program.stages import (
     zero_unless,
 )
 
+Twins = dict[Computed, Expr]  # for some stages, a formula with the same value to differentiate instead
+
 
 class Term(NamedTuple):
     """What each position sends: an adjoint, or its product with a `factor` on the matrix unit."""
@@ -39,8 +43,9 @@ class Term(NamedTuple):
 
 
 class Summer:
-    def __init__(self, sizes: Sizes) -> None:
-        self._sizes, self._groups = sizes, groups.Picker()
+    def __init__(self, sizes: Sizes, twins: Twins) -> None:
+        """It adds to the `twins`, for a derivative of its sums."""
+        self._sizes, self._twins, self._groups = sizes, twins, groups.Picker()
 
     def sent_back(self, each: Expr, extents: Mapping[Expr, Expr], term: Term) -> Adjoint | None:
         """The adjoint of the array that `each` reads, from positions with these extents."""
@@ -52,14 +57,17 @@ class Summer:
         if term.factor is None and (diagonals := Diagonals.of(formulas, extents)):
             numbers, own, (guard, *indices) = diagonals.numbered(formulas)
             sums = self._along_diagonals(diagonals, numbers, own, term)
-            extents, term = extents_of(own), Term(Adjoint(staged(own, plain(sums))).where(guard))
+            extents, term = extents_of(own), Term(Adjoint(sums).where(guard))
         return self._transposed(indices, shape, extents, term)
 
-    def _along_diagonals(self, diagonals: Diagonals, indices: Sequence[Expr], shape: Shape, term: Term) -> Adjoint:
-        if comes_of_a_wide_product([term.adjoint.value], self._sizes) and diagonals.are_long(self._sizes):
-            indices, blocks, sums = diagonals.in_blocks(indices, term.adjoint)
-            return self._transposed(indices, shape, extents_of(blocks), Term(sums))
-        return self._transposed(indices, shape, diagonals.extents, term)
+    def _along_diagonals(self, diagonals: Diagonals, indices: Sequence[Expr], shape: Shape, term: Term) -> Expr:
+        direct = plain(self._transposed(indices, shape, diagonals.extents, term))
+        if not (comes_of_a_wide_product([term.adjoint.value], self._sizes) and diagonals.are_long(self._sizes)):
+            return staged(shape, direct)
+        indices, blocks, sums = diagonals.in_blocks(indices, term.adjoint)
+        stage = Map(shape, plain(self._transposed(indices, shape, extents_of(blocks), Term(sums))))
+        self._twins[stage] = direct  # the blocks read at clamped indices, which only a search could undo
+        return read_whole(stage)
 
     def _transposed(self, indices: Sequence[Expr], shape: Shape, extents: Mapping[Expr, Expr], term: Term) -> Adjoint:
         sizes, found = self._sizes, Transposition(indices, shape, extents, self._sizes)
