@@ -37,7 +37,6 @@ class StoragePlan:
             self._place(stages)
 
     def _place(self, stages: Stages) -> None:
-        stages.separate([])
         stages.separate([self._rivals(group) for group in stages.epilogues()])
         self.stages = dict(stages.of)
         last = max(self.stages.values(), default=0)

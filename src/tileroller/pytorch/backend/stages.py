@@ -54,7 +54,9 @@ class Stages:
         return connected(odd, [(node, x) for node in odd for x in operands(node) if self.of[x] == self.of[node]])
 
     def compute_once(self, products: Collection[Node]) -> None:
+        """The epilogues change, so their products are no longer separated."""
         self.recomputed -= set(products)
+        self._follows = {}
         self._assign()
 
     def separate(self, chains: Sequence[Sequence[Node]]) -> None:
