@@ -335,3 +335,61 @@ def test_attention_that_is_spelled_out_keeps_no_wide_copy_of_its_weights(place):
 def test_a_division_before_a_step_is_exact(place):
     x = torch.arange(0, 410, 41.0, device=device_of(place))
     assert Compiled(lambda x: (x / 41).floor(), place)(x).tolist() == list(range(10))
+
+
+@places("gfx942")
+def test_parts_of_an_input_are_found_wherever_it_starts(place):
+    def function(x):
+        return x.chunk(2, -1)[1] * 2, x.split([1, 0, 3])[2].exp(), x.unsafe_split(3, 1)[2] + 1
+
+    whole, compiled = normal(place, 3, 4, 8), Compiled(function, place, dynamic=False)
+    for x in (whole[1], whole[2], whole[0].clone()):
+        torch.testing.assert_close(compiled(x), function(x))
+
+
+@places("gfx942")
+def test_the_halves_of_a_product_are_gated_in_its_epilogue(place):
+    def function(x, w):
+        gate, up = (x @ w.T).chunk(2, -1)
+        return functional.silu(gate) * up
+
+    assert check(function, place, normal(place, 9, 16), normal(place, 48, 16)).launches == [1]
+
+
+@places("gfx950")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_a_sorts_order_is_written_through_without_looking_for_repeats(place, dynamic, is_inverted):
+    def function(x, weights, groups):
+        order = groups.flatten().sort(stable=True).indices
+        rows = x[order // 3].sin() * weights.flatten()[order, None] * torch.arange(len(order), device=x.device)[:, None]
+        if is_inverted:
+            inverse = torch.empty_like(order)
+            inverse[order] = torch.arange(len(order), device=x.device)
+            return rows[inverse]
+        return torch.empty_like(rows).index_copy_(0, order, rows)
+
+    arguments = normal(place, 14, 8, grad=True), normal(place, 14, 3, grad=True), integers(place, 0, 4, 14, 3)
+    compiled = Compiled(function, place, dynamic=dynamic)
+    check(function, place, *arguments, in_pytorch=["aten.sort"], compiled=compiled)
+    operators = [name for report in compiled.reports for use in report.kernels for name in use.operators]
+    assert operators.count("tileroller.inverse_permutation") == 1 and (dynamic or "aten.index_put" not in operators)
+
+
+@places("gfx942")
+def test_writes_that_only_resemble_a_permutation(place):
+    def function(x, keys, into):
+        values, order = keys.sort(stable=True)
+        into[order] = into * 2
+        longer, rows = torch.cat([x, x]), keys.view(2, 3).argsort(stable=True).flatten()
+        return (
+            longer.index_put([order], x),
+            x.index_put([values], x, accumulate=True),
+            x.index_put([order // 2], x, accumulate=True),
+            x.index_put([order], x[:1]),
+            x.index_put([rows], x, accumulate=True),
+            x.index_put([order], x.cos(), accumulate=True),
+        )
+
+    arguments = normal(place, 6, 8, grad=True), integers(place, 0, 4, 6), normal(place, 6, 4)
+    check(function, place, *arguments, in_pytorch=["aten.sort"])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from gradients.pulling import assert_is_gradient, normal, passes, pulled_back
-from machines import BF16, F32, assert_same, exact, in_turns, integers, on_both_vendors, run
+from machines import BF16, F32, assert_same, exact, in_turns, integers, on_both_vendors, on_hopper, run
 
 import tileroller as tr
 from tileroller.api.kernel import signature_of
@@ -101,7 +101,8 @@ def test_a_table_by_distance_alone(place, target):
     assert_same(found, wanted)
 
 
-def test_a_second_derivative_by_distance():
+@on_hopper
+def test_a_second_derivative_by_distance(target):
     def total(xp, q, k, table):
         distance = xp.arange(q.shape[0])[:, None] - xp.arange(k.shape[0])
         return xp.tanh(q @ k.T + table[xp.clip(distance, -3, 4) + 3]).sum(-1)
@@ -116,4 +117,4 @@ def test_a_second_derivative_by_distance():
     arrays, given = [normal(*shape, dtype=F32) for shape in ((258, 4), (263, 4), (8,))], normal(8, dtype=F32)
     second = tr.kernel(lambda given, *own: tr.vjp(first, *own)[1](given))
     assert max(x.work for x in signature_of(second, (given, *arrays), {}).launches().each) < 20 * 258 * 263
-    assert_is_gradient(second(given, *arrays, target="sm_90a"), reference, arrays, given, roundings=100)
+    assert_is_gradient(run(second, target, given, *arrays), reference, arrays, given, roundings=100)

@@ -145,7 +145,18 @@ class Load(Node):
     def is_regular(self) -> bool:
         return self.guard is TRUE and not self.access.indices
 
+    @cached_property
+    def steps(self) -> int:
+        """The most loads that it takes, one after another, to get to it."""
+        earlier = (x.value for formula in self.formulas for x in formula.variables)
+        return 1 + max((load.steps for load in earlier if isinstance(load, Load)), default=0)
+
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """In a search, each load would spell out all the earlier ones several times."""
         return str(self.access)
 
 
@@ -358,6 +369,7 @@ class Output:
         return self.value, self.guard, *self.access.formulas
 
 
+_SHORTEST_SEARCH = 6
 NodeT = TypeVar("NodeT", bound=Node)
 
 
@@ -489,6 +501,11 @@ class Nest:
     def block(self) -> int:
         """Tiles along n must be a multiple of it."""
         return max((node.block or 1 for node in self.nodes if isinstance(node, Fold | Shifted)), default=1)
+
+    @property
+    def searches(self) -> bool:
+        """Its time is the latency of a long chain of loads, so each lane should have as few elements as it can."""
+        return any(load.steps >= _SHORTEST_SEARCH for load in self.all(Load))
 
     def __str__(self) -> str:
         roles = [f"{axis} is resident" for axis in self.resident] + ["n is a loop"] * self.loops_along_n

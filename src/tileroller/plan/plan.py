@@ -13,6 +13,7 @@ ENOUGH_STAGES, MOST_STAGES = 4, 8  # for a producer to stay ahead
 _TERMS_IN_A_LANE = 64
 LARGEST_NEIGHBOURLY_AREA, SHORT_K = 128 * 128, 3072  # see the pass `keep_neighbours`
 WIDEST_FAN_IN = 8
+SEARCHES_IN_A_TILE = 256
 LEAST_SHARE = 256  # of K, that is worth a workgroup which fetches for itself
 
 

@@ -28,6 +28,7 @@ from tileroller.tracing.products import product
 from tileroller.tracing.recording import refuse, sizes
 from tileroller.tracing.reductions import Reduction
 from tileroller.tracing.size import size_of
+from tileroller.tracing.updates import updated
 from tileroller.tracing.value import Value, as_value, dimensions
 
 Method = Callable[["Array", object], "Array"]
@@ -262,10 +263,10 @@ class AtIndexer:
         return AtIndexer(self.whole, key)
 
     def set(self, values: object, *, mode: str | None = None) -> Array:
-        return array(indexing.updated(as_value(self.whole), self.key, as_value(values), adds=False, mode=mode))
+        return array(updated(as_value(self.whole), self.key, as_value(values), adds=False, mode=mode))
 
     def add(self, values: object, *, mode: str | None = None) -> Array:
-        return array(indexing.updated(as_value(self.whole), self.key, as_value(values), adds=True, mode=mode))
+        return array(updated(as_value(self.whole), self.key, as_value(values), adds=True, mode=mode))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,32 +1,21 @@
-"""`x[...]` and `x.at[...]`, by NumPy's rules: slices, whole numbers, new axes, and arrays of indices."""
+"""`x[...]`, by NumPy's rules: slices, whole numbers, new axes, and arrays of indices."""
 
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
-from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, equal, select, substitute
+from tileroller.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, convert, select
 from tileroller.numerics.types import boolean, i32, i64, index
-from tileroller.program.program import stages_of
-from tileroller.program.sizes import count
 from tileroller.program.stages import (
-    DEPTH,
-    Memory,
-    Reduce,
-    Scatter,
     Shape,
-    Update,
     at,
-    flattened,
     guarded,
     positions,
-    reads,
-    unflattened,
 )
 from tileroller.tracing.arithmetic import astype, fitted, where
 from tileroller.tracing.places import as_index
-from tileroller.tracing.promotion import in_type
 from tileroller.tracing.recording import refuse, sizes
-from tileroller.tracing.size import as_size, size_of
+from tileroller.tracing.size import as_size
 from tileroller.tracing.value import (
     Value,
     as_value,
@@ -35,10 +24,9 @@ from tileroller.tracing.value import (
     checked,
     computed,
     dimension,
-    named,
     spread,
 )
-from tileroller.tracing.views import broadcast_to, whole_number
+from tileroller.tracing.views import whole_number
 
 _OUTSIDE = "an index is outside its axis"
 
@@ -51,6 +39,10 @@ class IndexedElements:
     indices: tuple[Expr, ...]
     loaded: tuple[Expr, ...]  # those of them that come from arrays. One that is outside its axis is -1
     loaded_dimensions: range  # of `shape`, along which these vary
+
+    @property
+    def loaded_shape(self) -> Shape:
+        return self.shape[self.loaded_dimensions.start : self.loaded_dimensions.stop]
 
     @property
     def is_inside(self) -> Expr:
@@ -173,41 +165,3 @@ def taken_along(value: Value, indices: Value, axis: object, fill: Value | None) 
 def _filled(value: Value, is_inside: Expr, fill: Value) -> Value:
     inside = Value(value.sizes, value.default_type, guarded(value.element, is_inside))
     return where(Value(value.sizes, boolean, is_inside), inside, astype(fitted(fill, value.dtype), value.default_type))
-
-
-def updated(value: Value, key: object, new: Value, *, adds: bool, mode: object) -> Value:
-    """Of the updates that go to one place only the last is stored, and if it `adds`, it stores the sum of them all."""
-    if mode not in (None, "drop"):
-        refuse(f"mode is {mode!r}; leave it out, or use 'drop' to pass over indices that are negative or outside")
-    chosen, dtype = select_from(value, key, is_lenient=mode == "drop"), value.default_type
-    new = broadcast_to(fitted(new, dtype) if adds else astype(fitted(new, dtype), dtype), [*map(size_of, chosen.shape)])
-    old, guard = at(value.working, chosen.indices), chosen.is_inside
-    change = in_type(new.element, new.default_type, i32 if old.dtype is boolean else old.dtype)
-    reads_the_array = not _memories_in(change).isdisjoint(_memories_in(value.element))
-
-    own = [positions(chosen.shape)[d] for d in chosen.loaded_dimensions]
-    lengths = [chosen.shape[d] for d in chosen.loaded_dimensions]
-    if any(place is not ZERO for place in own):
-        other = {p: index for p, index in zip(own, unflattened(DEPTH, lengths), strict=True) if p is not ZERO}
-        is_same = reduce(and_, (equal(_word(substitute(place, other)), _word(place)) for place in chosen.loaded))
-        is_later = is_same & (flattened(own, lengths) < DEPTH)
-        alike = tuple(size if d in chosen.loaded_dimensions else ONE for d, size in enumerate(chosen.shape))
-        guard &= named(Reduce(alike, convert(is_later, i32), "max", count(lengths))) < 1
-        if adds:
-            term = select(is_same, guarded(substitute(change, other), is_same), 0)
-            change = named(Reduce(chosen.shape, term, "add", count(lengths)))
-    # In place, an update that is passed over must not read what the last one stores.
-    change = guarded(change, guard) if reads_the_array else change
-    stored = convert(guarded(convert(old, change.dtype), guard) + change if adds else change, dtype)
-    element = in_type(value.element, dtype, dtype)
-    scatter = Scatter(value.sizes, element, Update(chosen.shape, chosen.indices, stored, guard))
-    return computed(value.sizes, dtype, named(scatter))
-
-
-def _memories_in(formula: Expr) -> set[Memory]:
-    formulas = [formula, *(x for stage in stages_of([formula]) for x in stage.formulas)]
-    return {x.value for x in reads(formulas) if isinstance(x.value, Memory)}
-
-
-def _word(place: Expr) -> Expr:
-    return place.args[0] if place.op == "convert" else convert(place, i32)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import gcd, prod
 
 from tileroller.plan.nest import Fold, Load, RunningSum, is_batch
-from tileroller.plan.plan import Plan
+from tileroller.plan.plan import SEARCHES_IN_A_TILE, Plan
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.targets import Target
 
@@ -39,7 +39,10 @@ def fold_tiles(problem: Problem, sizes: Mapping[str, int], target: Target) -> li
     nest, lanes = problem.nest, target.wave_size
     looped = {"n", *(fold.axis for fold in nest.all(Fold))} - {*nest.resident}
     longest = _power_of_two(max((sizes[axis] for axis in looped), default=1))
-    if _pairs_vectors(problem) and min(sizes["m"], longest) >= _MANY_PAIRED:
+    if nest.searches and not (nest.resident or nest.all(RunningSum)):
+        columns = min(max(longest, 8), SEARCHES_IN_A_TILE // _FEWEST_WAVES)
+        rows = SEARCHES_IN_A_TILE // columns
+    elif _pairs_vectors(problem) and min(sizes["m"], longest) >= _MANY_PAIRED:
         rows, columns = _TILE_OF_PAIRS
     elif is_strided(problem):
         rows = min(_power_of_two(sizes["m"]), _WIDEST_IF_STRIDED)

@@ -11,7 +11,7 @@ from tileroller.numerics.mx import BLOCK
 from tileroller.plan.choosing.candidates import Array
 from tileroller.plan.choosing.menu import Menu
 from tileroller.plan.choosing.operands import can_stream, families, takes_one_tile_at_a_time
-from tileroller.plan.plan import LEAST_SHARE, PANEL_BYTES, fan_in
+from tileroller.plan.plan import LEAST_SHARE, PANEL_BYTES, SEARCHES_IN_A_TILE, fan_in
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import MatrixInstruction, Target
@@ -97,10 +97,9 @@ def elementwise_tiles(problem: Problem, sizes: Mapping[str, int], given: Schedul
     inner, outer = "mn" if contiguous == {"m"} or sizes["n"] == 1 else "nm"
     narrowest = min((access.dtype.bits for access in matrices), default=32)
     transposes, is_packed = contiguous >= {"m", "n"}, narrowest < 8 or problem.nest.block > 1
+    plain = SEARCHES_IN_A_TILE if problem.nest.searches else 2048 if narrowest == 8 else 1024
     tiles = []
-    for area in (
-        (8192, 4096, 1024) if transposes else (4096, 1024) if is_packed else (2048 if narrowest == 8 else 1024,)
-    ):
+    for area in (8192, 4096, 1024) if transposes else (4096, 1024) if is_packed else (plain,):
         length = 64 if transposes else min(1 << (max(sizes[inner], 32) - 1).bit_length(), area)
         extents = {inner: length, outer: area // length}
         extents["n"] = max(extents["n"], problem.nest.block)

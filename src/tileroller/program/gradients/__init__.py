@@ -8,8 +8,8 @@ reverse      the walk from the results to the arguments
 keeping      what a forward pass stores for the backward pass, and what is computed again
 """
 
+from tileroller.program.gradients.adjoint import Twins
 from tileroller.program.gradients.keeping import Kept, replaced, to_keep
 from tileroller.program.gradients.reverse import Reversal
-from tileroller.program.gradients.sums import Twins
 
 __all__ = ["Kept", "Reversal", "Twins", "replaced", "to_keep"]

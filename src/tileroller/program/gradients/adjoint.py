@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tileroller.expr import TRUE, Expr, Stage, conjuncts, select
 from tileroller.expr.algebra import READ
-from tileroller.program.stages import Map, Shape, position, read_whole, used_shape
+from tileroller.program.stages import Computed, Map, Shape, position, read_whole, used_shape
 
+Twins = dict[Computed, Expr]  # for some stages, a formula with the same value to differentiate instead
 _MOST_TESTS = 8  # in a mask; the oldest then go into the value
 
 

@@ -23,13 +23,13 @@ from tileroller.expr import (
 )
 from tileroller.expr.algebra import READ
 from tileroller.numerics.types import bf16, f16, i32, working_type
-from tileroller.program.gradients.adjoint import Adjoint, added, extents_of, staged
+from tileroller.program.gradients.adjoint import Adjoint, Twins, added, extents_of, staged
 from tileroller.program.gradients.diagonals import Diagonals
 from tileroller.program.gradients.groups import membership
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.pivots import pivots
 from tileroller.program.gradients.rules import active_nodes, gradient_type, to_reads
-from tileroller.program.gradients.sums import Summer, Term, Twins, plain
+from tileroller.program.gradients.sums import Summer, Term, plain
 from tileroller.program.program import sources, stages_of
 from tileroller.program.rewrites import at_extreme, matches, summands, without_factor
 from tileroller.program.sizes import Sizes

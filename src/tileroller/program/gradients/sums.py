@@ -6,15 +6,15 @@ from typing import NamedTuple
 from tileroller.expr import ONE, Expr, Stage, convert, equal, select, substitute
 from tileroller.numerics.types import DType, i32, i64, index, working_type
 from tileroller.program.gradients import groups
-from tileroller.program.gradients.adjoint import Adjoint, all_of, extents_of, staged
+from tileroller.program.gradients.adjoint import Adjoint, Twins, all_of, extents_of, staged
 from tileroller.program.gradients.diagonals import Diagonals
+from tileroller.program.gradients.gathers import summed_by_key
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
-from tileroller.program.gradients.segments import summed_by_key
 from tileroller.program.gradients.transposing import Transposition
 from tileroller.program.sizes import LONGEST_FLATTENED, Sizes, count
+from tileroller.program.sorting import Along
 from tileroller.program.stages import (
     DEPTH,
-    Computed,
     Contract,
     Map,
     Reduce,
@@ -29,8 +29,6 @@ from tileroller.program.stages import (
     used_shape,
     zero_unless,
 )
-
-Twins = dict[Computed, Expr]  # for some stages, a formula with the same value to differentiate instead
 
 
 class Term(NamedTuple):
@@ -93,7 +91,9 @@ class Summer:
         is_valid = all_of([*sent.mask, *(x >= 0 for x in indices)])
         key = select(is_valid, convert(flattened(indices, lengths), word), -1)
         wanted = flattened([positions(shape)[d] for d in found.irregular], lengths)
-        return summed_by_key(staged(own, sent.value), staged(own, key), own, axis, wanted, count(lengths), sizes)
+        whole, value = Along(own, axis), staged(own, sent.value)
+        total, mask = summed_by_key(value, staged(own, key), whole, count(lengths), self._twins, sizes)
+        return Adjoint(whole.at(total, wanted), tuple(whole.at(test, wanted) for test in mask))
 
     def _summed(self, shape: Shape, free: Mapping[Expr, Expr], term: Term, is_inside: Sequence[Expr]) -> Adjoint:
         """Over the `free` variables. Nothing may be read for a term unless all of `is_inside` holds."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate, pairwise
 
 import torch
 from torch._decomp import get_decompositions
@@ -20,7 +21,7 @@ _PYTORCHS = """
     logaddexp mish mish_backward mse_loss mse_loss_backward nan_to_num native_batch_norm_backward
     native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm native_layer_norm_backward
     nll_loss2d_forward nll_loss_forward roll select_backward sgn sigmoid_backward silu_backward slice_backward
-    smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward split split_with_sizes stack tanh_backward
+    smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward split stack tanh_backward
     threshold threshold_backward unbind unsafe_split xlogy
 """
 _MEAN = 1  # among the reductions of a loss
@@ -43,6 +44,7 @@ def decompositions(*, has_gradients: bool) -> dict[torch._ops.OpOverload, Callab
         aten.native_dropout.default: _dropout,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
+        aten.split_with_sizes.default: _split,
     }
 
 
@@ -75,6 +77,11 @@ def _cat(pieces: Sequence[torch.Tensor], dim: int = 0) -> torch.Tensor:
     if len(kept) in (0, len(pieces)) or any(piece.dtype != kept[0].dtype for piece in pieces):
         return NotImplemented
     return torch.cat(kept, dim)
+
+
+def _split(x: torch.Tensor, lengths: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
+    """PyTorch's gives `as_strided`, which does not fuse, and takes every call's x to start where the first did."""
+    return [aten.slice(x, dim, start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
 
 
 def _index_copy(x: torch.Tensor, dim: int, indices: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

@@ -34,6 +34,7 @@ from tileroller.pytorch.backend.rules import OpKind
 aten = torch.ops.aten
 _ALONG_ROWS = aten._softmax.default, aten._safe_softmax.default, aten.topk.default, aten.cumsum.default
 _MIXING_COLUMNS = aten.cat.default, aten.slice_scatter.default
+_GATHERS = aten.index.Tensor, aten.index_select.default
 _DEEPEST_RECOMPUTED = 256
 _ONE_TILE = 128  # rows
 
@@ -96,6 +97,8 @@ class Stages:
         if kind is OpKind.UPDATE:
             is_epilogue = node.args[0].op == "placeholder" and not any(map(has_few_rows, before))
             return first | 1 if is_epilogue else first + 1 + is_odd
+        if node.target in _GATHERS and elements(node) >= elements(node.args[0]) and self.of[node.args[0]] == first:
+            return first + is_odd  # it needs rows of other tiles
         return first + (node.target in _MIXING_COLUMNS and any(map(_cannot_mix_columns, before)))
 
 

@@ -8,7 +8,6 @@ from torch.fx import Graph, Node
 
 from tileroller.pytorch.backend import kernel_calls
 from tileroller.pytorch.backend.nodes import (
-    elements,
     has_no_elements,
     is_broadcast,
     is_item,
@@ -26,7 +25,6 @@ _TYPES |= {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
 _NARROW_FLOATS = {torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz}
 # What these say is already in the type and the strides of the node's result.
 _IMPLIED = {"dtype", "out_dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_MOST_SET, _MOST_SUMMED = 2**15, 2**14
 
 
 class BoundRule(NamedTuple):
@@ -107,14 +105,4 @@ def _obstacle_to_rule(node: Node, given: list[Any]) -> str | None:
         return "it has a complex number"
     if not is_view and any(map(is_broadcast, results)):
         return "elements of its result share memory"
-    if rule.kind is OpKind.UPDATE and _has_too_many_indices(node):
-        return "it has many indices, and a kernel would compare each with every other"
     return None
-
-
-def _has_too_many_indices(update: Node) -> bool:
-    """No kernel uses atomics. Equal indices are found by comparing all pairs."""
-    if update.target is aten.embedding_dense_backward.default:
-        return elements(update.args[1]) > _MOST_SUMMED
-    _, indices, _, *adds = update.args
-    return max(elements(x) for x in indices if x is not None) > (_MOST_SUMMED if any(adds) else _MOST_SET)

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tileroller.pytorch.backend.folding import fold_uniform_values
 from tileroller.pytorch.backend.nodes import is_mutated, is_operator, mutates, tensors_of, value
+from tileroller.pytorch.backend.permutations import read_through_inverses
 
 aten = torch.ops.aten
 _ALIASES = aten.alias.default, aten.detach.default
@@ -15,6 +16,9 @@ _UNLESS_THE_SHAPE_CHANGES = aten.view.default, aten._unsafe_view.default, aten.e
 _MOVES = aten._to_copy.default, torch.ops.prims.device_put.default
 _SCATTERS = aten.slice_scatter.default, aten.select_scatter.default
 _RESHAPES = aten.view.default, aten._unsafe_view.default
+_FILLS = dict.fromkeys((aten.zeros_like.default, aten.new_zeros.default), 0)
+_FILLS |= dict.fromkeys((aten.empty_like.default, aten.new_empty.default), 0)
+_FILLS |= dict.fromkeys((aten.ones_like.default, aten.new_ones.default), 1)
 _SMOOTH = aten.tanh.default, aten.mm.default, aten.bmm.default
 
 
@@ -35,6 +39,7 @@ def simplify(graph: Graph, module: GraphModule) -> None:
         _write_out_number(node, module)
         if node.target in _RESHAPES and node.args[0].target in _RESHAPES:
             node.update_arg(0, node.args[0].args[0])
+        _forget_example(node)
         _move_number(node)
         _skip_copy(node)
         same = _same_value(node)
@@ -43,6 +48,7 @@ def simplify(graph: Graph, module: GraphModule) -> None:
         if same not in (None, node):
             # A result must stay a tensor of its own.
             node.replace_all_uses_with(same, lambda user: user.op != "output")
+    read_through_inverses(graph)
     fold_uniform_values(graph)
 
 
@@ -88,6 +94,15 @@ def _write_out_number(node: Node, module: GraphModule) -> None:
         number = source.args[1] if source.target is aten.full.default and value(source).dtype == seen.dtype else None
     if number is not None:
         node.target, node.args = aten.full.default, ([], number)
+        node.kwargs = {"dtype": seen.dtype, "device": seen.device}
+
+
+def _forget_example(node: Node) -> None:
+    """`zeros_like(x)` would keep x alive, and seem to be a part of its epilogue."""
+    if node.target not in _FILLS or (seen := value(node)).layout != torch.strided:
+        return
+    if all(type(size) is int for size in seen.shape) and seen.is_contiguous():
+        node.target, node.args = aten.full.default, (list(seen.shape), _FILLS[node.target])
         node.kwargs = {"dtype": seen.dtype, "device": seen.device}
 
 

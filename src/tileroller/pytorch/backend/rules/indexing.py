@@ -7,9 +7,11 @@ from tileroller.api.gradients import vjp
 from tileroller.pytorch.backend.rules.table import OpKind, ResultSpec, filled, gradient_by, rule
 from tileroller.pytorch.backend.rules.views import along
 from tileroller.tracing import functions as tr
-from tileroller.tracing.array import Array, ArrayOrNumber
+from tileroller.tracing.array import Array, ArrayOrNumber, array
 from tileroller.tracing.groups import required
 from tileroller.tracing.recording import refuse
+from tileroller.tracing.updates import updated
+from tileroller.tracing.value import as_value
 
 _MOST_SCATTERED = 16  # along the dimension. Each takes a comparison for every element of the result
 
@@ -58,6 +60,12 @@ def _index_put(
     picked, pullback = vjp(lambda whole: whole[key], x)
     added: Array = pullback(tr.broadcast_to(values, picked.shape))[0]
     return x + added
+
+
+@rule(OpKind.UPDATE, "tileroller::inverse_permutation")
+def _inverse(result: ResultSpec, order: Array) -> Array:
+    places = as_value(tr.arange(order.shape[0]).astype(result.dtype))
+    return array(updated(places, order, places, adds=False, mode=None, may_repeat=False))
 
 
 @rule(OpKind.UPDATE, "embedding_dense_backward")
