@@ -5,6 +5,10 @@ class Error(Exception):
     """Something that the caller gave cannot be used. The message says what, and what to change."""
 
 
+class Overlap(Error):
+    """A result shares memory with another array of the call. Nothing has run."""
+
+
 class EmulatorError(Error):
     """The emulator met assembly that it cannot read, or whose result hardware leaves undefined."""
 

@@ -16,7 +16,7 @@ from tileroller.api import building
 from tileroller.errors import Unfit
 from tileroller.plan.nest import Product
 from tileroller.pytorch import convert
-from tileroller.pytorch.backend import compiler, generation, progress
+from tileroller.pytorch.backend import compiler, generation, progress, steps
 
 
 def block(x, gain, up, down):
@@ -393,3 +393,48 @@ def test_writes_that_only_resemble_a_permutation(place):
 
     arguments = normal(place, 6, 8, grad=True), integers(place, 0, 4, 6), normal(place, 6, 4)
     check(function, place, *arguments, in_pytorch=["aten.sort"])
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """The shapes of the results that were stored in the memory of a value that their kernel read."""
+    found, launch = [], steps.KernelStep._launch
+
+    def watched(step, results, values, symbols):
+        launch(step, results, values, symbols)
+        read = {values[x].untyped_storage().data_ptr() for x in step.reads if isinstance(values[x], torch.Tensor)}
+        found.extend(tuple(x.shape) for x in results if x.untyped_storage().data_ptr() in read)
+
+    monkeypatch.setattr(steps.KernelStep, "_launch", watched)
+    return found
+
+
+@places("gfx942")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradient_of_the_logits_takes_their_memory(place, dynamic, in_place):
+    def loss(x, w, targets):
+        return functional.cross_entropy(x @ w.T, targets)
+
+    arguments = normal(place, 6, 8, grad=True), normal(place, 50, 8, grad=True), integers(place, 0, 50, 6)
+    check(loss, place, *arguments, compiled=Compiled(loss, place, dynamic=dynamic))
+    assert (6, 50) in in_place
+
+
+@places("gfx942")
+def test_a_graph_that_is_retained_keeps_what_it_saved(place):
+    x, w = normal(place, 6, 8), normal(place, 8, 8, grad=True)
+    total = Compiled(lambda w: (x @ w).sin().sum(0).cos().sum(), place, dynamic=False)(w)
+    first, second = (torch.autograd.grad(total, w, retain_graph=True) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@places("gfx942")
+def test_memory_that_is_still_needed_is_not_taken(place, in_place):
+    def function(x, w):
+        a, b, c, d, e = ((x + number).sort().values @ w for number in range(5))
+        turned, kept = a.T.softmax(-1) + x, b.softmax(-1)
+        seen = d.as_strided((4,), (2,))  # a view that no rule knows
+        return turned, kept, b[1:], (c @ w).softmax(0) @ c, d.softmax(-1).sort().values[0, :4] + seen, e.softmax(-1)
+
+    check(function, place, normal(place, 8, 8), normal(place, 8, 8) / 4, in_pytorch=["aten.sort"])
+    assert in_place

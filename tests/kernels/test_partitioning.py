@@ -6,6 +6,7 @@ from machines import assert_same, exact, integers, on_both_vendors, run
 from random_programs.reference import NUMPY, Array
 
 import tileroller as tr
+from tileroller.api.kernel import signature_of
 
 # A function of the module and the arrays, and their shapes. A list is an array of indices.
 FORMULAS = {
@@ -89,3 +90,16 @@ def test_six_bit_elements_beside_a_product(target):
     q = tr.quantize(w, "mxfp6_e2m3")
     assert_same(run(tr.kernel(lambda x, q: vector(x, q).data), target, w[0], q), tr.quantize(w[0] @ w, q.format).data)
     assert_same(run(tr.kernel(twice), target, q), w.T @ w.T)
+
+
+@on_both_vendors
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_sum_with_one_term_needs_no_loop(dtype, target):
+    @tr.kernel
+    def picked(x, places, values):
+        return x * tr.where(tr.arange(x.shape[1]) == places[:, None], values[:, None], 0).sum(-1, keepdims=True)
+
+    places = np.array([0, 39, 40, -1, 7, np.iinfo(dtype).min + 7], dtype)
+    arguments = np.ones((6, 40), np.float32), places, np.array([1, 2, np.nan, 4, 5, 6], np.float32)
+    assert (run(picked, target, *arguments) == np.array([1, 2, 0, 0, 5, 0])[:, None]).all()
+    assert not signature_of(picked, arguments, {}).launches().each[0].problem.nest.reduces_rows

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tileroller.expr import TRUE, Expr, Stage, apply, const, convert, equal, maximum, minimum, node, select
 from tileroller.expr.functions.exponentials import LOG2_E
 from tileroller.expr.semantics import OPERATORS
-from tileroller.numerics.types import bf16, f16, f32, f64, is_wide_integer
+from tileroller.numerics.types import bf16, f16, f32, f64, i32, i64, is_wide_integer
 from tileroller.program.stages import DEPTH, Combine, Reduce, identity, reads
 
 _EXPONENTIALS = ("exp", "exp2", "power_of_two")
@@ -57,6 +57,18 @@ def _or_zero(x: Expr) -> tuple[Expr, Callable[[Expr], Expr]] | None:
     if b is const(0, x.dtype):
         return a, lambda other: select(test, other, 0)
     return (b, lambda other: select(test, 0, other)) if a is const(0, x.dtype) else None
+
+
+def only_term(term: Expr, length: Expr) -> Expr | None:
+    """Σ where(k == t, v, 0) is v, if t is among the k. There must be fewer than 2^31 of those."""
+    if term.op != "select" or (test := term.args[0]).op != "eq" or term.args[2] is not const(0, term.dtype):
+        return None
+    counter, place = test.args if DEPTH in test.args[0].variables else test.args[::-1]
+    while counter.op == "convert" and counter.dtype in (i32, i64):
+        counter = counter.args[0]
+    if counter is not DEPTH or DEPTH in place.variables | term.args[1].variables:
+        return None
+    return select((place >= 0) & (place < convert(length, place.dtype)), term.args[1], 0)
 
 
 def is_chosen(term: Expr) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tileroller.errors import Error
+from tileroller.errors import Error, Overlap
 from tileroller.expr import ONE
 from tileroller.plan.nest import Access, Fold, Load
 from tileroller.plan.partition import Fusion
@@ -51,7 +51,7 @@ class OverlapCheck:
                     if self._in_place[a, b]:
                         continue
                 if _may_overlap(*(self._arrays[name]._replace(address=addresses[name]) for name in (a, b))):
-                    raise Error(f"out= overlaps {label(b)}; give the result memory of its own")
+                    raise Overlap(f"out= overlaps {label(b)}; give the result memory of its own")
 
 
 class Walk(NamedTuple):

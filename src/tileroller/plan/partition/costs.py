@@ -141,7 +141,8 @@ def _for_long_folds(fuser: Fuser, size: dict[str, int], batches: int) -> Iterato
             yield Request(stage, "each tile of the result would compute it again")
         workgroups, summed = batches * -(-size["m"] // max(rows, 1)), rows * size[node.axis]
         least = _TERMS_IN_A_KEPT_ROW if size["n"] >= size[node.axis] else _TERMS_IN_A_WORKGROUP
-        leaves_idle = 0 < workgroups < _WORKGROUPS and summed >= least
+        is_tall = rows > 1 and summed >= 4 * least  # a unit has too few loads in flight with just one of those
+        leaves_idle = 0 < workgroups < (3 if is_tall else 1) * _WORKGROUPS and summed >= least
         if leaves_idle and len(long_axes) <= 2 and not stages_in(stage.formulas, Contract):
             chunk = max(_SHORTEST_CHUNK, summed * workgroups // (4 * _WORKGROUPS)) // rows
             yield Request(stage, "it has too few results to fill the GPU", chunk=1 << chunk.bit_length() - 1)

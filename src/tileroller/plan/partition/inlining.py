@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tileroller.expr import ONE, TRUE, ZERO, Expr, const, convert, rewrite, select
 from tileroller.expr.algebra import READ
-from tileroller.numerics.types import f16, f32
+from tileroller.numerics.types import f16, f32, i32
 from tileroller.plan.partition.splitting import split
 from tileroller.plan.partition.weights import FOLD_STEPS, HEAVIEST_LAUNCH, Weight, own_weight, weight
 from tileroller.program.program import Program, Store, sources, sources_of, stages_of
-from tileroller.program.rewrites import find_repair, is_chosen, narrowed, summands, without_factor
+from tileroller.program.rewrites import find_repair, is_chosen, narrowed, only_term, summands, without_factor
 from tileroller.program.stages import (
     DEPTH,
     Computed,
@@ -126,6 +126,8 @@ class Inliner:
             case Reduce() if _gathers_a_few(element, length := resolve(stage.length)) and stage.guard is TRUE:
                 terms = (at(element, (), const(place)) for place in range(int(length)))
                 return reduce(partial(combined, stage.combine), terms)
+            case Reduce(combine="add") if (term := self._only_term(stage, element)) is not None:
+                return term
             case Contract():
                 (element, first), (other, second) = without_factor(element), without_factor(self._formula(stage.other))
                 new, finishes = Contract(shape, element, other, resolve(stage.length), stage.common), [first, second]
@@ -153,6 +155,10 @@ class Inliner:
         for term in (given, *map(self._formula, stage.formulas[1:])):
             has_terms &= self._is_ever_chosen(term, shape, length, stage)
         return select(has_terms, body, 0)
+
+    def _only_term(self, stage: Reduce, element: Expr) -> Expr | None:
+        term = only_term(element, self._sizes.resolve(stage.length)) if stage.guard is TRUE else None
+        return term if term is not None and self._sizes.holds(stage.length <= i32.largest) else None
 
     def _is_ever_chosen(self, term: Expr, shape: Shape, length: Expr, origin: Computed) -> Expr:
         if DEPTH not in (test := is_chosen(term)).variables:

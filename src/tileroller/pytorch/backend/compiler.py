@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from tileroller.api.kernel import CompiledKernel, Kernel
 from tileroller.errors import Error
+from tileroller.pytorch.backend.donation import donated_inputs, offer_memory
 from tileroller.pytorch.backend.formulas import Inexpressible, RegionFormula
 from tileroller.pytorch.backend.generation import ExampleCall, fill_cache
 from tileroller.pytorch.backend.kernel_calls import is_kernel_call, shown_name
@@ -114,7 +115,10 @@ class _Compiler:
                 on_demand.append(OperatorStep(node))
             elif node not in placement.kinds:
                 steps.append(OperatorStep(node))
-        return ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
+        steps = ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
+        donated = donated_inputs(self.graph) if self._name == "backward" else set()
+        offer_memory(steps, placement, donated, self.graph.output_node())
+        return steps
 
     def report(self) -> GraphReport:
         calls, examples = Counter(x.formula for x in self._translations), {x.formula: x for x in self._translations}

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from tileroller.api.kernel import Kernel
-from tileroller.errors import EmulatorError, Error, GraphError
+from tileroller.errors import EmulatorError, Error, GraphError, Overlap
 from tileroller.pytorch.backend.kernel_calls import QuantizedArgument
 from tileroller.pytorch.backend.nodes import value
 from tileroller.pytorch.backend.refusals import Refusals
@@ -91,6 +91,7 @@ class KernelStep:
         self.writes, self._arguments = translation.region.results, tuple(translation.parameters)
         self._parameters, self._device = translation.formula.parameters, value(self.writes[0]).device
         self._place = self._device.type
+        self.donors: dict[Node, Node] = {}  # for some results, an input whose memory is free to take
         self._kernel = kernel if target is None else partial(kernel, target=target)
         self._results = [destinations.get(node) or _Allocation.like(value(node), symbols) for node in self.writes]
         self._shapes = [
@@ -102,19 +103,28 @@ class KernelStep:
         self.reads = [x for each in parts for x in each if isinstance(x, torch.fx.Node)]
 
     def run(self, values: Values, symbols: Mapping[str, int]) -> None:
-        results = [x.tensor(symbols) if isinstance(x, _Allocation) else values[x] for x in self._results]
-        values.update(zip(self.writes, results, strict=True))
+        results = self._with_results(values, symbols)
         if self._place == "meta":
             return
-        if not self._refusals.include(symbols):
+        while not self._refusals.include(symbols):
             try:  # asking first would trace the kernel at each new size
                 self._launch(results, values, symbols)
                 return
             except (EmulatorError, GraphError):  # it ran and stopped, as at an index outside its axis
                 raise
             except Error as error:
-                self._refusals.add(symbols, error)
+                if not (isinstance(error, Overlap) and self.donors):
+                    self._refusals.add(symbols, error)
+                    break
+                self.donors.popitem()  # it reads an input elsewhere than it writes
+                results = self._with_results(values, symbols)
         self._in_pytorch.run(values, symbols)
+
+    def _with_results(self, values: Values, symbols: Mapping[str, int]) -> list[torch.Tensor]:
+        for node, x in zip(self.writes, self._results, strict=True):
+            donor = values.get(self.donors.get(node))
+            values[node] = x.tensor(symbols, donor) if isinstance(x, _Allocation) else values[x]
+        return [values[node] for node in self.writes]
 
     def _launch(self, results: list[torch.Tensor], values: Values, symbols: Mapping[str, int]) -> None:
         for number, shape in self._shapes:
@@ -150,11 +160,17 @@ class _Allocation:
         shape, strides = symbols.all_of(seen.shape), symbols.all_of(seen.stride())
         return _Allocation(shape, strides, seen.dtype, seen.device, all(type(x) is int for x in (*shape, *strides)))
 
-    def tensor(self, symbols: Mapping[str, int]) -> torch.Tensor:
+    def tensor(self, symbols: Mapping[str, int], donor: torch.Tensor | None) -> torch.Tensor:
         layout: Any = self.shape, self.strides
         if not self.is_fixed:
             layout = [[evaluated(size, symbols) for size in sizes] for sizes in layout]
+        if donor is not None and donor.untyped_storage().nbytes() == _span(*layout) * self.dtype.itemsize:
+            return donor.new_empty(0).set_(donor.untyped_storage(), 0, *layout)
         return torch.empty_strided(*layout, dtype=self.dtype, device=self.device)
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 class CompiledGraph:
