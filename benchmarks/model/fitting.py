@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.model.workloads import Workload
+from tileroller.plan.choosing.candidates import Candidate
 from tileroller.plan.choosing.model import Fit, Sizes
 from tileroller.plan.choosing.model.estimates import stacked
 from tileroller.plan.choosing.model.fit import Constants
@@ -29,7 +30,7 @@ class Table:
             by_traits[workload.traits].append((line, workload.sizes))
         self._parts, self.lines = [], [line for own in by_traits.values() for line, _ in own]
         for traits, own in by_traits.items():
-            fields = np.array([way for line, _ in own for way in line.candidates], np.float32).T
+            fields = np.array([Candidate(*way) for line, _ in own for way in line.candidates], np.float32).T
             sizes = np.array([sizes for line, sizes in own for _ in line.times]).T
             self._parts.append((traits, stacked(fields), Sizes(*sizes)))
         counts = [len(line.times) for line in self.lines]

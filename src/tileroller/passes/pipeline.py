@@ -23,6 +23,7 @@ from tileroller.passes.memory.reuse_cached_rows import reuse_cached_rows
 from tileroller.passes.memory.stage_stores import stage_stores
 from tileroller.passes.memory.swizzle_lds import swizzle_lds
 from tileroller.passes.own import UserPass, blame, blaming, run_own
+from tileroller.passes.pipelining.fetch_ahead import fetch_ahead
 from tileroller.passes.pipelining.keep_neighbours import keep_neighbours
 from tileroller.passes.pipelining.load_tables_early import load_tables_early
 from tileroller.passes.pipelining.order_epilogue import order_epilogue
@@ -95,6 +96,7 @@ PASSES: tuple[BuiltInPass, ...] = (
     unroll_epilogue,
     order_epilogue,
     add_generators,
+    fetch_ahead,
     stage_stores,
     # Tidying up
     allocate_lds,

@@ -9,6 +9,7 @@ from tileroller.targets import Capability, MatrixInstruction, Target
 
 PANEL_BYTES = 128  # the widest row that copy engines and matrix units can swizzle
 STORE_BUFFERS = 2  # that each wave has for each result, unless the operands need the room
+FETCH_AND_STORE_BUFFERS = (2, 2), (2, 1), (1, 1)  # the same if the engine fetches for the epilogue too, best first
 ENOUGH_STAGES, MOST_STAGES = 4, 8  # for a producer to stay ahead
 _TERMS_IN_A_LANE = 64
 LARGEST_NEIGHBOURLY_AREA, SHORT_K = 128 * 128, 3072  # see the pass `keep_neighbours`
@@ -48,6 +49,8 @@ class Plan:
     scales_sums: bool = False  # and multiplied by its scales on the way
     store: str = "registers"
     store_buffers: int = STORE_BUFFERS
+    fetched: tuple[str, ...] = ()  # the tensors that the copy engine fetches for the epilogue
+    fetch_buffers: int = 0  # that each wave has for each of those
     grouped_axis: str | None = None
     chiplets: int = 1
     persistent: bool = False

@@ -142,7 +142,7 @@ SM_90A = Target(
         Capability.REGISTER_TRADING,
         Capability.EARLY_START,
     },
-    exchanges=(_matrices("ld", 4), _matrices("st", 4), _matrices("st", 4, transposes=True)),
+    exchanges=tuple(_matrices(verb, 4, transposes=x) for verb in ("ld", "st") for x in (False, True)),
     direct_bytes=16,
     paired_conversions=frozenset({f16, bf16, e4m3, e5m2}),
 )

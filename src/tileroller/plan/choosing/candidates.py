@@ -20,9 +20,17 @@ from tileroller.plan.choosing.operands import (
     skips_turns,
     takes_one_tile_at_a_time,
 )
-from tileroller.plan.choosing.paths import engine_obstacle
+from tileroller.plan.choosing.paths import engine_obstacle, fetched_loads
 from tileroller.plan.nest import Fold, axes_of
-from tileroller.plan.plan import ENOUGH_STAGES, MOST_STAGES, PANEL_BYTES, STORE_BUFFERS, Plan, cluster_shape
+from tileroller.plan.plan import (
+    ENOUGH_STAGES,
+    FETCH_AND_STORE_BUFFERS,
+    MOST_STAGES,
+    PANEL_BYTES,
+    STORE_BUFFERS,
+    Plan,
+    cluster_shape,
+)
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, Target
@@ -63,6 +71,8 @@ class Traits:
     has_windows: bool = False  # they divide indices, and come back to each element several times
     has_groups: bool = False
     loaded_bytes: float = 0  # for each element, by the epilogue's lanes
+    fetched_bytes: float = 0  # of those, that the engine can fetch
+    stored_bytes: float = 0
     scales_sums: bool = False  # with the operands swapped, each lane would load a scale for every column
 
 
@@ -107,6 +117,8 @@ def traits_of(problem: Problem, target: Target, given: Schedule) -> Traits | Non
         any(side.product.depth in axes_of(x) for side in (m, n) for x in nest.divisions),
         bool(nest.groups),
         sum(access.dtype.bits for access in moved if access not in outputs) / 8,
+        0 if is_ragged else sum(load.dtype.bits for load in fetched_loads(problem)) / 8,
+        sum(access.dtype.bits for access in outputs) / 8,
         scales_sums,
     )
 
@@ -129,6 +141,7 @@ class Candidate(NamedTuple):
     width: int = 0  # of an instruction
     stages: int = 0
     store_buffers: int = STORE_BUFFERS
+    fetch_buffers: int = 0
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -158,7 +171,8 @@ def candidates(traits: Traits, target: Target, n: int, given: Schedule) -> list[
     for shape in _plain_shapes(traits, n) if traits.decoded is None else _decoding_shapes(traits):
         if not _suits(shape, traits, given) or given.ping_pong not in (None, shape.teams > 1):
             continue
-        ways = [whole := _with_room(shape, traits, target)]
+        whole = _with_room(shape, traits, target)
+        ways = [_with_fetches(whole, traits, target)]
         is_round = shape.columns.bit_count() == 1 or shape.columns % 32 == 0
         if traits.can_stream and shape.teams == 1 and (is_round or given.stream_k):
             ways += [whole._replace(splits=True), whole._replace(streams=True)]
@@ -180,13 +194,26 @@ def _clusters(way: Candidate, traits: Traits, given: Schedule) -> list[tuple[int
 
 def _with_room(way: Candidate, traits: Traits, target: Target) -> Candidate:
     """Near enough to what its plan will have."""
-    stage = way.depth * sum(map(prod, zip(way.tile, traits.operands, traits.element_bytes, strict=True)))
+    stage = _stage_bytes(way, traits)
     room = target.lds_bytes - 1024 - (way.k_waves > 1) * 4 * way.k_waves * traits.products * prod(way.tile)
     buffers = (way.k_waves == 1) * way.teams * way.waves * ROWS * min(PANEL_BYTES, way.columns * traits.widest_result)
     usual, frugal = (int((room - count * buffers) // stage) for count in (STORE_BUFFERS, 1))
     stages, count = (ENOUGH_STAGES, 1) if usual < ENOUGH_STAGES <= frugal else (min(usual, MOST_STAGES), STORE_BUFFERS)
     width = way.columns if way.columns <= traits.widths[-1] else way.columns // 2
     return way._replace(width=width, stages=max(stages, 1), store_buffers=count)
+
+
+def _with_fetches(way: Candidate, traits: Traits, target: Target) -> Candidate:
+    block = way.teams * way.waves * ROWS * min(PANEL_BYTES // traits.widest_result, way.columns)
+    for fetches, stores in FETCH_AND_STORE_BUFFERS if traits.fetched_bytes and way.k_waves == 1 else ():
+        room = target.lds_bytes - 1024 - block * (fetches * traits.fetched_bytes + stores * traits.stored_bytes)
+        if (stages := int(room // _stage_bytes(way, traits))) >= min(way.stages, ENOUGH_STAGES):
+            return way._replace(stages=min(stages, MOST_STAGES), store_buffers=stores, fetch_buffers=fetches)
+    return way
+
+
+def _stage_bytes(way: Candidate, traits: Traits) -> float:
+    return way.depth * sum(map(prod, zip(way.tile, traits.operands, traits.element_bytes, strict=True)))
 
 
 def _suits(way: Candidate, traits: Traits, given: Schedule) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tileroller.errors import Unfit
 from tileroller.expr import TRUE, ZERO
-from tileroller.plan.choosing.operands import Side, sides
-from tileroller.plan.nest import Access, Load, Output, nodes_of, tile_axis
+from tileroller.plan.choosing.operands import Side, sides, takes_one_tile_at_a_time
+from tileroller.plan.nest import Access, Fold, Load, Output, Shifted, nodes_of, tile_axis
 from tileroller.plan.plan import Plan
 from tileroller.plan.problem import LARGE_SIZE, VECTOR_BYTES, Problem
 from tileroller.program.program import label
@@ -216,6 +216,24 @@ def _store_obstacle(problem: Problem, plan: Plan) -> str | None:
         if problem.vector_bytes(access) < VECTOR_BYTES:  # a store is clipped only to whole vectors
             obstacles.append(f"the rows of {label(access.tensor)} are no multiple of {VECTOR_BYTES} bytes long")
     return next(filter(None, obstacles), None)
+
+
+def fetched_loads(problem: Problem) -> list[Load]:
+    """Those of the epilogue that the engine can fetch ahead, if it takes each tile's results out too."""
+    nest = problem.nest
+    is_plain = not any(isinstance(node, Fold | Shifted) for node in nest.nodes) and takes_one_tile_at_a_time(nest)
+    if nest.groups or nest.inner_products or not is_plain:
+        return []
+    matrices = [load for load in nest.loads if {"m", "n"} <= load.axes]
+    unfit = {
+        load.access.tensor
+        for load in matrices
+        if not load.is_regular
+        or load.access.indexing
+        or load.dtype.bits not in (16, 32)
+        or tensor_obstacle(problem, load.access, ("m", "n"))
+    }
+    return [load for load in matrices if load.access.tensor not in unfit]
 
 
 def no_engine(plan: Plan) -> str | None:

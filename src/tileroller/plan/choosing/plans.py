@@ -19,10 +19,10 @@ from tileroller.plan.choosing.operands import (
     skips_turns,
     takes_one_tile_at_a_time,
 )
-from tileroller.plan.choosing.paths import has_pieces, with_paths
+from tileroller.plan.choosing.paths import fetched_loads, has_pieces, with_paths
 from tileroller.plan.choosing.rows import fold_occupancy, fold_waves
 from tileroller.plan.nest import Fold, Shifted, is_depth
-from tileroller.plan.plan import ENOUGH_STAGES, LEAST_SHARE, MOST_STAGES, Plan, cluster_shape
+from tileroller.plan.plan import ENOUGH_STAGES, FETCH_AND_STORE_BUFFERS, LEAST_SHARE, MOST_STAGES, Plan, cluster_shape
 from tileroller.plan.problem import VECTOR_BYTES, Problem
 from tileroller.program.stages import HEIGHT_STEP, TALLEST_TILE
 from tileroller.schedule import Schedule
@@ -176,7 +176,7 @@ def _product_plan(problem: Problem, target: Target, schedule: Schedule, tile: tu
         except Unfit as fault:
             faults.append(str(fault))
         else:
-            return _with_stages(problem, plan, schedule.stages)
+            return _with_fetches(problem, _with_stages(problem, plan, schedule.stages), schedule)
     raise Unfit(faults[0])
 
 
@@ -190,6 +190,18 @@ def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:
     ):
         return replace(frugal, stages=wanted)
     return replace(plan, stages=given or stages)
+
+
+def _with_fetches(problem: Problem, plan: Plan, schedule: Schedule) -> Plan:
+    """For the epilogue, if that leaves the loop enough stages. With Stream-K nobody knows beforehand who finishes."""
+    if plan.store != "tma" or not plan.uses_engine or schedule.stream_k not in (None, "none"):
+        return plan
+    fetched = tuple(load.access.tensor for load in fetched_loads(problem))
+    for fetches, stores in FETCH_AND_STORE_BUFFERS if fetched else ():
+        trial = replace(plan, fetched=fetched, fetch_buffers=fetches, store_buffers=stores)
+        if (stages := _default_stages(problem, trial)) >= max(schedule.stages or min(plan.stages, ENOUGH_STAGES), 2):
+            return replace(trial, stages=schedule.stages or stages)
+    return plan
 
 
 def _with_scaled_sums(problem: Problem, plan: Plan, schedule: Schedule) -> Plan:
@@ -303,7 +315,9 @@ def _default_stages(problem: Problem, plan: Plan) -> int:
         types = [output.access.dtype for output in problem.nest.outputs[: 1 if has_pieces(problem, plan) else None]]
         widest = max(types, key=lambda dtype: dtype.bits)
         buffer = prod(plan.block_extent(axis, widest) for axis in "mn") * plan.blocks_in_buffer(widest)
-        room -= plan.store_buffers * plan.teams * plan.wave_count * buffer * sum(dtype.bits for dtype in types) // 8
+        bits = plan.store_buffers * sum(dtype.bits for dtype in types)
+        bits += plan.fetch_buffers and plan.fetch_buffers * sum(load.dtype.bits for load in fetched_loads(problem))
+        room -= plan.teams * plan.wave_count * buffer * bits // 8
     most, stage = MOST_STAGES if plan.uses_engine else 2, _stage_bytes(problem, plan)
     if not plan.uses_engine and "direct" in plan.loads:  # more, if they crowd out no second workgroup
         is_alone = 4 * _accumulator_words(problem, plan) > plan.target.unit_registers

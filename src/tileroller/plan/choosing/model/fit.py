@@ -76,6 +76,8 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ragged_element: _Positive  # if the lanes must store it
     loaded_byte: _Positive  # that they load for it
     swapped_loads: _Positive  # what those lose with the operands swapped
+    fetched_byte: _Positive  # that the engine fetches for it instead
+    fetching: _Positive  # to wait for that, in each lap of its buffers after the first
     summing: _Positive  # for each doubling of the waves that share out K
     swapped_random: _Positive  # how much longer it takes to draw random words with the operands swapped
     unhidden: _Positive  # how far an epilogue holds the other team up

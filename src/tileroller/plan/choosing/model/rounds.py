@@ -39,13 +39,22 @@ class Rounds:
         """All of it, and the part that draws random numbers."""
         traits, fitted, c = self.traits, self._fitted, self.c
         blocks = c.rows / c.waves / ROWS * c.columns / np.gcd(c.width.astype(int), PANEL_BYTES // traits.widest_result)
+        waits = (c.fetch_buffers > 0) * np.maximum(blocks / np.maximum(c.fetch_buffers, 1) - 1, 0)
         blocks *= 1 + fitted.swapped_bytes * c.swapped * (traits.widest_result == 1)
         blocks *= 1 + fitted.one_buffer * (c.store_buffers == 1)
         elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
         each = fitted.operation * traits.work + fitted.ragged_element * traits.is_ragged
-        each += traits.loaded_bytes * fitted.loaded_byte * (1 + fitted.swapped_loads * c.swapped)
+        fetched = traits.fetched_bytes * (c.fetch_buffers > 0)
+        each += (traits.loaded_bytes - fetched) * fitted.loaded_byte * (1 + fitted.swapped_loads * c.swapped)
+        each += fetched * fitted.fetched_byte
         drawing = elements * fitted.operation * traits.random_work * (1 + (fitted.swapped_random - 1) * c.swapped)
-        whole = fitted.block * blocks + elements * each + drawing + fitted.summing * np.log2(c.k_waves)
+        whole = (
+            fitted.block * blocks
+            + fitted.fetching * waits
+            + elements * each
+            + drawing
+            + fitted.summing * np.log2(c.k_waves)
+        )
         return whole.astype(np.float32), drawing
 
     def _fix_up(self, pieces: Array, senders: Array) -> Array:
