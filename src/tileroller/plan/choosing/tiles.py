@@ -20,6 +20,7 @@ _SIDES, _ODD_SIDES = (256, 128, 64, 32, 16), (224, 192, 160, 96)
 _LEAST_SIDE = 64  # below which too few waves have work
 _MOST_WAVES, _SUMS_IN_A_LANE = 8, 128
 _ODD_LOSS = 1.04  # such rows are fetched in shorter runs
+_TALL_TILE, _MANY_ROWS, _FEW_LOADS = (8, 256), 8192, 8  # where a lane waits for an index, and then has little to do
 _WORTH_SPLITTING = 1024  # a K
 # Rough times, in that of one multiply-add. No timings of an AMD GPU stand behind them.
 _EDGE_COST = 96  # loading an element
@@ -98,7 +99,10 @@ def elementwise_tiles(problem: Problem, sizes: Mapping[str, int], given: Schedul
     narrowest = min((access.dtype.bits for access in matrices), default=32)
     transposes, is_packed = contiguous >= {"m", "n"}, narrowest < 8 or problem.nest.block > 1
     plain = SEARCHES_IN_A_TILE if problem.nest.searches else 2048 if narrowest == 8 else 1024
-    tiles = []
+    loads = problem.nest.loads
+    waits_for_indices = len(loads) <= _FEW_LOADS and any(x.steps > 1 for x in loads) and inner == "n" and not transposes
+    is_large = waits_for_indices and not is_packed and sizes["n"] >= _TALL_TILE[1] and sizes["m"] >= _MANY_ROWS
+    tiles: list[tuple[int, ...]] = [_TALL_TILE] if is_large and not given.waves else []
     for area in (8192, 4096, 1024) if transposes else (4096, 1024) if is_packed else (plain,):
         length = 64 if transposes else min(1 << (max(sizes[inner], 32) - 1).bit_length(), area)
         extents = {inner: length, outer: area // length}

@@ -82,6 +82,7 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     swapped_random: _Positive  # how much longer it takes to draw random words with the operands swapped
     unhidden: _Positive  # how far an epilogue holds the other team up
     unhidden_random: _Positive  # and how much further those words do
+    unhidden_loads: _Positive  # and those loads
 
     # Stream-K
     streaming: _Positive  # to find a workgroup's pieces

@@ -14,12 +14,12 @@ class Rounds:
     def __init__(self, traits: Traits, fit: Fit, c: Any, sizes: Sizes) -> None:
         self.traits, self.c, self.sizes, self._fitted = traits, c, sizes, fit.constants
         self.loop = loop = Loop(traits, fit, c, sizes)
-        units, fitted, (epilogue, drawing) = loop.units, fit.constants, self._epilogue()
+        units, fitted, (epilogue, unhidden) = loop.units, fit.constants, self._epilogue()
         tiles, steps, epilogue = loop.tiles / loop.in_a_row, loop.steps * loop.in_a_row, epilogue * loop.in_a_row
         rounds, whole = up(tiles, units), np.floor(tiles / units)
 
         step = loop.step(tiles / rounds)
-        hidden = steps * step + fitted.unhidden * epilogue + fitted.unhidden_random * drawing
+        hidden = steps * step + fitted.unhidden * epilogue + unhidden
         hidden = np.maximum(hidden, (steps * step + epilogue) / 2)
         plain = steps * step + epilogue + (rounds - 1) * np.where(c.teams > 1, hidden, steps * step + epilogue)
 
@@ -36,7 +36,7 @@ class Rounds:
         self.time: Array = times + fitted.start + fitted.cluster * loop.doublings
 
     def _epilogue(self) -> tuple[Array, Array]:
-        """All of it, and the part that draws random numbers."""
+        """All of it; and how far its random numbers and its loads hold another team up."""
         traits, fitted, c = self.traits, self._fitted, self.c
         blocks = c.rows / c.waves / ROWS * c.columns / np.gcd(c.width.astype(int), PANEL_BYTES // traits.widest_result)
         waits = (c.fetch_buffers > 0) * np.maximum(blocks / np.maximum(c.fetch_buffers, 1) - 1, 0)
@@ -45,8 +45,8 @@ class Rounds:
         elements = c.rows * c.columns * 2 / np.minimum(c.waves, 2)
         each = fitted.operation * traits.work + fitted.ragged_element * traits.is_ragged
         fetched = traits.fetched_bytes * (c.fetch_buffers > 0)
-        each += (traits.loaded_bytes - fetched) * fitted.loaded_byte * (1 + fitted.swapped_loads * c.swapped)
-        each += fetched * fitted.fetched_byte
+        loading = (traits.loaded_bytes - fetched) * fitted.loaded_byte * (1 + fitted.swapped_loads * c.swapped)
+        each += loading + fetched * fitted.fetched_byte
         drawing = elements * fitted.operation * traits.random_work * (1 + (fitted.swapped_random - 1) * c.swapped)
         whole = (
             fitted.block * blocks
@@ -55,7 +55,7 @@ class Rounds:
             + drawing
             + fitted.summing * np.log2(c.k_waves)
         )
-        return whole.astype(np.float32), drawing
+        return whole.astype(np.float32), fitted.unhidden_random * drawing + fitted.unhidden_loads * elements * loading
 
     def _fix_up(self, pieces: Array, senders: Array) -> Array:
         fitted, c = self._fitted, self.c
