@@ -438,3 +438,17 @@ def test_memory_that_is_still_needed_is_not_taken(place, in_place):
 
     check(function, place, normal(place, 8, 8), normal(place, 8, 8) / 4, in_pytorch=["aten.sort"])
     assert in_place
+
+
+def test_sums_of_rows_have_kernels_of_their_own():
+    def function(x, w, parts):
+        joined = torch.cat([x.sin(), x.cos()], 1)
+        return joined, joined.sum(0), x @ w + parts.sum(1)
+
+    compiled = Compiled(function, "sm_90a")
+    compiled(*(torch.empty(shape, device="meta") for shape in ((256, 64), (64, 64), (256, 8, 64))))
+    assert sorted(use.operators for use in compiled.reports[0].kernels) == [
+        ("aten.cat",),
+        ("aten.mm",),
+        *[("aten.sum",)] * 2,
+    ]

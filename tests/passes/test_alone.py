@@ -41,6 +41,10 @@ def attend(q, k, v):
     )
 
 
+def paired(q, k, v, factors):
+    return ((q @ k.T) * (q @ v.T) * factors).astype(v.dtype) @ v
+
+
 def rotated(*arguments):
     return formulas.projected(formulas.rope_by_halves)(tr, *arguments)
 
@@ -61,6 +65,7 @@ CASES = {
     "Hopper": ("sm_90a", product, [A, A], HOPPER),
     "cluster": ("sm_90a", product, [A, A], HOPPER | {"cluster": 2}),
     "ping-pong": ("sm_90a", product, [A, A], HOPPER | {"ping_pong": True}),
+    "residual": ("sm_90a", lambda a, b, c: a @ b.T + c, [A, A, f16(64, 64)], HOPPER),
     "fp8": ("sm_90a", product, [tr.Tensor((64, 256), tr.e4m3)] * 2, {"tile": (64, 16, 128)}),
     "fp8 in blocks": ("sm_90a", product, [quantized("e4m3", 8, 128)] * 2, {"tile": (64, 64, 128)}),
     "f16 sums": ("gfx1201", product, [A, A], SMALL | {"accumulation": "f16"}),
@@ -71,6 +76,7 @@ CASES = {
     "groups": ("gfx942", tr.grouped_matmul, [A, f16(2, 32, 256).T, tr.Tensor((2,), tr.i32)], SMALL),
     "table": ("sm_90a", rotated, [A, f16(256, 256), f16(64, 32), f16(64, 32)], {"tile": (64, 128, 64)}),
     "attention": ("sm_90a", attend, [Q, Q, Q], {"tile": (64, 16, 16)}),
+    "two inner products": ("sm_90a", paired, [Q, Q, Q, tr.Tensor((128,), tr.f32)], {"tile": (64, 16, 16)}),
     "attention on RDNA": ("gfx1100", attend, [Q, Q, Q], {"tile": (16, 16, 16)}),
 }
 SHOWS = {
@@ -95,6 +101,8 @@ SHOWS = {
     "attention": "bound_loops guard_copies overlap_products split_plain_turns",
     "attention on RDNA": "exchange_lanes",
     "mxfp6": "pad_fp6",
+    "residual": "fetch_ahead",
+    "two inner products": "stage_tables",
 }
 SHOWN_ON = {name: case for case, names in SHOWS.items() for name in names.split()}
 

@@ -21,6 +21,7 @@ from tileroller.passes.memory.guard_copies import guard_copies
 from tileroller.passes.memory.pad_fp6 import pad_fp6
 from tileroller.passes.memory.reuse_cached_rows import reuse_cached_rows
 from tileroller.passes.memory.stage_stores import stage_stores
+from tileroller.passes.memory.stage_tables import stage_tables
 from tileroller.passes.memory.swizzle_lds import swizzle_lds
 from tileroller.passes.own import UserPass, blame, blaming, run_own
 from tileroller.passes.pipelining.fetch_ahead import fetch_ahead
@@ -89,6 +90,7 @@ PASSES: tuple[BuiltInPass, ...] = (
     exchange_lanes,
     load_tables_early,
     overlap_products,
+    stage_tables,
     split_plain_turns,
     specialise_waves,
     ping_pong,

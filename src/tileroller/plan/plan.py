@@ -29,6 +29,7 @@ class Chain:
     box_rows: int | None = None  # if the operands are evenly spaced only for so many places along k
     overlaps: bool = True  # a turn's outer products run beside the next turn's arithmetic
     shared: tuple[str, ...] = ()  # tensors of which an inner and an outer product read one tile
+    tables: tuple[str, ...] = ()  # tensors with an element for each place along k, which the engine brings too
     takes_turns: bool = False  # the waves start their multiplies one after another
     is_uneven: bool = False  # the loop's length depends on the rows
 

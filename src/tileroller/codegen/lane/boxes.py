@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tileroller.codegen.lane.statements import SwizzledMatrix, TensorMap
 from tileroller.errors import PathError
-from tileroller.expr import ZERO, Expr, const, evaluate, maximum, substitute, terms
+from tileroller.expr import ONE, ZERO, Expr, const, evaluate, maximum, substitute, terms
 from tileroller.graph.coordinates import CoordinateGraph, Tensor
 from tileroller.graph.hypergraph import Tag
 
@@ -35,6 +35,8 @@ def tensor_map(
     if bits < 8:  # the engine moves the bytes
         sizes[0], starts[0], box[0] = sizes[0] * bits // 8, starts[0] * bits // 8, box[0] * bits // 8
     pitches = tuple(strides[tag] // 8 for tag in order[1:])
+    if len(sizes) == 1:  # a vector is a matrix of one row
+        sizes, box, starts, pitches = [*sizes, ONE], [*box, 1], [*starts, ZERO], (const(_WIDTHS[0]),)
     return TensorMap(tensor.address, max(bits // 8, 1), tuple(sizes), pitches, tuple(box)), starts
 
 
@@ -59,6 +61,8 @@ def box_swizzle(offset: Expr, rows: Expr, columns: Expr, bits: int) -> int:
     """A box must lie in LDS as one panel. The engine swizzles it unless its width is odd."""
     addresses = _addresses(offset, rows, columns)
     width = addresses.shape[1] * bits // 8
+    if len(addresses) == 1 and (np.diff(addresses) == bits // 8).all():
+        return _WIDTHS[0]
     _check(addresses, bits, width, 0)
     return width if width in _WIDTHS else _WIDTHS[0]
 

@@ -13,7 +13,7 @@ from tileroller.codegen.lane.tiles import Place, Tiles
 from tileroller.codegen.lane.vectors import WIDEST_BITS, Transfer, Vector, vectors
 from tileroller.codegen.lane.words import pack, shifted, unpack
 from tileroller.errors import PathError, Unfit
-from tileroller.expr import FALSE, TRUE, ZERO, Expr, Stage, conjuncts, node, rewrite, substitute
+from tileroller.expr import FALSE, TRUE, ZERO, Expr, Stage, conjuncts, node, rewrite, substitute, variable
 from tileroller.expr.algebra import READ
 from tileroller.graph import operations as ops
 from tileroller.graph.coordinates import Buffer, Kind, MacroTile
@@ -93,9 +93,10 @@ def copy_by_engine(tiles: Tiles, tag: Tag, guard: Expr, place: Place) -> Stateme
     c, tile = tiles.coordinates, tiles.mapper.one(tag, "tile")
     in_tensor, in_lds = sorted((tiles.mapper.one(tag, role) for role in ("source", "dest")), key=c.is_lds)
     inside = [d for d in c.registers(tile) if c.kind(d) is Kind.ELEMENT]
-    rows, columns = map(c.value, inside)
+    *outer, columns = map(c.value, inside)
+    rows = outer[0] if outer else variable("only row", hi=0)
     indices = {d: tiles.resolve(c.value(d), place) for d in c.strides(in_tensor)}
-    tensor, starts = tensor_map(c, in_tensor, indices, (rows, columns))
+    tensor, starts = tensor_map(c, in_tensor, indices, (*outer, columns))
     if tensor.sizes[1].stage > Stage.LAUNCH:
         tensor, starts = with_sliding_end(tensor, starts)
     boxes = []

@@ -5,7 +5,8 @@ from itertools import product
 
 from tileroller.errors import Unfit
 from tileroller.expr import TRUE, ZERO, Expr, substitute, variable
-from tileroller.plan.choosing.paths import MOST_DIMENSIONS, no_engine
+from tileroller.numerics.types import bf16, f16, f32
+from tileroller.plan.choosing.paths import MOST_DIMENSIONS, no_engine, tensor_obstacle
 from tileroller.plan.masks import parts_of, restated
 from tileroller.plan.nest import Load, Operand, along, axes_of, is_batch, nodes_of
 from tileroller.plan.plan import Plan
@@ -54,6 +55,20 @@ def shared_tensors(problem: Problem, plan: Plan) -> tuple[str, ...]:
         if is_alike and is_whole and is_only and problem.contiguous_axis(own.access) == "n":
             found.append(own.access.tensor)
     return tuple(found)
+
+
+def staged_tables(problem: Problem) -> list[Load]:
+    """Of floats, since the producer might need integers itself."""
+
+    def can_be_copied(load: Load) -> bool:
+        axes = [axis for axis in load.axes if not is_batch(axis)]
+        is_table = len(axes) == 1 and axes[0] in problem.nest.chain_axes and load.dtype in (f32, f16, bf16)
+        is_even = load.is_regular and not load.access.indexing and ZERO not in problem.strides(load.access).values()
+        return is_table and is_even and not tensor_obstacle(problem, load.access, axes)
+
+    loads = problem.nest.all(Load)
+    others = {load.access.tensor for load in loads if not can_be_copied(load)}
+    return [load for load in loads if load.access.tensor not in others]
 
 
 def _streamed(problem: Problem) -> list[tuple[Operand, str]]:

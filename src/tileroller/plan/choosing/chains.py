@@ -7,11 +7,11 @@ from math import gcd, prod
 
 from tileroller.errors import Unfit
 from tileroller.numerics.types import working_type
-from tileroller.plan.choosing.chain_paths import box_rows, held_path, shared_tensors, streamed_path
+from tileroller.plan.choosing.chain_paths import box_rows, held_path, shared_tensors, staged_tables, streamed_path
 from tileroller.plan.choosing.paths import store_path
 from tileroller.plan.masks import masks_of, restated, terms_along
 from tileroller.plan.nest import Load, Operand, axes_of, nodes_of
-from tileroller.plan.plan import STORE_BUFFERS, Chain, Plan
+from tileroller.plan.plan import PANEL_BYTES, STORE_BUFFERS, Chain, Plan
 from tileroller.plan.problem import FEW_ROWS, VECTOR_BYTES, Problem
 from tileroller.schedule import Schedule
 from tileroller.targets import Capability, MatrixInstruction, Target
@@ -127,7 +127,8 @@ def _with_overlap(problem: Problem, plan: Plan) -> Plan:
     assert plan.chain is not None
     if not plan.uses_engine or _most_in_a_loop(problem) == 1:
         return plan
-    return replace(plan, chain=replace(plan.chain, overlaps=False, shared=shared_tensors(problem, plan)))
+    tables = () if box_rows(problem, plan) else tuple(x.access.tensor for x in staged_tables(problem))
+    return replace(plan, chain=replace(plan.chain, overlaps=False, shared=shared_tensors(problem, plan), tables=tables))
 
 
 def _most_in_a_loop(problem: Problem) -> int:
@@ -225,7 +226,9 @@ def _streamed_bytes(problem: Problem, plan: Plan) -> int:
     inner = sum(plan.extent(operand.depth) for operand in {x.b for x in nest.inner_products})
     inner *= bool(plan.chain and plan.chain.stages_inner)
     outer = len({x.b for x in nest.products}) - len(plan.chain.shared if plan.chain else ())
-    return plan.extent("k") * (inner + outer * plan.extent("n")) * plan.matrix.inputs[0].itemsize
+    tables = staged_tables(problem) if plan.chain and plan.chain.tables else ()
+    lines = sum(-(-plan.extent("k") * x.dtype.itemsize // PANEL_BYTES) for x in tables)
+    return plan.extent("k") * (inner + outer * plan.extent("n")) * plan.matrix.inputs[0].itemsize + lines * PANEL_BYTES
 
 
 def _with_stages(problem: Problem, plan: Plan, given: int | None) -> Plan:

@@ -11,7 +11,7 @@ from tileroller.pytorch.backend.mutation import Mutation, changes_only_itself
 from tileroller.pytorch.backend.nodes import elements, is_item, operands, reads_memory, size_in_bytes, value
 from tileroller.pytorch.backend.positional import positional_values
 from tileroller.pytorch.backend.rules import OpKind
-from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, wants_stored_operands
+from tileroller.pytorch.backend.stages import Stages, has_few_rows, is_attention, rows_summed, wants_stored_operands
 from tileroller.pytorch.backend.support import BoundRule
 
 _FEW = 16  # one element in so many
@@ -167,7 +167,7 @@ class StoragePlan:
             return True
         if kind in (OpKind.MAP, OpKind.FUNCTION):
             return is_repeated
-        return readers not in ({stage}, {stage | 1})
+        return readers not in ({stage}, {stage if rows_summed(node) else stage | 1})  # an epilogue loads rows slowly
 
 
 def _picks_a_few(node: Node, operand: Node) -> bool:

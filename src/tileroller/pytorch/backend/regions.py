@@ -12,7 +12,8 @@ from tileroller.pytorch.backend.components import connected
 from tileroller.pytorch.backend.nodes import elements, is_broadcast, is_item, operands, value
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.rules import OpKind
-from tileroller.pytorch.backend.stages import has_few_rows
+from tileroller.pytorch.backend.rules.reductions import MOST_UNROLLED
+from tileroller.pytorch.backend.stages import has_few_rows, rows_summed
 
 aten = torch.ops.aten
 _MOST_RESULTS = 16
@@ -40,7 +41,8 @@ def _ties(node: Node, placement: StoragePlan) -> Iterator[Hashable]:
     """Values of one stage share a region if they have one of these in common."""
     alone = _region([node], placement)
     yield node
-    yield from (x for x in map(placement.base, alone.inputs) if _is_beside(x, node, placement))
+    if all(rows_summed(x) <= MOST_UNROLLED for x in alone.body):  # or it takes a launch of its own anyway
+        yield from (x for x in map(placement.base, alone.inputs) if _is_beside(x, node, placement))
     products = [x for x in alone.body if placement.kinds[x] is OpKind.PRODUCT]
     yield from products or (x for x in alone.body if placement.kinds[x] is OpKind.REDUCTION)
     # What follows is short beside a launch: a few rows by several weights, and the writes to caches and counters.

@@ -108,6 +108,14 @@ def has_few_rows(product: Node) -> bool:
     return (is_plain or is_kernel_call(product)) and prod(map(hint, tensors_of(product)[0].shape[:-1])) <= _ONE_TILE
 
 
+def rows_summed(node: Node) -> int:
+    """For each row of its result, if it adds whole rows up."""
+    if node.target is not aten.sum.dim_IntList or not node.args[1]:
+        return 0
+    keeps_columns = {-1, value(node.args[0]).ndim - 1}.isdisjoint(node.args[1])
+    return elements(node.args[0]) // elements(node) if keeps_columns else 0
+
+
 def is_attention(product: Node) -> bool:
     return name_of(product) in ("tileroller.attention", "tileroller.attention_backward")
 

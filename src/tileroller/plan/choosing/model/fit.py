@@ -55,6 +55,8 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     straddling: _Positive  # what the engine loses on a row that lies across two cache lines
     straddling_cache: _Positive  # and the cache
     neighbours: _Positive  # compute units with whose requests one's own can merge
+    clustered: _Positive  # the same for clusters
+    parting: _Positive  # how they fall out of step with each further round
 
     # Memory
     reread: _Positive  # what it loses on an operand that many read

@@ -73,11 +73,13 @@ class Loop:
         """The part of each operand's requests that reach the cache.
 
         Those of neighbouring compute units merge. Consecutive workgroups lie side by side along m, unless they are in
-        clusters, which are dealt round the chip.
+        clusters, which are dealt round the chip. Of those, only such as ask at the same time gain a little.
         """
-        along_m, along_n = self.counts
-        neighbours = _either(self.doublings == 0, self._fitted.neighbours, 0)
+        fitted, (along_m, along_n) = self._fitted, self.counts
+        neighbours = _either(self.doublings == 0, fitted.neighbours, 0)
+        neighbours = neighbours / (1 + fitted.parting * (up(self.tiles, self.units) - 1))
         rows, columns = np.minimum(along_m, 1 + neighbours), 1 + neighbours / along_m
+        columns = columns / (1 + _either(self.doublings > 0, fitted.clustered, 0) * (1 - self._c.cluster_m / along_m))
         return np.maximum(rows / (1 + neighbours), 1 / along_n), columns / (1 + neighbours)
 
     def _multiplying(self) -> Any:

@@ -12,7 +12,7 @@ from tileroller.tracing.array import Array
 from tileroller.tracing.recording import refuse
 
 Dims = int | tuple[int, ...] | None
-_MOST_UNROLLED = 8
+MOST_UNROLLED = 8
 
 
 def _axes(x: Array, dims: Dims) -> Dims:
@@ -42,7 +42,7 @@ def _sum(result: ResultSpec, x: Array, dims: tuple[int, ...] | None = None, keep
     x, axes = typed(x, result.dtype), _axes(x, dims)
     if isinstance(axes, tuple) and len(axes) == 1:
         length = x.shape[axes[0]]
-        if type(length) is int and 0 < length <= _MOST_UNROLLED:
+        if type(length) is int and 0 < length <= MOST_UNROLLED:
             return reduce(add, (x[along(x, axes[0], slice(i, i + 1) if keepdim else i)] for i in range(length)))
     return x.sum(axes, keepdims=keepdim)
 
