@@ -24,6 +24,7 @@ SIZES |= {"num_hidden_layers": 4, "vocab_size": 32000, "max_position_embeddings"
 KEYS, TOKENS = 2048, 4096
 BACKENDS = {"ours": "tileroller", "peer": "inductor"}
 _MOST_DISTANCE = 0.1  # from eager mode, over the norm. Its own gradients are up to 0.05 from those in f32
+_MOST_WITH_EXPERTS = 0.3  # a rounding sends some tokens to other experts, on both sides
 
 
 def causal_model(kind, attention="sdpa", **sizes):
@@ -44,6 +45,7 @@ llama = partial(causal_model, "llama", **SIZES)
 _SMALL = {"num_hidden_layers": 2, "vocab_size": 32768}
 qwen3 = partial(causal_model, "qwen3", hidden_size=2560, intermediate_size=9728, num_key_value_heads=8, **_SMALL)
 gemma2 = partial(causal_model, "gemma2", "eager", sliding_window=1024, **_SMALL)
+qwen3_moe = partial(causal_model, "qwen3_moe", num_experts=32, head_dim=128, **_SMALL)  # a quarter of 30B's experts
 gpt2 = partial(causal_model, "gpt2", n_embd=1024, n_head=16, n_layer=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
 
 
@@ -95,6 +97,7 @@ class ModelCase:
     step: object  # makes a function of no arguments, from a model and a way to compile
     format: str | None = None  # of our weights. The peer's stay bf16
     model: object = llama
+    most_distance: float = _MOST_DISTANCE
     peer_name = "Inductor"
     traffic = None
 
@@ -111,7 +114,7 @@ class ModelCase:
         models, steps, peaks = self._models(), {}, {}
         for side, model in models.items():
             steps[side] = self.compiled(side, model)
-            _check(side, steps[side](), self.step(model, lambda eager: eager)())
+            _check(side, steps[side](), self.step(model, lambda eager: eager)(), self.most_distance)
             peaks[side] = peak_bytes(steps[side])
         weights = {side: sum(x.nbytes for x in model.state_dict().values()) for side, model in models.items()}
         figures = (f"{side} {peaks[side] / 1e6:.1f} MB beside {weights[side] / 1e6:.0f} of weights" for side in peaks)
@@ -126,10 +129,10 @@ class ModelCase:
         return {"ours": ours, "peer": dense}
 
 
-def _check(side, results, references):
+def _check(side, results, references, most_distance):
     for number, (result, reference) in enumerate(zip(results, references, strict=True)):
         distance = float((result.float() - reference.float()).norm() / reference.float().norm())
-        if not distance <= _MOST_DISTANCE:
+        if not distance <= most_distance:
             raise WrongResult(f"{side}: result {number} differs from eager mode's by {distance:.3g} of its norm")
 
 
@@ -147,6 +150,9 @@ def other_cases():
     for name, model, shape in (("Qwen3", qwen3, (2, 2048)), ("Gemma 2", gemma2, (2, 2048)), ("GPT-2", gpt2, (8, 1024))):
         what = f"{name}, forward and backward, {shape[0]}×{shape[1]} tokens"
         yield ModelCase(what, partial(training, shape=shape), model=model)
+    with_experts = partial(ModelCase, model=qwen3_moe, most_distance=_MOST_WITH_EXPERTS)
+    yield with_experts(f"Qwen3-MoE, prefill, {TOKENS} tokens", prefill)
+    yield with_experts("Qwen3-MoE, forward and backward, 2×1024 tokens", partial(training, shape=(2, 1024)))
 
 
 def quantized_cases():
