@@ -1,8 +1,11 @@
 """Let the copy engine bring a chain's tables too, such as a number for each place along its loop.
 
-    for k: load table[k]     becomes     for k: CopyTile table[k] to LDS; load it from there
+    for k: CopyTile; Multiply; ...; load table[k]
+    becomes
+    for k: CopyTile; CopyTile table[k]; load it from LDS; Multiply; ...
 
 With several inner products there are no registers to load them a turn ahead, and every turn would wait for the cache.
+A table comes and goes with the first product's operand, since a barrier of its own would cost nearly as much.
 """
 
 from tileroller.graph import operations as ops
@@ -15,13 +18,21 @@ from tileroller.plan.plan import PANEL_BYTES, Plan
 
 
 def stage_tables(graph: KernelGraph, plan: Plan) -> None:
-    for loop in product_loops(graph) if plan.chain and plan.chain.tables else ():
-        for load in (tag for tag in graph.body(loop) if isinstance(graph.control[tag], ops.LoadTile)):
-            if plan.chain and graph.coordinates.memory(graph.mapper.one(load, "source")).name in plan.chain.tables:
-                _stage(graph, load)
+    if not (plan.chain and plan.chain.tables):
+        return
+    c, control = graph.coordinates, graph.control
+    for loop in product_loops(graph):
+        multiply = next(control.descendants(loop, ops.Multiply))
+        later = graph.body(loop)[graph.body(loop).index(multiply) :]
+        loads = [tag for tag in later if isinstance(control[tag], ops.LoadTile)]
+        loads = [tag for tag in loads if c.memory(graph.mapper.one(tag, "source")).name in plan.chain.tables]
+        copy = next(x for x in control.descendants(loop, ops.CopyTile) if graph.writes(x)[0] in graph.reads(multiply))
+        control.insert_after(copy, *(_staged(graph, load) for load in loads))
+        control.insert_before(multiply, *loads)
 
 
-def _stage(graph: KernelGraph, load: Tag) -> None:
+def _staged(graph: KernelGraph, load: Tag) -> Tag:
+    """Returns the copy that fills what the load now reads."""
     c, view, tile = graph.coordinates, graph.mapper.one(load, "source"), graph.mapper.one(load, "dest")
     (position,), node = c.shape(tile), c.get(tile, MacroTile)
     place = c.add(c[position])
@@ -30,6 +41,5 @@ def _stage(graph: KernelGraph, load: Tag) -> None:
     c.set_registers(moved := c.tile(node, [place]), [in_box])
     c.update(moved, space=Space.MEMORY)
     buffer = c.add(Buffer(f"{node.name} in LDS", node.dtype, c.count([place]) * node.dtype.itemsize, PANEL_BYTES))
-    copy = graph.add(ops.CopyTile(), source=view, tile=moved, dest=c.view(buffer, [place], [node.dtype.bits]))
-    graph.control.insert_before(load, copy)
     graph.connect(load, source=c.view(buffer, [position], [node.dtype.bits]))
+    return graph.add(ops.CopyTile(), source=view, tile=moved, dest=c.view(buffer, [place], [node.dtype.bits]))

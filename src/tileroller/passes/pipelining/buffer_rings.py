@@ -41,9 +41,12 @@ def advance(graph: KernelGraph, ring: Ring) -> Tag:
 
 
 def consume_buffer(graph: KernelGraph, plan: Plan, consumers: Tag, ring: Ring) -> None:
-    """For a ring of one buffer. Consumers wait where it was copied, and release it once its last reader has ended."""
+    """Consumers wait where a ring's first buffer was copied, and release all once its last reader has ended."""
     c, control = graph.coordinates, graph.control
-    copies = [tag for tag in control.descendants(consumers, ops.CopyTile) if graph.writes(tag) == ring.buffers]
+    filled = {tag: graph.writes(tag)[0] for tag in control.descendants(consumers, ops.CopyTile)}
+    copies = [tag for tag, buffer in filled.items() if buffer == ring.buffers[0]]
+    for tag in (tag for tag, buffer in filled.items() if buffer in ring.buffers[1:]):
+        graph.remove(tag)
     for copy, end in [(copy, _end_of_use(graph, copy, copies)) for copy in copies]:
         control.insert_before(
             copy, graph.add(ops.Await(c.value(ring.phase)), barrier=barrier(graph, ring.full, ring.stage))

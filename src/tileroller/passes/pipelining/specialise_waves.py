@@ -134,11 +134,14 @@ def consumer_registers(plan: Plan) -> int | None:
 def _rings(graph: KernelGraph, plan: Plan, loops: list[Tag]) -> Iterator[Ring]:
     """One for each loop. But a chain uses up its buffers at different times, so each of those has its own."""
     if plan.chain:
-        copies = {graph.writes(tag)[0]: graph.mapper.one(tag, "tile") for tag in _copies(graph, graph.kernel)}
-        for buffer, tile in copies.items():
-            yield add_ring(
-                graph, plan.chain.held_stages if "m" in graph.coordinates.along(tile) else plan.stages, [buffer]
-            )
+        tiles = {graph.writes(tag)[0]: graph.mapper.one(tag, "tile") for tag in _copies(graph, graph.kernel)}
+        groups: list[list[Tag]] = []
+        for buffer, tile in tiles.items():
+            is_table = len(graph.coordinates.shape(tile)) == 1  # which goes with the operand before it
+            groups.append([*groups.pop(), buffer] if is_table else [buffer])
+        for buffers in groups:
+            is_held = "m" in graph.coordinates.along(tiles[buffers[0]])
+            yield add_ring(graph, plan.chain.held_stages if is_held else plan.stages, buffers)
         return
     for loop in loops:
         yield (ring := add_ring(graph, plan.stages, [graph.writes(tag)[0] for tag in _copies(graph, loop)]))
