@@ -387,12 +387,14 @@ def test_writes_that_only_resemble_a_permutation(place):
             x.index_put([values], x, accumulate=True),
             x.index_put([order // 2], x, accumulate=True),
             x.index_put([order], x[:1]),
+            x[:3, :0].index_put([order // 2], x[:, :0], accumulate=True),
+            x.index_put([torch.full((3,), 2, device=x.device)], x[0].detach()),
             x.index_put([rows], x, accumulate=True),
             x.index_put([order], x.cos(), accumulate=True),
         )
 
     arguments = normal(place, 6, 8, grad=True), integers(place, 0, 4, 6), normal(place, 6, 4)
-    check(function, place, *arguments, in_pytorch=["aten.sort"])
+    check(function, place, *arguments, in_pytorch=["aten.sort", "aten.index_put", "aten.index"])  # the empty ones
 
 
 @pytest.fixture
@@ -452,3 +454,38 @@ def test_sums_of_rows_have_kernels_of_their_own():
         ("aten.mm",),
         *[("aten.sum",)] * 2,
     ]
+
+
+@places("gfx942")
+def test_two_saved_tensors_may_have_one_memory(place):
+    def function(x, w, u):
+        whole, diagonal = x @ w, (x @ w).diagonal()
+        return (diagonal.sin() @ u).sum() + (whole.sin() @ u).sum()
+
+    check(function, place, *(normal(place, 8, 8, grad=True) for _ in range(3)), in_pytorch=["aten.diagonal_backward"])
+
+
+@places("gfx942")
+def test_what_a_hook_holds_is_not_overwritten(place):
+    held = []
+
+    def pack(x):
+        held.append((x, x.detach().clone()))
+        return x
+
+    w = normal(place, 8, 8, grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
+        result = Compiled(lambda x: (x @ w).sin() @ w, place)(normal(place, 8, 8))
+    result.sum().backward()
+    assert len(held) > 2 and all(x.equal(before) for x, before in held)
+
+
+@places("gfx942")
+def test_a_graph_is_retained_after_its_backward_pass_was_compiled(place):
+    x, w = normal(place, 8, 8, grad=True), normal(place, 8, 8)
+    compiled = Compiled(lambda x: (x @ w).sin() @ w, place)
+    expected = torch.autograd.grad(compiled(x).sum(), x)
+    with torch._functorch.config.patch(donated_buffer=False):
+        total = compiled(x).sum()
+        for _ in range(2):
+            torch.testing.assert_close(torch.autograd.grad(total, x, retain_graph=True), expected, rtol=0, atol=0)

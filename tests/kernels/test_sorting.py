@@ -97,3 +97,30 @@ def test_a_users_binary_search(target):
 
     table, x = np.arange(0, 900, 3, dtype=np.int32), rng.integers(0, 999, 70).astype(np.int32)
     assert_same(run(search, target, table, x), np.searchsorted(table, x, "right") - 1)
+
+
+@on_both_vendors
+@pytest.mark.parametrize(
+    ("own", "whole", "row", "adds"),
+    [
+        ((2, 1), (2, 3), (), True),
+        ((2, 1), (2, 3), (5,), False),
+        ((3,), (2, 3), (5,), True),
+        ((), (4,), (), False),
+        ((30, 1), (30, 40), (), False),
+        ((30, 1), (30, 40), (16,), True),
+    ],
+)
+def test_indices_that_are_broadcast(own, whole, row, adds, target):
+    rows, values = rng.integers(0, 9, own), integers(rng, (*whole, *row)).astype(F32)
+    expected = np.zeros((9, *row))
+    for place in np.ndindex(whole):
+        at = np.broadcast_to(rows, whole)[place]
+        expected[at] = values[place] + adds * expected[at]
+
+    @tr.kernel
+    def update(x, rows, values):
+        chosen = x.at[tr.broadcast_to(rows, whole)]
+        return chosen.add(values) if adds else chosen.set(values)
+
+    assert_same(run(update, target, np.zeros((9, *row), F32), np.asarray(rows), values), expected)

@@ -368,6 +368,11 @@ class Output:
     def formulas(self) -> tuple[Expr, ...]:
         return self.value, self.guard, *self.access.formulas
 
+    @property
+    def axes(self) -> frozenset[str]:
+        """Along any other, only the first place stores. Along one that only the guard has, that picks the place."""
+        return self.access.all_axes | axes_of(self.guard)
+
 
 _SHORTEST_SEARCH = 6
 NodeT = TypeVar("NodeT", bound=Node)

@@ -57,7 +57,7 @@ class Builder:
                 and not any(isinstance(node, Product) for node in nodes_of(fold.formulas))
             ):
                 self._element(fold, main if self._is_used_by_results(fold) else self._home(fold))
-        rows = [output for output in nest.outputs if nest.loops_along_n and "n" not in output.access.all_axes]
+        rows = [output for output in nest.outputs if nest.loops_along_n and "n" not in output.axes]
         with self._frames.loop("n", main) if nest.loops_along_n else nullcontext():
             self._prepare()
             self._store([output for output in nest.outputs if output not in rows], "n")
@@ -90,7 +90,7 @@ class Builder:
         values = [self.value(output.value, main) for output in outputs]
         homes = [frames.frame(self._nest.axes) if self._nest.repacks(output) else main for output in outputs]
         guards = [self.value(x.guard, frame) & self._in_group(frame) for x, frame in zip(outputs, homes, strict=True)]
-        views = [self._views.to_store(output.access, frame) for output, frame in zip(outputs, homes, strict=True)]
+        views = [self._views.to_store(output, frame) for output, frame in zip(outputs, homes, strict=True)]
         for output, frame, value, guard, view in zip(outputs, homes, values, guards, views, strict=True):
             if frame is not main:
                 codes = self.assigned("codes", bitcast(value, u8), main, self._nest.axes, scope)

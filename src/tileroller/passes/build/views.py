@@ -7,7 +7,7 @@ from tileroller.graph.coordinates import Kind, Tensor
 from tileroller.graph.edges import MakeOutput, PassThrough
 from tileroller.graph.hypergraph import Tag
 from tileroller.passes.build.frames import Frame, Frames
-from tileroller.plan.nest import Access, Fold, is_batch, is_depth
+from tileroller.plan.nest import Access, Fold, Output, is_batch, is_depth
 from tileroller.plan.problem import LARGE_SIZE, VECTOR_BYTES
 from tileroller.program.indexing import stored_indices, stored_shape
 
@@ -29,10 +29,11 @@ class Views:
         ]
         return self._view(access, frame, PassThrough(), {axis: self._problem.size(axis) for axis in bounded})
 
-    def to_store(self, access: Access, frame: Frame) -> Tag:
+    def to_store(self, output: Output, frame: Frame) -> Tag:
         """A vector is one row of a tile. Were the others stored too, they would race with its loads."""
+        access = output.access
         axes = [axis for axis in self._problem.nest.axes if axis not in access.axes]
-        bounds = {axis: self._problem.size(axis) if axis in access.all_axes else ONE for axis in axes}
+        bounds = {axis: self._problem.size(axis) if axis in output.axes else ONE for axis in axes}
         return self._view(access, frame, MakeOutput(), {axis: x for axis, x in bounds.items() if not is_batch(axis)})
 
     def to_table(self, access: Access, column: Expr) -> Tag:

@@ -46,7 +46,7 @@ def compile_aten_graph(
     if options.report:
         options.report(compiler.report())
     constants = {node: attrgetter(node.target)(module) for node in compiler.graph.find_nodes(op="get_attr")}
-    return CompiledGraph(compiler.graph, constants, compiler.symbols.sources, compiler.steps())
+    return CompiledGraph(compiler.graph, constants, compiler.symbols.sources, compiler.steps(), compiler.donated)
 
 
 class _Compiler:
@@ -55,6 +55,7 @@ class _Compiler:
         device = _device(graph)
         self._name, self._options, self._target = name, options, options.target or _default_target(graph, device)
         self._support = Support(graph, self.symbols, device, self._target)
+        self.donated = donated_inputs(graph) if name == "backward" else []
         self._isolated: set[Node] = set()  # of regions that were refused
         self._kernels: dict[RegionFormula, tuple[Kernel, CompiledKernel]] = {}
 
@@ -116,8 +117,7 @@ class _Compiler:
             elif node not in placement.kinds:
                 steps.append(OperatorStep(node))
         steps = ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
-        donated = donated_inputs(self.graph) if self._name == "backward" else set()
-        offer_memory(steps, placement, donated, self.graph.output_node())
+        offer_memory(steps, placement, self.donated, self.graph.output_node())
         return steps
 
     def report(self) -> GraphReport:

@@ -4,27 +4,30 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.fx import Graph, Node
 
-from tileroller.pytorch.backend.nodes import elements, tensors_of, value
+from tileroller.pytorch.backend.nodes import elements, value
 from tileroller.pytorch.backend.placement import StoragePlan
 from tileroller.pytorch.backend.steps import GraphStep, KernelStep
 
 
-def donated_inputs(graph: Graph) -> set[Node]:
-    """Of a backward graph: what the forward pass has saved for it alone. Another input may not share its memory."""
+def donated_inputs(graph: Graph) -> list[Node]:
+    """Of a backward graph: what the forward pass has saved for it alone. Each call checks that again."""
     context, inputs = torch._guards.TracingContext.try_get(), graph.find_nodes(op="placeholder")
     numbers = context and context.fw_metadata and context.fw_metadata.bw_donated_idxs
-    storages = {
-        node: x.untyped_storage()._cdata for node in inputs for x in tensors_of(node) if x.layout == torch.strided
-    }
-    holders = Counter(storages.values())
-    return {inputs[number] for number in numbers or () if holders[storages.get(inputs[number])] == 1}
+    return [inputs[number] for number in numbers or () if _is_plain(value(inputs[number]))]
 
 
-def offer_memory(steps: Sequence[GraphStep], placement: StoragePlan, donated: set[Node], output: Node) -> None:
+def _is_plain(seen: object) -> bool:
+    return isinstance(seen, FakeTensor) and seen.layout == torch.strided
+
+
+def offer_memory(steps: Sequence[GraphStep], placement: StoragePlan, donated: Sequence[Node], output: Node) -> None:
     base, kernels = placement.base, [step for step in steps if isinstance(step, KernelStep)]
-    owned = donated | {node for step in kernels for node in step.writes if node not in placement.mutation.destinations}
+    owned = {*donated} | {
+        node for step in kernels for node in step.writes if node not in placement.mutation.destinations
+    }
     # What PyTorch makes of a value may be a view of it.
     leaving = (node for node in (*placement.nodes, output) if node not in placement.kinds)
     owned -= {base(x) for node in leaving for x in node.all_input_nodes}

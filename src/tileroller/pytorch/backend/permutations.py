@@ -23,7 +23,7 @@ _RANGES = aten.arange.default, aten.arange.start
 
 @torch.library.custom_op("tileroller::inverse_permutation", mutates_args=())  # type: ignore[untyped-decorator]
 def _inverse_in_pytorch(order: torch.Tensor) -> torch.Tensor:
-    return order.argsort()
+    return order.argsort().to(order.dtype)
 
 
 _inverse_in_pytorch.register_fake(torch.empty_like)
@@ -61,7 +61,7 @@ def _undivided(indices: Node) -> tuple[Node, int]:
 def _fits(x: torch.Tensor, values: torch.Tensor, count: int, times: int) -> bool:
     """Each row of `x` gets so many whole rows of `values`."""
     is_alike = (x.dtype, x.device, x.ndim) == (values.dtype, values.device, values.ndim) and x.dtype != torch.bool
-    is_even = times == 1 or (x.is_floating_point() and all(type(size) is int for size in x.shape[1:]))
+    is_even = times == 1 or (x.is_floating_point() and all(type(size) is int and size for size in x.shape[1:]))
     sizes = sym_eq((times * x.shape[0], count, *x.shape[1:]), (count, *values.shape)) if is_alike else False
     return is_even and bool(statically_known_true(sizes))
 

@@ -109,7 +109,7 @@ def has_few_rows(product: Node) -> bool:
 
 
 def rows_summed(node: Node) -> int:
-    """For each row of its result, if it adds whole rows up."""
+    """How many whole rows it adds up for each of its result's. That is 0 for any other node."""
     if node.target is not aten.sum.dim_IntList or not node.args[1]:
         return 0
     keeps_columns = {-1, value(node.args[0]).ndim - 1}.isdisjoint(node.args[1])

@@ -1,6 +1,6 @@
 """A compiled graph: kernels and PyTorch's operators in order. A value is dropped after the last step that reads it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -18,7 +18,15 @@ from tileroller.pytorch.backend.regions import Region
 from tileroller.pytorch.backend.sizes import Size, Symbolic, Symbols, SymbolSource, evaluated
 from tileroller.pytorch.backend.translation import Translation
 
-Values = dict[Node, Any]
+
+class Values(dict[Node, Any]):
+    """Of one call of a graph."""
+
+    shared: Container[int] = ()  # storages that PyTorch has donated, though something else has them too
+
+    def storage_to_take(self, node: Node | None) -> torch.UntypedStorage | None:
+        storage = None if node is None else self[node].untyped_storage()
+        return None if storage is None or storage._cdata in self.shared else storage
 
 
 class GraphStep(Protocol):
@@ -68,7 +76,7 @@ class RegionInPytorch:
 
     def run(self, values: Values, symbols: Mapping[str, int]) -> None:
         """`values` has the memory for its results."""
-        own = dict(values)
+        own = Values(values)
         for step in self._steps:
             step.run(own, symbols)
         for node in self._results:
@@ -83,7 +91,7 @@ class KernelStep:
         translation: Translation,
         kernel: Kernel,
         refusals: Refusals,
-        destinations: Values,
+        destinations: Mapping[Node, Node],
         symbols: Symbols,
         target: str | None,
     ) -> None:
@@ -116,14 +124,14 @@ class KernelStep:
                 if not (isinstance(error, Overlap) and self.donors):
                     self._refusals.add(symbols, error)
                     break
-                self.donors.popitem()  # it reads an input elsewhere than it writes
+                self.donors.popitem()  # it reads one of them elsewhere than it writes
                 results = self._with_results(values, symbols)
         self._in_pytorch.run(values, symbols)
 
     def _with_results(self, values: Values, symbols: Mapping[str, int]) -> list[torch.Tensor]:
         for node, x in zip(self.writes, self._results, strict=True):
-            donor = values.get(self.donors.get(node))
-            values[node] = x.tensor(symbols, donor) if isinstance(x, _Allocation) else values[x]
+            free = values.storage_to_take(self.donors.get(node))
+            values[node] = x.tensor(symbols, free) if isinstance(x, _Allocation) else values[x]
         return [values[node] for node in self.writes]
 
     def _launch(self, results: list[torch.Tensor], values: Values, symbols: Mapping[str, int]) -> None:
@@ -160,12 +168,12 @@ class _Allocation:
         shape, strides = symbols.all_of(seen.shape), symbols.all_of(seen.stride())
         return _Allocation(shape, strides, seen.dtype, seen.device, all(type(x) is int for x in (*shape, *strides)))
 
-    def tensor(self, symbols: Mapping[str, int], donor: torch.Tensor | None) -> torch.Tensor:
+    def tensor(self, symbols: Mapping[str, int], free: torch.UntypedStorage | None) -> torch.Tensor:
         layout: Any = self.shape, self.strides
         if not self.is_fixed:
             layout = [[evaluated(size, symbols) for size in sizes] for sizes in layout]
-        if donor is not None and donor.untyped_storage().nbytes() == _span(*layout) * self.dtype.itemsize:
-            return donor.new_empty(0).set_(donor.untyped_storage(), 0, *layout)
+        if free is not None and free.nbytes() == _span(*layout) * self.dtype.itemsize:
+            return torch.empty(0, dtype=self.dtype, device=self.device).set_(free, 0, *layout)
         return torch.empty_strided(*layout, dtype=self.dtype, device=self.device)
 
 
@@ -173,13 +181,27 @@ def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
+def _shared(storages: Sequence[torch.UntypedStorage]) -> set[int]:
+    """Each has a tensor of ours. Memory that PyTorch does not own cannot be resized."""
+    tensor = torch.empty(0)
+    own = tensor.untyped_storage()
+    alone = torch._C._storage_Use_Count(own._cdata)
+    return {x._cdata for x in storages if torch._C._storage_Use_Count(x._cdata) > alone or not x.resizable()}
+
+
 class CompiledGraph:
     def __init__(
-        self, graph: Graph, constants: Values, sources: Mapping[str, SymbolSource], steps: Sequence[GraphStep]
+        self,
+        graph: Graph,
+        constants: Mapping[Node, Any],
+        sources: Mapping[str, SymbolSource],
+        steps: Sequence[GraphStep],
+        donated: Sequence[Node],
     ) -> None:
         self._boxed_call = True  # AOTAutograd then passes a list, which we empty so that saved values can be freed
         self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
         self._output, self._constants, self._sources = graph.output_node(), constants, sources
+        self._donated = donated
         last_use = {node: step for step in steps for node in (*step.reads, *step.writes)}
         returned = set(self._output.all_input_nodes)
         self._steps = [
@@ -189,8 +211,13 @@ class CompiledGraph:
 
     def __call__(self, inputs: list[Any]) -> Any:
         symbols = {name: source.read(inputs) for name, source in self._sources.items()}
-        values = dict(zip(self._inputs, inputs, strict=True)) | self._constants
+        values = Values(zip(self._inputs, inputs, strict=True))
+        values.update(self._constants)
         inputs.clear()
+        if self._donated:
+            # Once the given tensors are let go of, whoever still has one shows as a user of its storage.
+            values.update({node: values[node].detach() for node in self._donated})
+            values.shared = _shared([values[node].untyped_storage() for node in self._donated])
         with torch.no_grad():
             for step, dead in self._steps:
                 step.run(values, symbols)
