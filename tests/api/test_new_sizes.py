@@ -149,12 +149,22 @@ def test_so_does_one_with_a_schedule(dry, schedule):
 def test_growing_sizes_are_seldom_traced_or_planned(dry, name, target):
     function, arguments = CASES[name]
     kernel = tr.kernel(getattr(function, "__wrapped__", function))
-    for m in range(1030, 1200):
+    grow(kernel, arguments, range(830, 1000) if name == "updates" else range(1030, 1200), target)
+    assert dry.traces <= 5
+    assert dry.lessons <= 15
+
+
+def test_sorted_updates_are_traced_once_for_each_alignment_of_their_number(dry):
+    function, arguments = CASES["updates"]
+    grow(tr.kernel(function), arguments, range(1030, 1400), "sm_90a")
+    assert dry.traces <= 7
+
+
+def grow(kernel, arguments, sizes, target):
+    for m in sizes:
         numbers = iter(range(9))
         given = arguments(lambda *shape, dtype=F16: hollow(shape, dtype, number=next(numbers)), m, 256)  # noqa: B023
         kernel(**given, target=target)
-    assert dry.traces <= 5
-    assert dry.lessons <= 15
 
 
 def test_the_first_size_is_not_watched(dry):

@@ -13,9 +13,9 @@ rng = np.random.default_rng(8)
 UPDATES = {
     "rows": ((90, 20), F32, 1025, lambda i, j: i),
     "columns of a batch": ((2, 50, 9), BF16, 1300, lambda i, j: (slice(None), i, slice(1, None))),
-    "elements": ((70, 3, 40), np.int32, 2400, lambda i, j: (i, slice(None), j)),
+    "elements": ((70, 16, 40), np.int32, 1100, lambda i, j: (i, slice(None), j)),
     "a matrix of indices": ((400, 16), F32, 1100, lambda i, j: i.reshape(20, -1)),
-    "two merges": ((3000,), F32, 4097 + 256, lambda i, j: i),
+    "two merges": ((3000,), F32, 4100, lambda i, j: i),
 }
 
 

@@ -7,7 +7,7 @@ first blocks it looks at every key. Later ones are made of sorted parts, and it 
 from typing import NamedTuple
 
 from tileroller.errors import Error
-from tileroller.expr import TRUE, ZERO, Expr, ceil_div, const, convert, equal, maximum, minimum, select, substitute
+from tileroller.expr import TRUE, ZERO, Expr, const, convert, equal, maximum, minimum, select, substitute
 from tileroller.numerics.types import i32, index
 from tileroller.program.sizes import Sizes
 from tileroller.program.stages import DEPTH, Reduce, Scatter, Shape, Update, position, positions, read_whole
@@ -87,7 +87,9 @@ class Sorted(NamedTuple):
     def _merged(self, parts: int, sizes: Sizes) -> "Sorted":
         arrays, span, length = self.arrays, self.span * parts, self.arrays.length
         here, is_last = convert(arrays.here, i32), sizes.holds(length <= span)
-        start, count = (const(0, i32), ceil_div(length, self.span)) if is_last else (here & -span, const(parts))
+        start = const(0, i32) if is_last else here & -span
+        parts = parts // 2 if self.span > 1 and sizes.holds(2 * length <= span) else parts  # the rest is past the end
+        count = length if is_last and self.span == 1 else const(parts)
         before = self._before(self.key, here, start + convert(DEPTH, i32) * self.span)
         rank = start + read_whole(Reduce(arrays.like, before, "add", count))
         key, origin = (arrays.scattered(x, rank, length) for x in (self.key, self.origin))
