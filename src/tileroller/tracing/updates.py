@@ -94,9 +94,8 @@ class _Runs:
         flat = (*chosen.shape[: self._first], count(chosen.loaded_shape), *chosen.shape[self._stop :])
         self._values = Along(flat, self._first)
         self._keys = Along((self._values.length, *[ONE] * len(chosen.shape[self._stop :])), 0)
-        places, lengths = zip(
-            *(x for x in zip(chosen.indices, shape, strict=True) if x[0] in chosen.loaded), strict=True
-        )
+        picked = [d for d, place in enumerate(chosen.indices) if place in chosen.loaded]
+        places, lengths = [chosen.indices[d] for d in picked], [shape[d] for d in picked]
         word = i32 if sizes().holds(count(lengths) < i32.largest) else i64
         key = select(chosen.is_inside, convert(flattened(places, lengths), word), -1)
         self._sorted = Sorted.of(self._flat(key), self._keys, sizes())

@@ -25,9 +25,7 @@ def _is_plain(seen: object) -> bool:
 
 def offer_memory(steps: Sequence[GraphStep], placement: StoragePlan, donated: Sequence[Node], output: Node) -> None:
     base, kernels = placement.base, [step for step in steps if isinstance(step, KernelStep)]
-    owned = {*donated} | {
-        node for step in kernels for node in step.writes if node not in placement.mutation.destinations
-    }
+    owned = {*donated, *(node for step in kernels for node in step.writes)} - placement.mutation.destinations.keys()
     # What PyTorch makes of a value may be a view of it.
     leaving = (node for node in (*placement.nodes, output) if node not in placement.kinds)
     owned -= {base(x) for node in leaving for x in node.all_input_nodes}
