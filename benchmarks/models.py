@@ -24,7 +24,7 @@ SIZES |= {"num_hidden_layers": 4, "vocab_size": 32000, "max_position_embeddings"
 KEYS, TOKENS = 2048, 4096
 BACKENDS = {"ours": "tileroller", "peer": "inductor"}
 _MOST_DISTANCE = 0.1  # from eager mode, over the norm. Its own gradients are up to 0.05 from those in f32
-_MOST_WITH_EXPERTS = 0.3  # a rounding sends some tokens to other experts, on both sides
+_MOST_WITH_EXPERTS = 0.3  # a rounding can send a token to other experts, on both sides
 
 
 def causal_model(kind, attention="sdpa", **sizes):

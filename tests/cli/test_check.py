@@ -143,6 +143,14 @@ def test_a_check_of_each_fact_passes(target, number, monkeypatch):
     assert (subject.prepare(number) or subject.check(number)) == (Status.RIGHT, "", None)
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_checks_of_transposing_get_the_kernels_that_they_need(target, monkeypatch):
+    monkeypatch.setattr(suite, "find_machine", lambda target: CheckMachine(target, None, "", {}))
+    subject = suite.Suite(target)
+    numbers = [number for number, title in enumerate(subject.setting().titles) if "transpos" in title.fact]
+    assert numbers and not any(map(subject.prepare, numbers))
+
+
 @pytest.mark.parametrize(
     ("only", "wanted"),
     [

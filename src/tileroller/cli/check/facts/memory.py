@@ -37,7 +37,8 @@ def lds_checks(target: Target) -> Iterator[Check]:
     has_matrix_unit = any(row.inputs[0] is f16 for row in target.instructions)
     for side in "ab" if has_matrix_unit else ():
         yield Check("operands that are transposed in LDS", f"{side} of f16", partial(_transposed, side))
-    for exchange in {x.bits: x for x in reversed(target.exchanges) if x.transposes and not x.is_store}.values():
+    for_operands = () if any(row.reads_lds for row in target.instructions) else target.exchanges
+    for exchange in {x.bits: x for x in reversed(for_operands) if x.transposes and not x.is_store}.values():
         yield Check("the order of k in transposing reads", exchange.name, partial(_transposing_read, exchange))
     if target.direct_bytes:
         yield from _path_checks(target, "direct", "loads straight into LDS")
