@@ -4,17 +4,24 @@ No key moves step by step. Each counts those that come before it in its block, a
 first blocks it looks at every key. Later ones are made of sorted parts, and it searches each of those.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tileroller.errors import Error
 from tileroller.expr import TRUE, ZERO, Expr, const, convert, equal, maximum, minimum, select, substitute
-from tileroller.numerics.types import i32, index
-from tileroller.program.sizes import Sizes
-from tileroller.program.stages import DEPTH, Reduce, Scatter, Shape, Update, position, positions, read_whole
+from tileroller.numerics.types import i32, i64, index
+from tileroller.program.sizes import Sizes, count
+from tileroller.program.stages import DEPTH, Reduce, Scatter, Shape, Update, flattened, position, positions, read_whole
 
 FEW_KEYS = 1024  # comparing all pairs of so many is quicker than another launch
 _MOST_KEYS = 2**28  # the next span would not fit in 32 bits
 _FIRST_BLOCK, _PARTS = 256, 16
+
+
+def key_of(indices: Sequence[Expr], lengths: Sequence[Expr], is_valid: Expr, sizes: Sizes) -> Expr:
+    """One number for a place in several dimensions, or -1."""
+    word = i32 if sizes.holds(count(lengths) < i32.largest) else i64
+    return select(is_valid, convert(flattened(indices, lengths), word), -1)
 
 
 class Along(NamedTuple):
@@ -89,9 +96,9 @@ class Sorted(NamedTuple):
         here, is_last = convert(arrays.here, i32), sizes.holds(length <= span)
         start = const(0, i32) if is_last else here & -span
         parts = parts // 2 if self.span > 1 and sizes.holds(2 * length <= span) else parts  # the rest is past the end
-        count = length if is_last and self.span == 1 else const(parts)
+        terms = length if is_last and self.span == 1 else const(parts)
         before = self._before(self.key, here, start + convert(DEPTH, i32) * self.span)
-        rank = start + read_whole(Reduce(arrays.like, before, "add", count))
+        rank = start + read_whole(Reduce(arrays.like, before, "add", terms))
         key, origin = (arrays.scattered(x, rank, length) for x in (self.key, self.origin))
         return Sorted(arrays, key, origin, span)
 

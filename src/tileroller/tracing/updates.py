@@ -4,14 +4,13 @@ from functools import reduce
 from operator import and_
 
 from tileroller.expr import ONE, TRUE, ZERO, Expr, const, convert, equal, select, substitute
-from tileroller.numerics.types import boolean, i32, i64
-from tileroller.program.program import stages_of
+from tileroller.numerics.types import boolean, i32
+from tileroller.program.program import memories_read
 from tileroller.program.segments import Run, sum_of_run
 from tileroller.program.sizes import count
-from tileroller.program.sorting import FEW_KEYS, Along, Sorted
+from tileroller.program.sorting import FEW_KEYS, Along, Sorted, key_of
 from tileroller.program.stages import (
     DEPTH,
-    Memory,
     Reduce,
     Scatter,
     Shape,
@@ -21,7 +20,6 @@ from tileroller.program.stages import (
     guarded,
     positions,
     read_whole,
-    reads,
     unflattened,
 )
 from tileroller.tracing.arithmetic import astype, fitted
@@ -42,7 +40,7 @@ def updated(value: Value, key: object, new: Value, *, adds: bool, mode: object, 
     new = broadcast_to(fitted(new, dtype) if adds else astype(fitted(new, dtype), dtype), [*map(size_of, chosen.shape)])
     old, guard = at(value.working, chosen.indices), chosen.is_inside
     own = change = in_type(new.element, new.default_type, i32 if old.dtype is boolean else old.dtype)
-    reads_the_array = not _memories_in(change).isdisjoint(_memories_in(value.element))
+    reads_the_array = not memories_read([change]).isdisjoint(memories_read([value.element]))
 
     if may_repeat and count(chosen.loaded_shape) is not ONE:
         repeats = _AllPairs(chosen) if _are_few(chosen, adds=adds) else _Runs(chosen, value.sizes)
@@ -96,8 +94,7 @@ class _Runs:
         self._keys = Along((self._values.length, *[ONE] * len(chosen.shape[self._stop :])), 0)
         picked = [d for d, place in enumerate(chosen.indices) if place in chosen.loaded]
         places, lengths = [chosen.indices[d] for d in picked], [shape[d] for d in picked]
-        word = i32 if sizes().holds(count(lengths) < i32.largest) else i64
-        key = select(chosen.is_inside, convert(flattened(places, lengths), word), -1)
+        key = key_of(places, lengths, chosen.is_inside, sizes())
         self._sorted = Sorted.of(self._flat(key), self._keys, sizes())
 
     def is_last(self) -> Expr:
@@ -119,11 +116,6 @@ class _Runs:
     def _unflat(self, formula: Expr) -> Expr:
         own, first, stop = positions(self._chosen.shape), self._first, self._stop
         return at(formula, (*own[:first], flattened(own[first:stop], self._chosen.loaded_shape), *own[stop:]))
-
-
-def _memories_in(formula: Expr) -> set[Memory]:
-    formulas = [formula, *(x for stage in stages_of([formula]) for x in stage.formulas)]
-    return {x.value for x in reads(formulas) if isinstance(x.value, Memory)}
 
 
 def _word(place: Expr) -> Expr:

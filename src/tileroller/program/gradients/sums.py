@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tileroller.expr import ONE, Expr, Stage, convert, equal, select, substitute
-from tileroller.numerics.types import DType, i32, i64, index, working_type
+from tileroller.numerics.types import DType, index, working_type
 from tileroller.program.gradients import groups
 from tileroller.program.gradients.adjoint import Adjoint, Twins, all_of, extents_of, staged
 from tileroller.program.gradients.diagonals import Diagonals
@@ -12,7 +12,7 @@ from tileroller.program.gradients.gathers import summed_by_key
 from tileroller.program.gradients.keeping import comes_of_a_wide_product
 from tileroller.program.gradients.transposing import Transposition
 from tileroller.program.sizes import LONGEST_FLATTENED, Sizes, count
-from tileroller.program.sorting import Along
+from tileroller.program.sorting import Along, key_of
 from tileroller.program.stages import (
     DEPTH,
     Contract,
@@ -87,9 +87,8 @@ class Summer:
             for x in found.irregular.values()
         ]
         lengths = [shape[d] for d in found.irregular]
-        word = i32 if sizes.holds(count(lengths) < i32.largest) else i64
         is_valid = all_of([*sent.mask, *(x >= 0 for x in indices)])
-        key = select(is_valid, convert(flattened(indices, lengths), word), -1)
+        key = key_of(indices, lengths, is_valid, sizes)
         wanted = flattened([positions(shape)[d] for d in found.irregular], lengths)
         whole, value = Along(own, axis), staged(own, sent.value)
         total, mask = summed_by_key(value, staged(own, key), whole, count(lengths), self._twins, sizes)

@@ -46,7 +46,9 @@ def compile_aten_graph(
     if options.report:
         options.report(compiler.report())
     constants = {node: attrgetter(node.target)(module) for node in compiler.graph.find_nodes(op="get_attr")}
-    return CompiledGraph(compiler.graph, constants, compiler.symbols.sources, compiler.steps(), compiler.donated)
+    steps, donated = compiler.steps(), donated_inputs(compiler.graph) if name == "backward" else []
+    taken = offer_memory(steps, compiler.placement, donated, compiler.graph.output_node())
+    return CompiledGraph(compiler.graph, constants, compiler.symbols.sources, steps, taken)
 
 
 class _Compiler:
@@ -55,7 +57,6 @@ class _Compiler:
         device = _device(graph)
         self._name, self._options, self._target = name, options, options.target or _default_target(graph, device)
         self._support = Support(graph, self.symbols, device, self._target)
-        self.donated = donated_inputs(graph) if name == "backward" else []
         self._isolated: set[Node] = set()  # of regions that were refused
         self._kernels: dict[RegionFormula, tuple[Kernel, CompiledKernel]] = {}
 
@@ -63,15 +64,15 @@ class _Compiler:
         """False if one was refused. The next attempt goes round it."""
         lowerings = self._support.lowerings
         self._was_isolated = frozenset(self._isolated)
-        self._placement = StoragePlan(self.graph, lowerings, self._isolated)
-        pad_rows(self._placement)
-        regions = find_regions(self._placement, self._isolated)
-        self._translations = [Translation(region, self._placement, lowerings, self.symbols) for region in regions]
+        self.placement = StoragePlan(self.graph, lowerings, self._isolated)
+        pad_rows(self.placement)
+        regions = find_regions(self.placement, self._isolated)
+        self._translations = [Translation(region, self.placement, lowerings, self.symbols) for region in regions]
         alike: dict[RegionFormula, list[Translation]] = {}
         for translation in self._translations:
             if translation.formula not in self._kernels:
                 alike.setdefault(translation.formula, []).append(translation)
-        destinations = self._placement.mutation.destinations
+        destinations = self.placement.mutation.destinations
         calls = {formula: ExampleCall(own[0], destinations, self.symbols) for formula, own in alike.items()}
         if self._target is None:
             return True
@@ -87,7 +88,7 @@ class _Compiler:
 
     def _go_round(self, body: Sequence[Node], error: Error) -> None:
         """Each operator gets a kernel of its own; then even masks are stored; and what still fails goes to PyTorch."""
-        reason, placement = reason_of(error), self._placement
+        reason, placement = reason_of(error), self.placement
         work = [node for node in body if placement.kinds.get(node) is not OpKind.VIEW and not is_item(node)]
         heavy = [node for node in work if node not in placement.positional]
         if isinstance(error, Inexpressible):
@@ -98,7 +99,7 @@ class _Compiler:
             self._support.refuse(work[-1], reason)
 
     def steps(self) -> list[GraphStep]:
-        placement, destinations = self._placement, self._placement.mutation.destinations
+        placement, destinations = self.placement, self.placement.mutation.destinations
         regions: dict[RegionFormula, list[Node]] = {}  # the operators of all that share a kernel
         for x in self._translations:
             regions.setdefault(x.formula, []).extend(x.region.body)
@@ -116,9 +117,7 @@ class _Compiler:
                 on_demand.append(OperatorStep(node))
             elif node not in placement.kinds:
                 steps.append(OperatorStep(node))
-        steps = ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
-        offer_memory(steps, placement, self.donated, self.graph.output_node())
-        return steps
+        return ordered([*steps, *on_demand], set(on_demand), list(self.graph.nodes))
 
     def report(self) -> GraphReport:
         calls, examples = Counter(x.formula for x in self._translations), {x.formula: x for x in self._translations}

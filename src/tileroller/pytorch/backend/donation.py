@@ -23,7 +23,10 @@ def _is_plain(seen: object) -> bool:
     return isinstance(seen, FakeTensor) and seen.layout == torch.strided
 
 
-def offer_memory(steps: Sequence[GraphStep], placement: StoragePlan, donated: Sequence[Node], output: Node) -> None:
+def offer_memory(
+    steps: Sequence[GraphStep], placement: StoragePlan, donated: Sequence[Node], output: Node
+) -> list[Node]:
+    """Returns those of the `donated` inputs that a step may take."""
     base, kernels = placement.base, [step for step in steps if isinstance(step, KernelStep)]
     owned = {*donated, *(node for step in kernels for node in step.writes)} - placement.mutation.destinations.keys()
     # What PyTorch makes of a value may be a view of it.
@@ -35,6 +38,8 @@ def offer_memory(steps: Sequence[GraphStep], placement: StoragePlan, donated: Se
         dying = [x for x in step.reads if base(x) in owned and last_reader[base(x)] is step and readings[base(x)] == 1]
         results = [node for node in step.writes if node not in placement.mutation.destinations]
         step.donors = dict(_pairs(results, dying))
+    taken = {base(donor) for step in kernels for donor in step.donors.values()}
+    return [node for node in donated if node in taken]
 
 
 def _pairs(results: Sequence[Node], dying: Sequence[Node]) -> Iterator[tuple[Node, Node]]:

@@ -163,7 +163,7 @@ def _uniform_in_pytorch(seed: torch.Tensor, shape: Sequence[int]) -> torch.Tenso
     return ((words >> 8) * 2.0**-24).to(seed.device, torch.float32)
 
 
-def _define(
+def define_operator(
     name: str, schema: str, run: Callable[..., object], fake: Callable[..., object]
 ) -> torch.library.CustomOpDef:
     defined = torch.library.custom_op(f"tileroller::{name}", run, mutates_args=(), schema=schema)
@@ -171,17 +171,17 @@ def _define(
     return defined
 
 
-_attention = _define(
+_attention = define_operator(
     "attention", f"({_ATTENTION}, int[] order) -> (Tensor, Tensor)", _attention_in_pytorch, _empty_attention
 )
 _attention.register_autograd(_backward, setup_context=_save)
-_attention_backward = _define(
+_attention_backward = define_operator(
     "attention_backward",
     f"(Tensor gradient, {_ATTENTION}, Tensor lse, Tensor delta) -> (Tensor, Tensor, Tensor, Tensor)",
     _gradients_in_pytorch,
     _empty_gradients,
 )
-_uniform = _define(
+_uniform = define_operator(
     "uniform",
     "(Tensor seed, SymInt[] shape) -> Tensor",
     _uniform_in_pytorch,

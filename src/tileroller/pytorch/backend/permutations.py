@@ -14,19 +14,14 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 
 from tileroller.pytorch.backend.nodes import is_item, value
+from tileroller.pytorch.backend.operators import define_operator
 
 aten = torch.ops.aten
 _SORTS = aten.sort.default, aten.sort.stable
 _ORDERS = aten.argsort.default, aten.argsort.stable, aten.randperm.default
 _RANGES = aten.arange.default, aten.arange.start
 
-
-@torch.library.custom_op("tileroller::inverse_permutation", mutates_args=())  # type: ignore[untyped-decorator]
-def _inverse_in_pytorch(order: torch.Tensor) -> torch.Tensor:
-    return order.argsort().to(order.dtype)
-
-
-_inverse_in_pytorch.register_fake(torch.empty_like)
+define_operator("inverse_permutation", "(Tensor order) -> Tensor", lambda x: x.argsort().to(x.dtype), torch.empty_like)
 _INVERSE = torch.ops.tileroller.inverse_permutation.default
 
 
@@ -36,6 +31,8 @@ def read_through_inverses(graph: Graph) -> None:
         if first is None or others:
             continue
         order, times = _undivided(first) if any(adds) else (first, 1)
+        while order.target is aten.clone.default:
+            order = order.args[0]
         if _is_permutation(order) and _fits(value(x), value(values), value(order).shape[0], times):
             with graph.inserting_before(node):
                 new = _in_order(values, order, node)
@@ -45,8 +42,6 @@ def read_through_inverses(graph: Graph) -> None:
 
 
 def _is_permutation(node: Node) -> bool:
-    while node.target is aten.clone.default:
-        node = node.args[0]
     is_order = node.target in _ORDERS or (is_item(node) and node.args[0].target in _SORTS and node.args[1] == 1)
     return (is_order or node.target is _INVERSE) and bool(value(node).ndim == 1)
 
@@ -67,8 +62,6 @@ def _fits(x: torch.Tensor, values: torch.Tensor, count: int, times: int) -> bool
 
 
 def _in_order(values: Node, order: Node, origin: Node) -> Node:
-    while order.target is aten.clone.default:
-        order = order.args[0]
     inverse = order.args[0] if order.target is _INVERSE else _inverse_of(order)
     is_range = values.target in _RANGES and values.args[:-1] in ((), (0,)) and value(values).dtype == torch.int64
     return inverse if is_range else _call(origin, aten.index.Tensor, values, [inverse])
